@@ -1,0 +1,35 @@
+"""Every error that schedopt raises."""
+
+from typing import Any
+
+
+class SchedoptError(Exception):
+    """Base of every error that schedopt raises."""
+
+
+class UsageError(SchedoptError, ValueError):
+    """An argument has a value that cannot be used."""
+
+
+class PipelineError(SchedoptError):
+    """The pipeline cannot be read, or Halide rejects it."""
+
+
+class ScheduleError(SchedoptError):
+    """A schedule cannot be parsed, or does not fit the pipeline."""
+
+
+class RunError(SchedoptError):
+    """A pipeline failed, aborted or hung when it was run."""
+
+
+class MemoryLimitError(SchedoptError):
+    """No plan was found that fits. `plan` holds the smallest one."""
+
+    def __init__(self, message: str, plan: Any = None) -> None:
+        super().__init__(message)
+        self.plan = plan
+
+
+class SchedoptWarning(UserWarning):
+    """Something was assumed that the caller may want to state."""

@@ -1,0 +1,1 @@
+"""Schedules: their directives, text form and emitted source."""

@@ -1,0 +1,1 @@
+"""The moves: order, recompute and place."""
