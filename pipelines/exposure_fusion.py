@@ -1,0 +1,84 @@
+"""Exposure fusion (Mertens, Kautz and Van Reeth, 2007).
+
+Each frame is weighted by contrast, saturation and closeness to mid-grey, and the frames are blended band by band in a
+Laplacian pyramid, so that the weights leave no seams.
+"""
+
+import halide as hl
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .example import DEFAULT_SIZE, Arrays, Built, Draft, Example, Size, require_at_least
+from .pixels import PixelFormat, c, total, x, y
+from .pyramids import Frame, collapse, doubled, gaussian_pyramid, level_frame
+from .samples import planar, to_uint8
+
+EXPOSURE_SIGMA = 0.2
+# Added to contrast and saturation, so that a flat or grey patch is still judged by its exposure.
+MEASURE_FLOOR = 1 / 1024
+
+
+def build(
+    size: Size = DEFAULT_SIZE,
+    scheduled: bool = True,
+    *,
+    frames: int = 3,
+    levels: int = 6,
+    dtype: DTypeLike = np.uint8,
+    channels: int = 3,
+) -> Built:
+    require_at_least(1, frames=frames, levels=levels)
+    draft, pixels = Draft(), PixelFormat(dtype, channels)
+    inputs = [pixels.input(draft, f"frame{index}", size) for index in range(frames)]
+    frame = (inputs[0].width(), inputs[0].height())
+    images = {image.name(): pixels.to_float(image) for image in inputs}
+    qualities = {name: _quality(draft, name, image, pixels) for name, image in images.items()}
+    quality_sum = draft.stage("quality_sum")
+    quality_sum[x, y] = total([quality[x, y] for quality in qualities.values()])
+
+    weights, bands = [], []
+    for name, image in images.items():
+        weight = draft.stage(f"{name}_weight_0")
+        weight[x, y] = qualities[name][x, y] / quality_sum[x, y]
+        weights.append(gaussian_pyramid(draft, f"{name}_weight", weight, levels, frame))
+        bands.append(_laplacian_pyramid(draft, name, image, levels, frame))
+
+    blended = [draft.stage(f"blended_{level}") for level in range(levels)]
+    for level, blend in enumerate(blended):
+        blend[x, y, c] = total([w[level][x, y] * band[level][x, y, c] for w, band in zip(weights, bands, strict=True)])
+    fused = pixels.output(draft, "fused", collapse(draft, "collapsed", blended, frame)[x, y, c])
+    return draft.finish({fused: pixels.extents(size)}, scheduled)
+
+
+def _quality(draft: Draft, name: str, image: hl.Func, pixels: PixelFormat) -> hl.Func:
+    grey, quality = draft.stage(f"{name}_grey"), draft.stage(f"{name}_quality")
+    grey[x, y] = pixels.luma(image)
+    contrast = hl.abs(grey[x - 1, y] + grey[x + 1, y] + grey[x, y - 1] + grey[x, y + 1] - 4 * grey[x, y])
+    values = [image[x, y, channel] for channel in range(pixels.channels)]
+    mean = total(values) / len(values)
+    saturation = hl.sqrt(total([(value - mean) * (value - mean) for value in values]) / len(values))
+    # Scaled to three channels, so that a grey frame is judged as its RGB copy would be.
+    distance = total([(value - 0.5) * (value - 0.5) for value in values]) * (3 / len(values))
+    exposure = hl.exp(distance * hl.f32(-0.5 / EXPOSURE_SIGMA**2))
+    quality[x, y] = (contrast + MEASURE_FLOOR) * (saturation + MEASURE_FLOOR) * exposure
+    return quality
+
+
+def _laplacian_pyramid(draft: Draft, name: str, image: hl.Func, levels: int, frame: Frame) -> list[hl.Func]:
+    gaussian = gaussian_pyramid(draft, f"{name}_gaussian", image, levels, frame)
+    bands = []
+    for level in range(levels - 1):
+        coarse = doubled(f"{name}_gaussian_{level + 1}_doubled", gaussian[level + 1], level_frame(frame, level + 1))
+        band = draft.stage(f"{name}_laplacian_{level}")
+        band[x, y, c] = gaussian[level][x, y, c] - coarse[x, y, c]
+        bands.append(band)
+    return [*bands, gaussian[-1]]
+
+
+def make_inputs(photo: np.ndarray) -> Arrays:
+    """The photograph two stops under, as it is, and two stops over."""
+    gains = [np.float32(2 ** (stops / 2.2)) for stops in (-2, 0, 2)]
+    return {f"frame{index}": to_uint8(planar(photo) * gain) for index, gain in enumerate(gains)}
+
+
+EXAMPLE = Example("exposure_fusion", "Blends three exposures through Laplacian pyramids", build, make_inputs)

@@ -1,0 +1,51 @@
+"""Four feature maps of one photograph, from branches of unequal depth and width."""
+
+import halide as hl
+
+from .example import DEFAULT_SIZE, Built, Draft, Example, Size
+from .filters import box_taps, gaussian_taps, separable, sobel, structure_tensor
+from .pixels import RGB8, c, total, x, y
+from .samples import photo_input
+
+
+def build(size: Size = DEFAULT_SIZE, scheduled: bool = True) -> Built:
+    draft = Draft()
+    image = RGB8.to_float(RGB8.input(draft, "input", size))
+    grey = draft.stage("grey")
+    grey[x, y] = RGB8.luma(image)
+    slope_x, slope_y = sobel(draft, grey)
+    edges = draft.stage("edges")
+    edges[x, y] = hl.hypot(slope_x[x, y], slope_y[x, y])
+    outputs = [edges, _blobs(draft, grey), _texture(draft, image), _corners(draft, slope_x, slope_y)]
+    return draft.finish(dict.fromkeys(outputs, size), scheduled)
+
+
+def _blobs(draft: Draft, grey: hl.Func) -> hl.Func:
+    """A difference of Gaussians."""
+    fine = separable(draft, "fine", grey, gaussian_taps(1.0))
+    coarse = separable(draft, "coarse", fine, gaussian_taps(1.25))
+    blobs = draft.stage("blobs")
+    blobs[x, y] = fine[x, y] - coarse[x, y]
+    return blobs
+
+
+def _texture(draft: Draft, image: hl.Func) -> hl.Func:
+    """The variance in a 5x5 window, summed over the channels."""
+    squared = hl.Func("squared")
+    squared[x, y, c] = image[x, y, c] * image[x, y, c]
+    mean = separable(draft, "mean", image, box_taps(5))
+    mean_square = separable(draft, "mean_square", squared, box_taps(5))
+    texture = draft.stage("texture")
+    texture[x, y] = total([mean_square[x, y, at] - mean[x, y, at] * mean[x, y, at] for at in range(3)])
+    return texture
+
+
+def _corners(draft: Draft, slope_x: hl.Func, slope_y: hl.Func) -> hl.Func:
+    """The smaller eigenvalue of the structure tensor (Shi and Tomasi)."""
+    xx, xy, yy = structure_tensor(draft, slope_x, slope_y, box_taps(5))
+    corners = draft.stage("corners")
+    corners[x, y] = (xx + yy) / 2 - hl.hypot((xx - yy) / 2, xy)
+    return corners
+
+
+EXAMPLE = Example("features", "Edges, blobs, texture and corners: four outputs with uneven branches", build, photo_input)

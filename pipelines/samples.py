@@ -1,0 +1,26 @@
+"""Turns a photograph (H x W x 3, uint8) into arrays that hl.Buffer takes as planar images."""
+
+import numpy as np
+
+from .example import Arrays
+
+
+def planar(photo: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(photo.transpose(2, 0, 1))
+
+
+def photo_input(photo: np.ndarray) -> Arrays:
+    return {"input": planar(photo)}
+
+
+def grey(photo: np.ndarray) -> np.ndarray:
+    """The mean of the channels, as float32 from 0 to 1."""
+    return np.ascontiguousarray(photo.mean(axis=2, dtype=np.float32) / np.float32(255))
+
+
+def to_uint8(values: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(np.clip(np.rint(values), 0, 255), dtype=np.uint8)
+
+
+def with_noise(values: np.ndarray, deviation: float, seed: int) -> np.ndarray:
+    return to_uint8(values + deviation * np.random.default_rng(seed).standard_normal(values.shape, np.float32))
