@@ -46,7 +46,7 @@ class Draft:
     def __init__(self) -> None:
         self._inputs: dict[str, hl.ImageParam] = {}
         self._params: dict[str, hl.Param] = {}
-        self._stages: list[hl.Func] = []
+        self._stages: dict[hl.Func, int] = {}
 
     def input(self, name: str, element: hl.Type, extents: Sequence[int]) -> hl.ImageParam:
         image = self._inputs[name] = hl.ImageParam(element, len(extents), name)
@@ -58,13 +58,16 @@ class Draft:
         param.set_estimate(value)
         return param
 
-    def stage(self, name: str) -> hl.Func:
-        """A new Func that the plain schedule stores. Helpers that stay inline are made with hl.Func."""
-        return self.keep(hl.Func(name))
+    def stage(self, name: str, level: int = 0) -> hl.Func:
+        """A new Func that the plain schedule stores, `level` halvings below full size.
 
-    def keep(self, func: hl.Func) -> hl.Func:
+        Helpers that stay inline are made with hl.Func.
+        """
+        return self.keep(hl.Func(name), level)
+
+    def keep(self, func: hl.Func, level: int = 0) -> hl.Func:
         """Counts a Func made elsewhere as a stage."""
-        self._stages.append(func)
+        self._stages[func] = level
         return func
 
     def finish(self, outputs: Mapping[hl.Func, Sequence[int]], scheduled: bool) -> Built:
@@ -72,8 +75,8 @@ class Draft:
         for output, extents in outputs.items():
             output.set_estimates([(0, extent) for extent in extents])
         if scheduled:
-            for stage in self._stages:
-                schedule_pass(stage)
+            for stage, level in self._stages.items():
+                schedule_pass(stage, level)
         sizes = [tuple(extents) for extents in outputs.values()]
         return Built(hl.Pipeline(list(outputs)), self._inputs, self._params, sizes)
 

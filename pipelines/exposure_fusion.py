@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from .example import DEFAULT_SIZE, Arrays, Built, Draft, Example, Size, require_at_least
 from .pixels import PixelFormat, c, total, x, y
-from .pyramids import Frame, collapse, doubled, gaussian_pyramid, level_frame
+from .pyramids import collapse, gaussian_pyramid, laplacian_pyramid
 from .samples import planar, to_uint8
 
 EXPOSURE_SIGMA = 0.2
@@ -23,30 +23,25 @@ def build(
     scheduled: bool = True,
     *,
     frames: int = 3,
-    levels: int = 6,
+    levels: int = 5,
     dtype: DTypeLike = np.uint8,
     channels: int = 3,
 ) -> Built:
     require_at_least(1, frames=frames, levels=levels)
     draft, pixels = Draft(), PixelFormat(dtype, channels)
     inputs = [pixels.input(draft, f"frame{index}", size) for index in range(frames)]
-    frame = (inputs[0].width(), inputs[0].height())
     images = {image.name(): pixels.to_float(image) for image in inputs}
     qualities = {name: _quality(draft, name, image, pixels) for name, image in images.items()}
     quality_sum = draft.stage("quality_sum")
     quality_sum[x, y] = total([quality[x, y] for quality in qualities.values()])
 
-    weights, bands = [], []
+    blend: list[hl.Func] = []
     for name, image in images.items():
         weight = draft.stage(f"{name}_weight_0")
         weight[x, y] = qualities[name][x, y] / quality_sum[x, y]
-        weights.append(gaussian_pyramid(draft, f"{name}_weight", weight, levels, frame))
-        bands.append(_laplacian_pyramid(draft, name, image, levels, frame))
-
-    blended = [draft.stage(f"blended_{level}") for level in range(levels)]
-    for level, blend in enumerate(blended):
-        blend[x, y, c] = total([w[level][x, y] * band[level][x, y, c] for w, band in zip(weights, bands, strict=True)])
-    fused = pixels.output(draft, "fused", collapse(draft, "collapsed", blended, frame)[x, y, c])
+        weights = gaussian_pyramid(draft, f"{name}_weight", weight, levels)
+        blend = _add_frame(draft, name, blend, weights, laplacian_pyramid(draft, name, image, levels))
+    fused = pixels.output(draft, "fused", collapse(draft, "collapsed", blend)[x, y, c])
     return draft.finish({fused: pixels.extents(size)}, scheduled)
 
 
@@ -64,15 +59,15 @@ def _quality(draft: Draft, name: str, image: hl.Func, pixels: PixelFormat) -> hl
     return quality
 
 
-def _laplacian_pyramid(draft: Draft, name: str, image: hl.Func, levels: int, frame: Frame) -> list[hl.Func]:
-    gaussian = gaussian_pyramid(draft, f"{name}_gaussian", image, levels, frame)
-    bands = []
-    for level in range(levels - 1):
-        coarse = doubled(f"{name}_gaussian_{level + 1}_doubled", gaussian[level + 1], level_frame(frame, level + 1))
-        band = draft.stage(f"{name}_laplacian_{level}")
-        band[x, y, c] = gaussian[level][x, y, c] - coarse[x, y, c]
-        bands.append(band)
-    return [*bands, gaussian[-1]]
+def _add_frame(
+    draft: Draft, name: str, blend: list[hl.Func], weights: list[hl.Func], bands: list[hl.Func]
+) -> list[hl.Func]:
+    """The pyramid `blend`, empty before the first frame, plus this frame's weighted bands."""
+    sums = [draft.stage(f"{name}_blend_{level}", level) for level in range(len(bands))]
+    for level, band in enumerate(bands):
+        share = weights[level][x, y] * band[x, y, c]
+        sums[level][x, y, c] = blend[level][x, y, c] + share if blend else share
+    return sums
 
 
 def make_inputs(photo: np.ndarray) -> Arrays:

@@ -65,13 +65,10 @@ def total(terms: list[hl.Expr]) -> hl.Expr:
     return sum(terms[1:], terms[0])
 
 
-def inside(column: hl.Expr, row: hl.Expr, width: hl.Expr, height: hl.Expr) -> tuple[hl.Expr, hl.Expr]:
-    """The nearest coordinates in the frame. `likely` lets Halide load whole vectors away from the sides."""
-    return hl.clamp(hl.likely(column), 0, width - 1), hl.clamp(row, 0, height - 1)
-
-
 def repeat_edges(image: hl.ImageParam) -> hl.Func:
-    rest = [c, hl.Var("frame")][: image.dimensions() - 2]
+    rest = [c][: image.dimensions() - 2]
     clamped = hl.Func(f"{image.name()}_clamped")
-    clamped[x, y, *rest] = image[*inside(x, y, image.width(), image.height()), *rest]
+    # `likely` lets Halide load whole vectors away from the sides.
+    column, row = hl.clamp(hl.likely(x), 0, image.width() - 1), hl.clamp(y, 0, image.height() - 1)
+    clamped[x, y, *rest] = image[column, row, *rest]
     return clamped

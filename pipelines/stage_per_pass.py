@@ -4,12 +4,17 @@ import halide as hl
 
 LANES = 8
 STRIP_WIDTH = 128
+# Pyramid levels from here on hold 2% of the pixels: vectors would only lengthen compilation.
+FIRST_SCALAR_LEVEL = 3
 # The one tail that suits every size, update and output, and never asks for more input.
 TAIL = hl.TailStrategy.GuardWithIf
 
 
-def schedule_pass(func: hl.Func) -> None:
+def schedule_pass(func: hl.Func, level: int) -> None:
     func.compute_root()
+    if level >= FIRST_SCALAR_LEVEL:
+        func.parallel(func.args()[1])
+        return
     _schedule_loops(func, func.args(), [])
     for index in range(func.num_update_definitions()):
         written = zip(func.args(), func.update_args(index), strict=True)
