@@ -48,4 +48,6 @@ def _corners(draft: Draft, slope_x: hl.Func, slope_y: hl.Func) -> hl.Func:
     return corners
 
 
-EXAMPLE = Example("features", "Edges, blobs, texture and corners: four outputs with uneven branches", build, photo_input)
+EXAMPLE = Example(
+    "features", "Edges, blobs, texture and corners: four outputs with uneven branches", build, photo_input
+)

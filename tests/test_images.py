@@ -1,0 +1,169 @@
+import struct
+import zlib
+
+import numpy as np
+import PIL.Image
+import PIL.ImageOps
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from schedopt.errors import SchedoptError, SchedoptWarning
+from schedopt.images import Image, read_frames, read_image, resized, to_depth, write_image
+
+
+def noise(shape, dtype=np.uint8):
+    return np.random.default_rng(len(shape)).integers(0, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+
+
+def exif(orientation):
+    tags = PIL.Image.Exif()
+    tags[0x0112] = orientation
+    return tags
+
+
+def deep_png(rgb, orientation=1):
+    """16-bit RGB, encoded straight from the PNG specification."""
+    chunks = {
+        b"IHDR": struct.pack(">IIBBBBB", rgb.shape[1], rgb.shape[0], 16, 2, 0, 0, 0),
+        b"eXIf": exif(orientation).tobytes().removeprefix(b"Exif\0\0"),
+        b"IDAT": zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in rgb)),
+        b"IEND": b"",
+    }
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+        for kind, data in chunks.items()
+    )
+
+
+@pytest.mark.parametrize("name", ["a photo.png", "é.PNG", "photo.TIF", "photo.tiff"])
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("has_alpha", [False, True])
+def test_lossless_formats_give_back_what_was_written(tmp_path, name, dtype, channels, has_alpha):
+    for shape in [(1, 1), (5, 3), (3, 4)]:
+        image = Image(noise((*shape, channels), dtype), noise(shape, dtype) if has_alpha else None)
+        write_image(tmp_path / name, image)
+        found = read_image(tmp_path / name)
+        widened = has_alpha and dtype == np.uint16
+        assert_array_equal(found.pixels, image.with_channels(3 if widened else channels).pixels, strict=True)
+        assert_array_equal(found.alpha, image.alpha, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("mode", "name", "plain"),
+    [("1", "a.png", "L"), ("1", "a.tif", "L"), ("P", "a.png", "RGB"), ("P", "a.gif", "RGB"), ("CMYK", "a.tif", "RGB")],
+)
+def test_other_modes_become_grey_or_rgb(tmp_path, mode, name, plain):
+    picture = PIL.Image.fromarray(noise((6, 5, 3))).convert(mode)
+    picture.save(tmp_path / name)
+    assert_array_equal(read_image(tmp_path / name).pixels, np.atleast_3d(picture.convert(plain)), strict=True)
+
+
+def test_a_cmyk_jpeg_keeps_its_colour(tmp_path):
+    PIL.Image.new("RGB", (8, 8), (200, 90, 30)).convert("CMYK").save(tmp_path / "print.JPG")
+    assert_allclose(read_image(tmp_path / "print.JPG").pixels[4, 4], (200, 90, 30), atol=3)
+
+
+def test_a_transparent_palette_entry_becomes_alpha(tmp_path):
+    picture = PIL.Image.frombytes("P", (2, 1), bytes([0, 1]))
+    picture.putpalette([9, 8, 7, 1, 2, 3])
+    picture.save(tmp_path / "a.png", transparency=1)
+    found = read_image(tmp_path / "a.png")
+    assert (found.pixels.tolist(), found.alpha.tolist()) == ([[[9, 8, 7], [1, 2, 3]]], [[255, 0]])
+
+
+def test_big_endian_samples_are_made_native(tmp_path):
+    grey = noise((3, 4), np.uint16)
+    PIL.Image.fromarray(grey.astype(">u2")).save(tmp_path / "a.tif")
+    assert_array_equal(read_image(tmp_path / "a.tif").pixels[..., 0], grey, strict=True)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize(("mode", "name"), [("RGB", "a.png"), ("P", "a.png"), ("L", "a.tif"), ("RGB", "a.tif")])
+def test_pictures_are_turned_upright(tmp_path, orientation, mode, name):
+    picture = PIL.Image.fromarray(noise((4, 6, 3))).convert(mode)
+    picture.save(tmp_path / name, exif=exif(orientation))
+    picture.getexif()[0x0112] = orientation
+    upright = PIL.ImageOps.exif_transpose(picture).convert("RGB")
+    assert_array_equal(read_image(tmp_path / name).with_channels(3).pixels, upright)
+
+
+def test_a_jpeg_is_turned_upright(tmp_path):
+    picture = PIL.Image.fromarray(noise((8, 16, 3)))
+    picture.save(tmp_path / "plain.jpg")
+    picture.save(tmp_path / "turned.jpg", exif=exif(6))
+    plain, turned = read_image(tmp_path / "plain.jpg"), read_image(tmp_path / "turned.jpg")
+    assert_array_equal(turned.pixels, np.rot90(plain.pixels, -1))
+
+
+def test_deep_colour_keeps_every_bit_and_is_turned_once(tmp_path):
+    rgb = noise((4, 6, 3), np.uint16)
+    (tmp_path / "a.png").write_bytes(deep_png(rgb, orientation=6))
+    assert_array_equal(read_image(tmp_path / "a.png").pixels, np.rot90(rgb, -1), strict=True)
+
+
+def test_the_content_decides_the_format(tmp_path):
+    PIL.Image.fromarray(noise((4, 6, 3))).save(tmp_path / "really a png.jpg", format="PNG")
+    assert_array_equal(read_image(tmp_path / "really a png.jpg").pixels, noise((4, 6, 3)))
+
+
+@pytest.mark.parametrize("name", ["cut.png", "cut.jpg", "cut.tif"])
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize("share", [0, 0.01, 0.6])
+def test_a_file_cut_short_is_named(tmp_path, name, dtype, share):
+    path = tmp_path / name
+    write_image(path, Image(noise((40, 40, 3), dtype)))
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    with pytest.raises(SchedoptError, match=f"{name}: it is damaged"):
+        read_image(path)
+
+
+def test_other_unreadable_files_are_explained(tmp_path, monkeypatch):
+    PIL.Image.new("F", (2, 2)).save(tmp_path / "float.tif")
+    PIL.Image.new("L", (20, 20)).save(tmp_path / "huge.png")
+    monkeypatch.setattr(PIL.Image, "MAX_IMAGE_PIXELS", 100)
+    causes = {"gone.png": "No such file", "": "directory", "float.tif": "float32", "huge.png": "more than 200 pixels"}
+    for name, cause in causes.items():
+        with pytest.raises(SchedoptError, match=f"{name}: .*{cause}"):
+            read_image(tmp_path / name)
+
+
+def test_jpeg_takes_eight_bits_and_warns_of_lost_alpha(tmp_path):
+    image = Image(np.full((8, 8, 3), 100 * 257, np.uint16), np.zeros((8, 8), np.uint16))
+    with pytest.warns(SchedoptWarning, match="transparency"):
+        write_image(tmp_path / "a.JPEG", image)
+    assert_allclose(read_image(tmp_path / "a.JPEG").pixels, 100, atol=1)
+
+
+@pytest.mark.parametrize(("name", "width"), [("a.xyz", 1), ("a", 1), ("missing/a.png", 1), ("wide.webp", 20000)])
+def test_a_refused_write_leaves_nothing(tmp_path, name, width):
+    with pytest.raises(SchedoptError, match=f"Cannot write .*{name}"):
+        write_image(tmp_path / name, Image(noise((1, width, 3))))
+    assert not list(tmp_path.iterdir())
+
+
+def test_mixed_frames_are_brought_to_one_format(tmp_path):
+    grey, colour = noise((3, 4, 1)), noise((3, 4, 3), np.uint16)
+    write_image(tmp_path / "grey.png", Image(grey))
+    write_image(tmp_path / "colour.png", Image(colour))
+    first, second = read_frames([tmp_path / "grey.png", tmp_path / "colour.png"])
+    assert_array_equal(first.pixels, grey.astype(np.uint16).repeat(3, axis=2) * 257, strict=True)
+    assert_array_equal(second.pixels, colour, strict=True)
+
+
+def test_the_frame_of_another_size_is_named(tmp_path):
+    for name, height in {"odd.png": 2, "b.png": 3, "c.png": 3}.items():
+        write_image(tmp_path / name, Image(noise((height, 4, 3))))
+    with pytest.raises(SchedoptError, match=r"odd.png is 4x2, but .*b.png is 4x3"):
+        read_frames([tmp_path / name for name in ("odd.png", "b.png", "c.png")])
+
+
+def test_depths_convert_to_the_nearest_value():
+    assert to_depth(np.array([0, 128, 129, 65535], np.uint16), np.dtype(np.uint8)).tolist() == [0, 0, 1, 255]
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_resizing_keeps_type_and_averages(dtype):
+    pixels = np.array([[[10, 0, 200], [30, 0, 100]]], dtype)
+    assert_array_equal(resized(pixels, (1, 1)), np.array([[[20, 0, 150]]], dtype), strict=True)
+    assert resized(pixels[..., :1], (7, 5)).shape == (5, 7, 1)
