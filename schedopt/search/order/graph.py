@@ -26,6 +26,10 @@ class Graph:
     def __len__(self) -> int:
         return len(self.need)
 
+    @property
+    def has_one_order(self) -> bool:
+        return all(node - 1 in self.preds[node] for node in range(1, len(self)))
+
     @cached_property
     def succs(self) -> list[list[int]]:
         succs: list[list[int]] = [[] for _ in self.need]

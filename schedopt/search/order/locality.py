@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from schedopt.model.reuse import ReuseMeter, seen_by_caches
 from schedopt.model.steps import Problem
 from schedopt.search.order.graph import Graph, graph_of
+from schedopt.search.order.greedy import depth_first
 from schedopt.search.order.solver import solve
 from schedopt.search.order.walk import Walk
 
@@ -23,11 +24,11 @@ def most_local(problem: Problem, start: Sequence[int], peak_limit: int, effort: 
     `start` holds each step once. Exact up to EXACT_STEPS steps.
     """
     graph = graph_of(problem)
-    if all(node - 1 in graph.preds[node] for node in range(1, len(graph))):
+    if graph.has_one_order:
         return tuple(start)
     search = _LocalitySearch(graph, ReuseMeter(problem), start, peak_limit)
     search.offer(list(range(len(graph))))
-    search.offer(_depth_first(graph, start))
+    search.offer(depth_first(graph, start))
     search.close_gaps(_READINGS_BUDGET * effort)
     if len(graph) <= _ENUMERATED_STEPS:
         search.try_all(math.inf if len(graph) <= EXACT_STEPS else _ENUMERATION_BUDGET * effort)
@@ -54,19 +55,6 @@ def trade_off(problem: Problem, effort: float = 1) -> list[tuple[int, ...]]:
         if not front or meter.distance(order) < meter.distance(front[-1]) * _CLEARLY_LESS:
             front.append(order)
     return front
-
-
-def _depth_first(graph: Graph, start: Sequence[int]) -> list[int]:
-    """`start`, with each step put off until a reader asks for it."""
-    position = {node: index for index, node in enumerate(start)}
-    order: dict[int, None] = {}
-    stack = [node for node in reversed(start) if not graph.succs[node]]
-    while stack:
-        if missing := [pred for pred in graph.preds[stack[-1]] if pred not in order]:
-            stack += sorted(missing, key=position.__getitem__, reverse=True)
-        else:
-            order.setdefault(stack.pop())
-    return list(order)
 
 
 class _LocalitySearch:

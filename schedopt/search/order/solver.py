@@ -1,31 +1,54 @@
-"""The order with the lowest peak."""
+"""The order with the lowest peak: reduce the graph, split it, then work on whichever piece peaks highest."""
 
+import heapq
 import math
 from dataclasses import dataclass
 
 from schedopt.model.steps import Problem
-from schedopt.search.order.exact import ExactSearch
-from schedopt.search.order.graph import graph_of
-from schedopt.search.order.walk import BackwardWalk, Walk
+from schedopt.search.order.bounds import peak_floor
+from schedopt.search.order.graph import Graph, graph_of
+from schedopt.search.order.improve import EXACT_NODES, Improver
+from schedopt.search.order.reduce import pieces, reduced
 
 
 @dataclass(frozen=True)
 class Solution:
     order: tuple[int, ...]
     peak: int
-    lower_bound: int
-    optimal: bool
+    lower_bound: int  # no order peaks lower
+    optimal: bool  # proved: the peak equals the bound
 
 
 def solve(problem: Problem, effort: float = 1) -> Solution:
+    """The lowest order found; 0, 1, 2, ... unless one is strictly lower. Exact up to EXACT_NODES steps."""
     graph = graph_of(problem)
     order = list(range(len(graph)))
-    if not order:
-        return Solution((), 0, 0, True)
-    for walk in (BackwardWalk(graph), Walk(graph)):
-        search = ExactSearch(walk)
-        while better := search.within(graph.peak(order) - 1, math.inf if len(graph) <= 20 else 2e5 * effort):
-            order = better
-        if search.exhausted:
-            return Solution(tuple(order), graph.peak(order), graph.peak(order), True)
-    return Solution(tuple(order), graph.peak(order), max(graph.need), False)
+    peak = graph.peak(order)
+    bound = peak if graph.has_one_order else peak_floor(problem)
+    if peak > bound:
+        small, members = reduced(graph)
+        found, bound = _search(small, bound, _budget(len(small)) * effort if len(graph) > EXACT_NODES else math.inf)
+        order = min(order, [step for node in found for step in members[node]], key=graph.peak)
+        peak = graph.peak(order)
+    return Solution(tuple(order), peak, bound, peak == bound)
+
+
+def _budget(nodes: int) -> float:
+    """Moves to weigh. It grows with the square of the size, up to a cap that falls as sets get costlier to handle."""
+    return min(max(80 * nodes**2, 100_000), 24e6 / (1 + nodes / 4000))
+
+
+def _search(graph: Graph, bound: int, budget: float) -> tuple[list[int], int]:
+    parts = [(span, Improver(piece, bound)) for span, piece in pieces(graph)]
+    highest = sorted((-part.peak, index) for index, (_, part) in enumerate(parts))
+    spent = last_gain = 0.0
+    while -highest[0][0] > bound and spent < budget and spent - last_gain < 0.6 * budget:
+        index = highest[0][1]
+        part = parts[index][1]
+        before, part.bound = part.peak, bound
+        spent += next(part.stages)
+        bound = part.bound
+        if part.peak < before:
+            last_gain = spent
+        heapq.heapreplace(highest, (-part.peak, index))
+    return [span[node] for span, part in parts for node in part.order], bound
