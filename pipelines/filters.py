@@ -10,6 +10,8 @@ from .pixels import total, x, y
 
 
 def gaussian_taps(sigma: float) -> list[float]:
+    if not sigma > 0:
+        raise ValueError(f"sigma must be above 0, not {sigma}")
     radius = math.ceil(3 * sigma)
     taps = [math.exp(-0.5 * (offset / sigma) ** 2) for offset in range(-radius, radius + 1)]
     return [tap / sum(taps) for tap in taps]

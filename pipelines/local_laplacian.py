@@ -1,0 +1,62 @@
+"""Tone mapping by fast local Laplacian filtering (Aubry, Paris, Hasinoff, Kautz and Durand, 2014).
+
+Brightness is remapped around each of a few reference values. Every band of the result is then taken from the two
+remapped copies whose references are nearest the local brightness.
+"""
+
+import halide as hl
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .example import DEFAULT_SIZE, Built, Draft, Example, Size, require_at_least
+from .pixels import PixelFormat, c, x, y
+from .pyramids import collapse, gaussian_pyramid, laplacian_pyramid
+from .samples import photo_input
+
+# Differences in brightness below about this much count as detail, and larger ones as edges.
+DETAIL_SIGMA = 0.125
+# Keeps the gain of nearly black pixels in check.
+BLACK_FLOOR = 1 / 32
+
+
+def build(
+    size: Size = DEFAULT_SIZE,
+    scheduled: bool = True,
+    *,
+    levels: int = 6,
+    references: int = 8,
+    dtype: DTypeLike = np.uint8,
+    channels: int = 3,
+) -> Built:
+    require_at_least(2, levels=levels, references=references)
+    draft, pixels = Draft(), PixelFormat(dtype, channels)
+    image = pixels.to_float(pixels.input(draft, "input", size))
+    grey = draft.stage("grey")
+    grey[x, y] = pixels.luma(image)
+    guides = gaussian_pyramid(draft, "guide", grey, levels)
+    candidates = laplacian_pyramid(draft, "remapped", _remap(draft, grey, references), levels)
+
+    bands = [draft.stage(f"band_{level}", level) for level in range(levels - 1)]
+    for level, band in enumerate(bands):
+        position = guides[level][x, y] * (references - 1)
+        below = hl.clamp(hl.i32(position), 0, references - 2)
+        band[x, y] = hl.lerp(candidates[level][x, y, below], candidates[level][x, y, below + 1], position - below)
+
+    gain = draft.stage("gain")
+    gain[x, y] = (collapse(draft, "collapsed", [*bands, guides[-1]])[x, y] + BLACK_FLOOR) / (grey[x, y] + BLACK_FLOOR)
+    mapped = pixels.output(draft, "tone_mapped", (image[x, y, c] + BLACK_FLOOR) * gain[x, y] - BLACK_FLOOR)
+    return draft.finish({mapped: pixels.extents(size)}, scheduled)
+
+
+def _remap(draft: Draft, grey: hl.Func, references: int) -> hl.Func:
+    """Scales small differences from each reference by `detail`, and large ones by `contrast`."""
+    detail, contrast = draft.param("detail", 1.5), draft.param("contrast", 0.75)
+    index, remapped = hl.Var("reference"), draft.stage("remapped")
+    reference = hl.f32(index) / (references - 1)
+    difference = grey[x, y] - reference
+    nearness = hl.exp(difference * difference * (-0.5 / DETAIL_SIGMA**2))
+    remapped[x, y, index] = reference + difference * hl.lerp(contrast, detail, nearness)
+    return remapped
+
+
+EXAMPLE = Example("local_laplacian", "Tone mapping by local Laplacian filtering", build, photo_input)
