@@ -1,6 +1,5 @@
 """The order search, on a networkx graph."""
 
-import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 from numbers import Real
@@ -8,13 +7,16 @@ from typing import Any
 
 import networkx as nx
 
-from schedopt.errors import UsageError
-from schedopt.model.steps import Buffer, Problem, Step
+from schedopt.errors import MemoryLimitError, UsageError
+from schedopt.model.steps import Buffer, Problem, Step, live_bytes, peak_bytes
+from schedopt.model.units import parse_limit
 from schedopt.search.order import solve
+from schedopt.search.remat import fit
 
 MAX_NODES = 20_000
 MAX_EDGES = 200_000
-_MAX_AMOUNT = 2**100
+MAX_EFFORT = 10_000
+_MAX_AMOUNT = 1e30
 _NAMES_SHOWN = 8
 
 
@@ -28,10 +30,47 @@ class BestOrder:
 
 
 def best_order(dag: nx.DiGraph, memory_limit: int | str | None = None, effort: float = 1) -> BestOrder:
-    """The order of `dag`'s nodes with the fewest bytes live at once."""
+    """The order of `dag`'s nodes with the fewest bytes live at once.
+
+    Edges run from producer to reader. Each node has "bytes", and may have a "cost" (default 1). A result lives from
+    its step to its last reader, and a sink's to the end. The listed order wins ties, if it is valid.
+
+    If no order found meets `memory_limit`, nodes are computed again, at the least added cost found. A share such as
+    "50%" is of the listed order's peak. A limit that is missed raises MemoryLimitError.
+    """
+    if not _is_amount(effort) or not 0 < effort <= MAX_EFFORT:
+        raise UsageError(
+            f"effort must be a number above 0 and at most {MAX_EFFORT:,}, not {effort!r}; 1 is the default"
+        )
     nodes = _checked_nodes(dag)
-    found = solve(_problem_of(dag, nodes), effort)
-    return BestOrder(tuple(nodes[step] for step in found.order), found.peak, found.lower_bound, found.optimal)
+    problem = _problem_of(dag, nodes)
+    if memory_limit is None:
+        best = solve(problem, effort)
+        return BestOrder(tuple(nodes[step] for step in best.order), best.peak, best.lower_bound, best.optimal)
+    limit = parse_limit(memory_limit, peak_bytes(problem, range(len(nodes))))
+    found = fit(problem, limit, effort)
+    steps = tuple(nodes[step] for step in found.order)
+    result = BestOrder(steps, found.peak, found.lower_bound, found.optimal, found.added_cost)
+    if not found.fits:
+        raise MemoryLimitError(_why_missed(dag, result, live_bytes(problem, found.order), limit), result)
+    return result
+
+
+def _why_missed(dag: nx.DiGraph, smallest: BestOrder, profile: list[int], limit: int) -> str:
+    top = profile.index(smallest.peak_bytes)
+    live = {node for node in dag if not dag[node]}
+    for node in reversed(smallest.steps[top + 1 :]):
+        live = (live - {node}).union(dag.pred[node])
+    live.update((smallest.steps[top], *dag.pred[smallest.steps[top]]))
+    largest = sorted((node for node in dag if node in live), key=lambda node: -int(dag.nodes[node]["bytes"]))
+    if limit < smallest.lower_bound:
+        verdict = f"a limit of {limit:,} bytes is impossible: any sequence holds at least {smallest.lower_bound:,}"
+    else:
+        verdict = f"found no sequence within {limit:,} bytes, though a higher effort may find one"
+    return (
+        f"{verdict}. The smallest found, in this error's .plan, peaks at {smallest.peak_bytes:,} bytes "
+        f"in {smallest.steps[top]!r}, with these live: {_names(largest)}"
+    )
 
 
 def _checked_nodes(dag: nx.DiGraph) -> list[Hashable]:
@@ -58,14 +97,14 @@ def _check_attributes(dag: nx.DiGraph) -> None:
         raise UsageError(f'these nodes have no "bytes" attribute: {_names(missing)}; give each the size of its result')
     if wrong := {node: size for node, size in dag.nodes(data="bytes") if not _is_amount(size) or size != int(size)}:
         raise UsageError(
-            f'"bytes" must be a whole number, not negative and under 2**100; node: value is {_values(wrong)}'
+            f'"bytes" must be a whole number, not negative and under 1e30; node: value is {_values(wrong)}'
         )
     if wrong := {node: cost for node, cost in dag.nodes(data="cost", default=1) if not _is_amount(cost)}:
-        raise UsageError(f'"cost" must be a number, not negative and under 2**100; node: value is {_values(wrong)}')
+        raise UsageError(f'"cost" must be a number, not negative and under 1e30; node: value is {_values(wrong)}')
 
 
 def _is_amount(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and 0 <= math.prod([value], start=1.0) < _MAX_AMOUNT
+    return isinstance(value, Real) and not isinstance(value, bool) and not value < 0 and value < _MAX_AMOUNT
 
 
 def _names(nodes: list[Hashable], separator: str = ", ") -> str:
