@@ -6,7 +6,8 @@ from .example import Arrays
 
 
 def planar(photo: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(photo.transpose(2, 0, 1))
+    # Always a copy: hl.Buffer refuses a read-only view.
+    return photo.transpose(2, 0, 1).copy()
 
 
 def photo_input(photo: np.ndarray) -> Arrays:

@@ -1,0 +1,40 @@
+"""What each built-in pipeline should give, from NumPy and SciPy alone. Arrays are (c, y, x), as hl.Buffer takes them."""
+
+import numpy as np
+
+from . import gradients, multiscale, reductions, stencils
+
+_REFERENCES = {**stencils.REFERENCES, **multiscale.REFERENCES, **reductions.REFERENCES, **gradients.REFERENCES}
+
+# These compute in floats and round at the end, so a value beside a half may go either way.
+_ROUNDED = {
+    "exposure_fusion",
+    "unsharp",
+    "bilateral_grid",
+    "local_laplacian",
+    "interpolate",
+    "nl_means",
+    "recursive_blur",
+}
+# Float results may differ by this share of the largest value, plus the rounding of what they are differences of.
+_FLOAT_SHARE = 1e-4
+_FLOAT_FLOOR = {"harris": 1e-10}
+
+
+def reference(name, inputs, **options):
+    """The outputs for `inputs`. `options` holds Params and build options, less those that the inputs show."""
+    return _REFERENCES[name](inputs, **options)
+
+
+def assert_close(name, outputs, expected):
+    for index, (output, wanted) in enumerate(zip(outputs, expected, strict=True)):
+        found, label = np.asarray(output), f"output {index} of {name}"
+        assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype), label
+        if wanted.dtype.kind == "f":
+            tolerance = _FLOAT_SHARE * np.abs(wanted).max() + _FLOAT_FLOOR.get(name, 1e-6)
+        else:
+            tolerance = int(name in _ROUNDED)
+        gaps = np.abs(found.astype(float) - wanted)
+        assert gaps.max() <= tolerance, f"{label} is off by up to {gaps.max()}"
+        if name in _ROUNDED:
+            assert np.count_nonzero(gaps) <= 3 + gaps.size / 20, f"{label} differs too often to be rounding"
