@@ -72,7 +72,7 @@ def _demosaic(draft: Draft, mosaic: hl.Func, green: hl.Func) -> hl.Func:
 
 def make_inputs(photo: np.ndarray) -> Arrays:
     """Undoes the tone curve and the gains, keeps one colour a pixel, and adds a few hot pixels."""
-    rows, columns = np.indices(photo.shape[:2], sparse=True)
+    rows, columns = np.ogrid[: photo.shape[0], : photo.shape[1]]
     channel = rows % 2 + columns % 2
     toned = photo[rows, columns, channel] * (WHITE / 255)
     raw = BLACK + toned * KNEE / (WHITE + KNEE - toned) * 256 / np.take(GAINS, channel)

@@ -25,6 +25,8 @@ _SUFFIXES = (*_ALPHA_SUFFIXES, ".jpg", ".jpeg", ".bmp")
 _LOSSY_QUALITY = {".jpg": 95, ".jpeg": 95, ".webp": 95}
 _PNG_DEPTH_OFFSET = 24
 _OPENCV_UNCHANGED = -1
+_TIFF_SEPARATE_PLANES = 2
+_TIFF_WHITE_IS_ZERO = 0
 
 # By EXIF orientation; each result is a view.
 _UPRIGHT: dict[int, Callable[[np.ndarray], np.ndarray]] = {
@@ -146,10 +148,14 @@ def _decode(path: Path) -> np.ndarray:
             is_deep_png = header.startswith(b"\x89PNG") and header[_PNG_DEPTH_OFFSET] == 16
             is_deep = is_deep_png or (is_tiff and np.max(about.get("BitsPerSample", 1)) == 16)
             if is_deep and about["mode"] in ("RGB", "RGBA"):
+                if is_tiff and about.get("PlanarConfiguration") == _TIFF_SEPARATE_PLANES:  # Both plugins garble it.
+                    raise UsageError("its 16-bit channels are stored apart. Save it interleaved, or as PNG.")
                 samples = iio.imread(path, plugin="opencv", index=0, flags=_OPENCV_UNCHANGED)
             else:
                 options: dict[str, Any] = {"mode": _plain_mode(about), "writeable_output": False}
                 samples = reader.read(index=0, **options)
+    if is_tiff and is_deep and about.get("PhotometricInterpretation") == _TIFF_WHITE_IS_ZERO:
+        samples = np.invert(samples)  # Pillow does this only up to 8 bits.
     # Both plugins have already turned a TIFF upright.
     turn = None if is_tiff else _UPRIGHT.get(about.get("Orientation", 1))
     return turn(samples) if turn else samples
@@ -167,10 +173,12 @@ def _plain_mode(about: dict[str, Any]) -> str | None:
 
 
 def _explain(error: BaseException) -> str:
+    if isinstance(error, UsageError):
+        return str(error)
     cause = error.__cause__ or error
     if isinstance(cause, PIL.Image.DecompressionBombError):
         return f"it has more than {2 * (PIL.Image.MAX_IMAGE_PIXELS or 0):,} pixels. Crop it or scale it down."
-    return "it is damaged, cut short or not an image. Save it again as PNG, JPEG or TIFF."
+    return "it is damaged, cut short or of an unknown kind. Save it again as an 8- or 16-bit PNG, JPEG or TIFF."
 
 
 def _samples_for(path: FilePath, image: Image, suffix: str) -> np.ndarray:

@@ -102,6 +102,27 @@ def test_deep_colour_keeps_every_bit_and_is_turned_once(tmp_path):
     assert_array_equal(read_image(tmp_path / "a.png").pixels, np.rot90(rgb, -1), strict=True)
 
 
+def retag(path, tag, old, new):
+    """Changes a 16-bit field of a little-endian TIFF."""
+    before, after = (struct.pack("<HHIH", tag, 3, 1, value) for value in (old, new))
+    assert path.read_bytes().count(before) == 1
+    path.write_bytes(path.read_bytes().replace(before, after))
+
+
+def test_a_deep_tiff_in_which_zero_is_white_is_inverted(tmp_path):
+    grey = noise((3, 4, 1), np.uint16)
+    write_image(tmp_path / "scan.tif", Image(grey))
+    retag(tmp_path / "scan.tif", 262, 1, 0)
+    assert_array_equal(read_image(tmp_path / "scan.tif").pixels, 65535 - grey)
+
+
+def test_a_deep_tiff_with_separate_planes_is_refused(tmp_path):
+    write_image(tmp_path / "planes.tif", Image(noise((3, 4, 3), np.uint16)))
+    retag(tmp_path / "planes.tif", 284, 1, 2)
+    with pytest.raises(SchedoptError, match=r"planes.tif: .*stored apart"):
+        read_image(tmp_path / "planes.tif")
+
+
 def test_the_content_decides_the_format(tmp_path):
     PIL.Image.fromarray(noise((4, 6, 3))).save(tmp_path / "really a png.jpg", format="PNG")
     assert_array_equal(read_image(tmp_path / "really a png.jpg").pixels, noise((4, 6, 3)))

@@ -1,4 +1,4 @@
-"""What each built-in pipeline should give, from NumPy and SciPy alone. Arrays are (c, y, x), as hl.Buffer takes them."""
+"""What each built-in pipeline should give, from NumPy and SciPy alone. Arrays are (c, y, x)."""
 
 import numpy as np
 
