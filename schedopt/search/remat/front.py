@@ -7,14 +7,17 @@ from collections.abc import Iterable
 import numpy as np
 
 from schedopt.search.remat.drop import drops
+from schedopt.search.remat.exhaustive import ever_lower
 from schedopt.search.remat.plan import Flow, Plan
 from schedopt.search.remat.reorder import reordered
 from schedopt.search.remat.reverse import checkpoints, minimum_cuts
 from schedopt.search.remat.undo import undos, without_needless
 
 MAX_RUNS_PER_STEP = 12  # on average; without a cap, the smallest plans grow exponentially long
+_EXHAUSTIVE_STEPS = 40
 _TRIED = 8  # drops or undos judged in full at each plan
-_PATIENCE = 40  # drops in a row that may leave the peak as it is
+_PATIENCE = 40  # drops in a row that may leave the height as it is
+_KICKS = 30  # in a row that may find nothing
 _REORDER_EVERY = 0.96  # of the peak at the last reordering
 _SOFTNESS = 0.03  # of the peak: hills this close to it count almost as much
 
@@ -45,16 +48,19 @@ class Front:
                 self.offer([plan])
                 if flow.work > stop:
                     break
-        for start in (self.plans[0], *starts[1:]):
+        self._descend(self.plans[0], floor, 0.2 * budget)
+        for start in starts[1:]:
             self._descend(start, floor, 0.1 * budget)
-        self._explore(budget - flow.work)
+        if len(flow.cost) <= _EXHAUSTIVE_STEPS:
+            self.offer(ever_lower(flow, floor, starts[0].peak, budget))
+        self._explore(floor, max(budget - flow.work, 0.2 * budget))
 
     def _descend(self, plan: Plan, floor: int, budget: float) -> None:
         """Peak priority: lowers the highest peak where that is cheapest, and looks again."""
         flow = self.flow
         stop = flow.work + budget
         batch = 1 + len(flow.cost) // 400
-        lowest, reordered_at, waited = plan.peak, plan.peak, 0
+        lowest, reordered_at, waited = plan.height, plan.peak, 0
         while plan.peak > floor and flow.work < stop and waited < _PATIENCE:
             lower = _best_step(plan, self.offer(drops(flow, plan, _TRIED, batch)))
             if lower is None and batch > 1:
@@ -66,18 +72,22 @@ class Front:
                 lower, reordered_at = tidied, tidied.peak
                 self.offer([tidied])
             plan = lower
-            lowest, waited = min(lowest, plan.peak), 0 if plan.peak < lowest else waited + 1
+            lowest, waited = min(lowest, plan.height), 0 if plan.height < lowest else waited + 1
 
-    def _explore(self, budget: float) -> None:
+    def _explore(self, floor: int, budget: float) -> None:
         """Tries the neighbours of each plan of the front: one repetition less, one more, or another order."""
         flow, rng = self.flow, random.Random(0)
         stop = flow.work + budget
         visits: dict[tuple[int, float, int], int] = {}
-        while flow.work < stop:
+        kicks_left = _KICKS
+        while flow.work < stop and kicks_left:
             flow.work += len(self.plans)
             counts = [visits.get((plan.peak, *plan.price), 0) for plan in self.plans]
             if (fewest := min(counts)) == 3:
-                return
+                self._kick(rng, floor, stop)
+                kicks_left -= 1
+                continue
+            kicks_left = _KICKS
             aim = rng.uniform(self.plans[0].peak, self.plans[-1].peak)
             due = [plan for plan, count in zip(self.plans, counts, strict=True) if count == fewest]
             plan = min(due, key=lambda plan: abs(plan.peak - aim))
@@ -89,6 +99,16 @@ class Front:
             else:
                 self.offer([reordered(flow, plan), *undos(flow, plan, len(plan.order))])
 
+    def _kick(self, rng: random.Random, floor: int, stop: float) -> None:
+        """Leaves a dead end by a few random moves, uphill if need be, and descends from there."""
+        flow = self.flow
+        plan = rng.choice([self.plans[0], rng.choice(self.plans)])
+        for _ in range(rng.randint(1, 4)):
+            plan = rng.choice(self.offer([*drops(flow, plan, 3 * _TRIED), *undos(flow, plan, 2)]) or [plan])
+        plan = reordered(flow, plan) if rng.random() < 0.5 else plan
+        self.offer([plan])
+        self._descend(plan, floor, stop - flow.work)
+
 
 def _peak(plan: Plan) -> int:
     return plan.peak
@@ -97,14 +117,14 @@ def _peak(plan: Plan) -> int:
 def _best_step(plan: Plan, candidates: list[Plan]) -> Plan | None:
     """Of those that make progress, the one that takes most off the high ground for the work that it adds."""
 
-    def height(other: Plan) -> float:
+    def mass(other: Plan) -> float:
         return float(np.exp((np.array(other.profile, float) / plan.peak - 1) / _SOFTNESS).sum())
 
     def worth(other: Plan) -> tuple[float, float]:
-        gain = round(1 - height(other) / before, 9)
+        gain = round(1 - mass(other) / before, 9)
         added = max(other.added_cost - plan.added_cost, 0) + 1e-9 * (plan.added_cost or 1)
         return (gain / added if gain > 0 else gain), -other.added_cost
 
-    before = height(plan)
+    before = mass(plan)
     progress = [other for other in candidates if (other.peak, -other.top) < (plan.peak, -plan.top)]
     return max(progress, key=worth, default=None)

@@ -75,6 +75,11 @@ class Plan:
         """Steps that cost nothing are still not repeated without need."""
         return self.added_cost, len(self.order)
 
+    @property
+    def height(self) -> tuple[int, int]:
+        """The peak, and how often it is reached."""
+        return self.peak, self.profile.count(self.peak)
+
     @cached_property
     def top(self) -> int:
         return self.profile.index(self.peak)
