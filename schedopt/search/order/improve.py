@@ -45,12 +45,13 @@ class Improver:
         searches = [ExactSearch(BackwardWalk(self.graph)), ExactSearch(Walk(self.graph))]
         self._offer(min(greedy_orders(self.graph), key=self.graph.peak))
         for round_ in itertools.count():
-            work = _FIRST_ROUND * count << round_
+            work, earlier_peak = _FIRST_ROUND * count << round_, self.peak
             for search in searches:
                 if count > EXACT_NODES:
                     yield self._sweep(search.walk, work)
             for search in searches:
-                yield self._descend(search, work)
+                # A peak that the beams no longer lower is likely the lowest, so more goes to proving it.
+                yield self._descend(search, work * (4 if round_ and self.peak == earlier_peak else 1))
             if count > EXACT_NODES and round_:
                 if round_ % 2:
                     self.bound = cut_bound(self.graph, self.order, self.bound, 2 * work / _CUT_WORK)

@@ -27,15 +27,15 @@ def solve(problem: Problem, effort: float = 1) -> Solution:
     bound = peak if graph.has_one_order else peak_floor(problem)
     if peak > bound:
         small, members = reduced(graph)
-        found, bound = _search(small, bound, _budget(len(small)) * effort if len(graph) > EXACT_NODES else math.inf)
+        found, bound = _search(small, bound, _budget(len(graph)) * effort if len(graph) > EXACT_NODES else math.inf)
         order = min(order, [step for node in found for step in members[node]], key=graph.peak)
         peak = graph.peak(order)
     return Solution(tuple(order), peak, bound, peak == bound)
 
 
-def _budget(nodes: int) -> float:
-    """Moves to weigh. It grows with the square of the size, up to a cap that falls as sets get costlier to handle."""
-    return min(max(80 * nodes**2, 100_000), 24e6 / (1 + nodes / 4000))
+def _budget(steps: int) -> float:
+    """Moves to weigh, of which a few million take a second. Past 1,000 steps each costs more, so there are fewer."""
+    return min(4 * steps**3, max(3.5e6, 22_000 * steps), 28e6 / (1 + steps / 4000))
 
 
 def _search(graph: Graph, bound: int, budget: float) -> tuple[list[int], int]:
