@@ -24,9 +24,11 @@ def build(
     *,
     frames: int = 3,
     levels: int = 5,
+    running_sum: bool = False,
     dtype: DTypeLike = np.uint8,
     channels: int = 3,
 ) -> Built:
+    """Each frame is a branch of its own up to the blend or, with `running_sum`, is added to the frames before it."""
     require_at_least(1, frames=frames, levels=levels)
     draft, pixels = Draft(), PixelFormat(dtype, channels)
     inputs = [pixels.input(draft, f"frame{index}", size) for index in range(frames)]
@@ -35,12 +37,14 @@ def build(
     quality_sum = draft.stage("quality_sum")
     quality_sum[x, y] = total([quality[x, y] for quality in qualities.values()])
 
-    blend: list[hl.Func] = []
+    shares: list[dict[str, hl.Expr]] = [{} for _ in range(levels)]
     for name, image in images.items():
         weight = draft.stage(f"{name}_weight_0")
         weight[x, y] = qualities[name][x, y] / quality_sum[x, y]
         weights = gaussian_pyramid(draft, f"{name}_weight", weight, levels)
-        blend = _add_frame(draft, name, blend, weights, laplacian_pyramid(draft, name, image, levels))
+        for level, band in enumerate(laplacian_pyramid(draft, name, image, levels)):
+            shares[level][name] = weights[level][x, y] * band[x, y, c]
+    blend = [_blend(draft, level, shares[level], running_sum) for level in range(levels)]
     fused = pixels.output(draft, "fused", collapse(draft, "collapsed", blend)[x, y, c])
     return draft.finish({fused: pixels.extents(size)}, scheduled)
 
@@ -59,15 +63,18 @@ def _quality(draft: Draft, name: str, image: hl.Func, pixels: PixelFormat) -> hl
     return quality
 
 
-def _add_frame(
-    draft: Draft, name: str, blend: list[hl.Func], weights: list[hl.Func], bands: list[hl.Func]
-) -> list[hl.Func]:
-    """The pyramid `blend`, empty before the first frame, plus this frame's weighted bands."""
-    sums = [draft.stage(f"{name}_blend_{level}", level) for level in range(len(bands))]
-    for level, band in enumerate(bands):
-        share = weights[level][x, y] * band[x, y, c]
-        sums[level][x, y, c] = blend[level][x, y, c] + share if blend else share
-    return sums
+def _blend(draft: Draft, level: int, shares: dict[str, hl.Expr], running_sum: bool) -> hl.Func:
+    """The sum of the frames' weighted bands."""
+    terms: list[hl.Expr] = []
+    for name, share in shares.items():
+        stage = draft.stage(f"{name}_weighted_{level}", level)
+        stage[x, y, c] = total([*terms, share]) if running_sum else share
+        terms = [stage[x, y, c]] if running_sum else [*terms, stage[x, y, c]]
+    if running_sum:
+        return stage
+    blended = draft.stage(f"blended_{level}", level)
+    blended[x, y, c] = total(terms)
+    return blended
 
 
 def make_inputs(photo: np.ndarray) -> Arrays:

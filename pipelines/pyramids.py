@@ -24,9 +24,9 @@ def gaussian_pyramid(draft: Draft, name: str, image: hl.Func, levels: int) -> li
 
 
 def laplacian_pyramid(draft: Draft, name: str, image: hl.Func, levels: int) -> list[hl.Func]:
-    """What each level of the Gaussian pyramid adds to the next, then the coarsest level itself."""
+    """What each level of the Gaussian pyramid adds to the next (inline), then the coarsest level itself."""
     gaussian, place = gaussian_pyramid(draft, f"{name}_gaussian", image, levels), image.args()
-    bands = [draft.stage(f"{name}_laplacian_{level}", level) for level in range(levels - 1)]
+    bands = [hl.Func(f"{name}_laplacian_{level}") for level in range(levels - 1)]
     for level, band in enumerate(bands):
         coarse = doubled(f"{name}_gaussian_{level + 1}_doubled", gaussian[level + 1])
         band[place] = gaussian[level][place] - coarse[place]

@@ -71,7 +71,7 @@ def test_output_sizes_follow_the_size(name):
         ("nl_means", {"search_radius": 3, "patch_radius": 1}, {"strength": 0.125}),
         ("local_laplacian", {"levels": 2, "references": 5}, {"detail": 2.0, "contrast": 0.5}),
         ("deconvolution", {"steps": 2}, {"rate": 0.0625}),
-        ("exposure_fusion", {"levels": 2, "frames": 2}, {}),
+        ("exposure_fusion", {"levels": 2, "frames": 2, "running_sum": True}, {}),
     ],
 )
 def test_options_params_and_deep_grey_pixels(name, options, params):
@@ -81,7 +81,7 @@ def test_options_params_and_deep_grey_pixels(name, options, params):
     colour = EXAMPLES[name].make_inputs(photo(35, 21))
     inputs = {key: colour[key][1:2] for key in example.inputs}
     inputs |= {key: array * np.uint16(251) for key, array in inputs.items() if array.dtype == np.uint8}
-    settings = {key: value for key, value in (options | params).items() if key != "frames"}
+    settings = {key: value for key, value in (options | params).items() if key not in ("frames", "running_sum")}
     assert_close(name, run(example, inputs, (35, 21)), reference(name, inputs, **settings))
 
 
