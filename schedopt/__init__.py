@@ -1,0 +1,67 @@
+"""schedopt makes a Halide pipeline run in less memory, with the same result, and shows why."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from schedopt.errors import (
+    MemoryLimitError,
+    PipelineError,
+    RunError,
+    SchedoptError,
+    SchedoptWarning,
+    ScheduleError,
+    UsageError,
+)
+
+if TYPE_CHECKING:
+    from schedopt.api.analyze import analyze
+    from schedopt.api.best_order import best_order
+    from schedopt.api.frontier import frontier
+    from schedopt.api.measure import measure
+    from schedopt.api.optimize import optimize_schedule
+    from schedopt.api.plan import Plan
+    from schedopt.api.schedule import Schedule
+    from schedopt.model.footprint import Footprint
+    from schedopt.model.measurement import Measurement
+
+# Loaded on first use: `schedopt --help` stays quick, and best_order works without halide.
+_HOMES = {
+    "Footprint": "model.footprint",
+    "Measurement": "model.measurement",
+    "Plan": "api.plan",
+    "Schedule": "api.schedule",
+    "analyze": "api.analyze",
+    "best_order": "api.best_order",
+    "frontier": "api.frontier",
+    "measure": "api.measure",
+    "optimize_schedule": "api.optimize",
+}
+
+__all__ = [
+    "Footprint",
+    "Measurement",
+    "MemoryLimitError",
+    "PipelineError",
+    "Plan",
+    "RunError",
+    "SchedoptError",
+    "SchedoptWarning",
+    "Schedule",
+    "ScheduleError",
+    "UsageError",
+    "analyze",
+    "best_order",
+    "frontier",
+    "measure",
+    "optimize_schedule",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'schedopt' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"schedopt.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -6,7 +6,9 @@ from fractions import Fraction
 
 from schedopt.errors import UsageError
 
-_AMOUNT = re.compile(r"(\d{1,3}(?:,\d{3}){2,}|\d[\d_]{0,30}(?:\.\d{0,30})?|\.\d{1,30})\s*(%|(?:([kmgt])(i?))?(b|bytes?)?)")
+_AMOUNT = re.compile(
+    r"(\d{1,3}(?:,\d{3}){2,}|\d[\d_]{0,30}(?:\.\d{0,30})?|\.\d{1,30})\s*(%|(?:([kmgt])(i?))?(b|bytes?)?)"
+)
 _FORMS = "bytes (67108864), a size (64MiB, 64 MB, 1.5G) or a share of the present peak (50%)"
 
 

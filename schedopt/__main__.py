@@ -1,0 +1,3 @@
+from schedopt.cli.main import main
+
+main()

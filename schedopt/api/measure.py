@@ -1,0 +1,65 @@
+"""measure: the real peak and time."""
+
+import numbers
+from typing import Any
+
+from schedopt.api.plan import Plan
+from schedopt.api.recursion import deep
+from schedopt.api.study import Candidate, Study
+from schedopt.bridge.job import Job
+from schedopt.bridge.runner import Outcome, run_jobs
+from schedopt.errors import UsageError
+from schedopt.model.footprint import Footprint
+from schedopt.model.measurement import Measurement
+
+DEFAULT_TIMEOUT = 300.0
+
+
+@deep
+def measure(
+    pipeline: object,
+    sizes: Any = None,
+    params: Any = None,
+    target: object = None,
+    threads: int | None = None,
+    runs: int | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> Measurement:
+    """Runs a pipeline or a Plan in a child process, on its bound inputs or else on seeded noise.
+
+    An abort, or more than `timeout` seconds, raises RunError. Of several size cases, it runs the one with the highest
+    predicted peak.
+    """
+    check_run_options(runs, timeout)
+    if isinstance(pipeline, Plan) and (sizes, params, target, threads) == (None,) * 4:
+        candidate = pipeline.candidate
+    else:
+        candidate = Study(
+            pipeline.pipeline if isinstance(pipeline, Plan) else pipeline, sizes, params, target, threads
+        ).given
+    predicted = max(candidate.footprints, key=lambda footprint: footprint.peak_bytes)
+    outcome = run_jobs({"": job_for(candidate, predicted)}, timeout, runs=runs)[""]
+    if outcome.error:
+        raise outcome.error
+    return measurement(outcome, predicted)
+
+
+def check_run_options(runs: int | None, timeout: float) -> None:
+    if runs is not None and (not isinstance(runs, numbers.Integral) or runs < 1):
+        raise UsageError(f"runs should be a whole number of at least 1, not {runs!r}")
+    if not isinstance(timeout, numbers.Real) or not 0 < timeout <= 1e6:
+        raise UsageError(f"the timeout should be a number of seconds above 0 and at most a million, not {timeout!r}")
+
+
+def job_for(candidate: Candidate, predicted: Footprint) -> Job:
+    return Job.of(candidate.lowered, candidate.study.target, predicted.case)
+
+
+def measurement(outcome: Outcome, predicted: Footprint) -> Measurement:
+    return Measurement(
+        peak_bytes=max(outcome.heap_bytes + predicted.peak_bytes - predicted.heap_bytes, predicted.stack_bytes),
+        heap_bytes=outcome.heap_bytes,
+        stack_bytes=predicted.stack_bytes,
+        times=tuple(outcome.times),
+        compile_seconds=outcome.compile_seconds,
+    )

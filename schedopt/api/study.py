@@ -1,0 +1,91 @@
+"""One pipeline at its sizes, and the candidate schedules that are lowered for it."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from schedopt.api.cases import CaseMaker
+from schedopt.api.sizes import read_cases, read_threads
+from schedopt.bridge.apply import scheduled
+from schedopt.bridge.environment import MAX_THREADS, default_threads, target_name
+from schedopt.bridge.lower import Lowered
+from schedopt.bridge.snapshot import Snapshot
+from schedopt.language.directives import Directive
+from schedopt.model.case import Case, contains
+from schedopt.model.footprint import Footprint, footprint
+from schedopt.model.graph import Level
+from schedopt.model.level_problem import LevelSteps
+from schedopt.model.levels import Nest
+from schedopt.model.nest_problem import level_steps
+from schedopt.model.trace import Trace
+
+
+class Study:
+    def __init__(self, pipeline: object, sizes: Any, params: Any, target: object, threads: Any) -> None:
+        self.snapshot = pipeline if isinstance(pipeline, Snapshot) else Snapshot.of(pipeline)
+        self.graph = self.snapshot.graph
+        self.target = target_name(target)
+        self.threads = read_threads(threads, default_threads(), MAX_THREADS)
+        self._asked = read_cases(self.graph, sizes, params)
+        self._maker = CaseMaker(self.graph, self.snapshot.hints())
+
+    @cached_property
+    def given(self) -> "Candidate":
+        return Candidate(self, ())
+
+    @cached_property
+    def cases(self) -> list[Case]:
+        return [self._maker.make(asked, self.threads, self.given.lowered.required) for asked in self._asked]
+
+    def case(self, sizes: Any, params: Any) -> Case:
+        return self._maker.make(read_cases(self.graph, sizes, params)[0], self.threads, self.given.lowered.required)
+
+
+class Candidate:
+    """The pipeline under some further directives. Every figure comes from Halide's lowered code."""
+
+    def __init__(self, study: Study, directives: Sequence[Directive]) -> None:
+        self.study = study
+        self.directives = tuple(directives)
+        self.snapshot, self.labels = scheduled(study.snapshot, self.directives)
+        self.graph = self.snapshot.graph
+
+    def extended(self, directives: Sequence[Directive]) -> "Candidate":
+        return Candidate(self.study, self.labels.defined([*self.directives, *directives])) if directives else self
+
+    @cached_property
+    def lowered(self) -> Lowered:
+        return Lowered(self.snapshot, self.study.target)
+
+    @cached_property
+    def traces(self) -> list[Trace]:
+        return [self.lowered.trace(case) for case in self.study.cases]
+
+    @property
+    def peak(self) -> int:
+        """The highest over the size cases."""
+        return max(trace.peak_bytes for trace in self.traces)
+
+    @cached_property
+    def nest(self) -> Nest:
+        return Nest(self.graph, list(self.lowered.statement.produced))
+
+    @cached_property
+    def levels(self) -> dict[Level, LevelSteps]:
+        return level_steps(self.nest)
+
+    @cached_property
+    def footprints(self) -> list[Footprint]:
+        pairs = zip(self.traces, self.study.cases, strict=True)
+        return [footprint(self.levels, trace, case, self.labels.of) for trace, case in pairs]
+
+    def footprint_at(self, case: Case) -> Footprint:
+        return footprint(self.levels, self.lowered.trace(case), case, self.labels.of)
+
+    def inputs_grown_from(self, other: "Candidate") -> list[str]:
+        """The inputs and outputs of which this needs a region that `other` does not."""
+        grown = set()
+        for case in self.study.cases:
+            before, after = other.lowered.required(case), self.lowered.required(case)
+            grown |= {name for name in before.keys() & after.keys() if not contains(before[name], after[name])}
+        return sorted(grown)

@@ -1,0 +1,81 @@
+"""Measures jobs, each in a child process of its own, taking turns so that noise falls on all alike."""
+
+import contextlib
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from schedopt.bridge.child import Child
+from schedopt.bridge.job import Job, Run
+from schedopt.errors import RunError
+
+_PROFILED_RUNS = 2
+_FEWEST_RUNS, _MOST_RUNS, _SECONDS_EACH = 5, 200, 1.0
+
+
+@dataclass
+class Outcome:
+    heap_bytes: int = 0
+    times: list[float] = field(default_factory=list)
+    compile_seconds: float = 0.0
+    outputs: list[np.ndarray] = field(default_factory=list)
+    error: RunError | None = None
+
+
+def run_jobs(
+    jobs: Mapping[str, Job],
+    timeout: float,
+    *,
+    runs: int | None = None,
+    keep_outputs: bool = False,
+    profile: bool = True,
+    progress: Callable[[str], None] = lambda _: None,
+) -> dict[str, Outcome]:
+    """With no count of `runs`, each job is timed for about a second. One that fails has its `error` set."""
+    outcomes = {name: Outcome() for name in jobs}
+    with contextlib.ExitStack() as stack:
+        children = {}
+
+        def attempt(name: str, step: Callable[[Child, Outcome], object]) -> None:
+            try:
+                step(children[name], outcomes[name])
+            except RunError as error:
+                outcomes[name].error = error
+
+        def working() -> list[str]:
+            return [name for name in jobs if outcomes[name].error is None]
+
+        for name, job in jobs.items():
+            progress(f"compiling {name}")
+            children[name] = stack.enter_context(Child("the run", timeout, job.case.threads))
+            attempt(name, lambda child, outcome, job=job: _prepare(child, outcome, job, keep_outputs))  # type: ignore[misc]
+        progress("timing")
+        for done in range(runs or _MOST_RUNS):
+            spent = sum(sum(outcome.times) for outcome in outcomes.values())
+            if not runs and done >= _FEWEST_RUNS and spent >= _SECONDS_EACH * len(jobs):
+                break
+            for name in working():
+                attempt(name, lambda child, outcome: outcome.times.append(child.method(Run.once)))
+        for name in working() if profile else []:
+            progress(f"counting the allocations of {name}")
+            attempt(name, _count_heap)
+    return outcomes
+
+
+def _prepare(child: Child, outcome: Outcome, job: Job, keep_outputs: bool) -> None:
+    child.start(Run, job)
+    outcome.compile_seconds = child.method(Run.compile_seconds)
+    child.method(Run.once)
+    if keep_outputs:
+        outcome.outputs = child.method(Run.outputs)
+
+
+def _count_heap(child: Child, outcome: Outcome) -> None:
+    child.take_output()
+    child.method(Run.with_feature, "profile", _PROFILED_RUNS)
+    peaks = re.findall(r"peak heap usage: (\d+) bytes", child.take_output())
+    if not peaks:
+        raise RunError("Halide's profiler printed no report")
+    outcome.heap_bytes = max(map(int, peaks))

@@ -1,0 +1,34 @@
+"""Arguments that several commands share. Commands import the rest of schedopt only when run, so --help is quick."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Pipeline = Annotated[
+    str,
+    typer.Argument(help="A built-in name (see `list`), FILE.py:NAME, MODULE:NAME or FILE.hlpipe.", show_default=False),
+]
+Sizes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--size",
+        metavar="WxH",
+        help="Output extents; NAME=WxH,NAME=WxH sizes single buffers. Repeat for several cases.",
+    ),
+]
+Params = Annotated[list[str] | None, typer.Option("--param", metavar="NAME=VALUE", help="The value of a scalar Param.")]
+Inputs = Annotated[
+    list[Path] | None,
+    typer.Option("--input", metavar="IMAGE", help="An image for the next input. It sets the size, too."),
+]
+Target = Annotated[str | None, typer.Option(help="A Halide target, such as host-opencl.")]
+Threads = Annotated[int | None, typer.Option(help="Threads to count buffers for, and to run on.")]
+MemoryLimit = Annotated[
+    str | None, typer.Option(metavar="SIZE", help="Such as 64MiB, 1.5G, or 50% of the present peak.")
+]
+Moves = Annotated[str | None, typer.Option(help="Any of order,recompute,place.")]
+Locality = Annotated[float, typer.Option(help="The share of peak to give up for a shorter reuse distance.")]
+Effort = Annotated[float, typer.Option(help="Scales the number of search steps.")]
+Unscheduled = Annotated[bool, typer.Option("--unscheduled", help="Drop the pipeline's schedule first.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]

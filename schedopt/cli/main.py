@@ -1,0 +1,32 @@
+"""The commands, and the one place where errors become messages and exit statuses."""
+
+import sys
+import warnings
+
+import typer
+
+from schedopt.cli import compare, listing, optimize, show
+from schedopt.errors import MemoryLimitError, SchedoptError, UsageError
+
+app = typer.Typer(
+    help="Makes a Halide pipeline run in less memory, with the same result, and shows why.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command("list")(listing.list_pipelines)
+app.command()(show.show)
+app.command()(optimize.optimize)
+app.command()(compare.compare)
+
+_STATUS = {UsageError: 2, MemoryLimitError: 3}
+
+
+def main() -> None:
+    warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+    try:
+        app()
+    except SchedoptError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(_STATUS.get(type(error), 1))

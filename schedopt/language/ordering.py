@@ -1,0 +1,36 @@
+"""Turns the order wanted at a loop level into directives."""
+
+from collections.abc import Mapping, Sequence
+
+from schedopt.language.directives import Directive
+from schedopt.model.graph import Level
+from schedopt.model.levels import Group, Nest
+
+
+def order_directives(nest: Nest, level: Level, groups: Sequence[Group], labels: Mapping[str, str]) -> list[Directive]:
+    """A Func stored here but computed further in is allocated at its own turn, so it is held back as well."""
+    directives = []
+    chain: list[str] = []
+    waiting = [name for name in nest.stored if nest.storage_level(name) == level != nest.compute_level(name)]
+
+    def follow(name: str, previous: str) -> Directive:
+        verb = "after_unwrapped" if nest.graph.funcs[previous].wrappers else "after"
+        return Directive(labels[name], verb, (labels[previous],))
+
+    def close_chain() -> None:
+        if len(chain) > 1:
+            directives.append(Directive("", "order", tuple(labels[name] for name in chain)))
+        chain.clear()
+
+    previous = ""
+    for group in groups:
+        if previous and nest.graph.funcs[previous].wrappers and previous not in nest.producers(group.leader):
+            close_chain()
+            directives.append(follow(group.leader, previous))
+        chain.append(group.leader)
+        if previous:
+            directives += [follow(name, previous) for name in waiting if name in group.inside]
+        waiting = [name for name in waiting if name not in group.inside]
+        previous = group.leader
+    close_chain()
+    return directives + [follow(name, previous) for name in waiting if previous]

@@ -1,0 +1,27 @@
+"""One schedule's line in a comparison."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from schedopt.model.footprint import Footprint
+from schedopt.model.measurement import Measurement
+
+
+class Match(NamedTuple):
+    verdict: str  # identical, close or different
+    largest_difference: float
+
+    def __str__(self) -> str:
+        if self.verdict == "identical":
+            return self.verdict
+        return f"{'within' if self.verdict == 'close' else 'DIFFER by'} {self.largest_difference:.2g}"
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    predicted: Footprint | None = None
+    measured: Measurement | None = None
+    match: Match | None = None
+    schedule_seconds: float = 0.0
+    error: str | None = None

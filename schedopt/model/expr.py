@@ -1,0 +1,64 @@
+"""Halide expressions, as a graph in which equal subexpressions are one node."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Type(NamedTuple):
+    code: str  # int, uint, float, handle or bfloat
+    bits: int
+
+    @property
+    def size(self) -> int:
+        return (self.bits + 7) // 8
+
+    @property
+    def is_float(self) -> bool:
+        return self.code in ("float", "bfloat")
+
+    def __str__(self) -> str:
+        return "bool" if self.bits == 1 else f"{self.code}{self.bits}"
+
+
+BOOL = Type("uint", 1)
+INT32 = Type("int", 32)
+
+
+@dataclass(frozen=True, eq=False, slots=True, repr=False)
+class Expr:
+    """One node. `op` is an operator (add, min, lt, select, cast, ...) or one of:
+
+    const   `value`
+    var     a pure or reduction variable, `name`
+    param   a scalar Param, or a field of a buffer such as input.extent.0
+    func    element `value` of the Func `name` at `args`
+    image   the input or embedded buffer `name` at `args`
+    call    a pure function or intrinsic
+    effect  a call that may have a side effect
+    """
+
+    op: str
+    type: Type
+    args: tuple["Expr", ...] = ()
+    name: str = ""
+    value: int | float = 0
+
+    def __repr__(self) -> str:
+        return repr(self.value) if self.op == "const" else f"<{self.op} {self.name}>"
+
+
+def postorder(roots: Iterable[Expr]) -> list[Expr]:
+    """Every distinct node, operands first."""
+    seen: set[Expr] = set()
+    nodes = []
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            nodes.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            stack.extend((arg, False) for arg in reversed(node.args))
+    return nodes

@@ -1,0 +1,69 @@
+"""Results as plain data, for --json."""
+
+from dataclasses import asdict
+from typing import Any
+
+from schedopt.model.case import Case, extents
+from schedopt.model.comparison import Row
+from schedopt.model.footprint import Footprint
+from schedopt.report.account import PlanFacts
+
+Data = dict[str, Any]
+
+
+def case_data(case: Case) -> Data:
+    return {
+        "outputs": {name: extents(box) for name, box in case.outputs.items()},
+        "inputs": {name: extents(box) for name, box in case.inputs.items()},
+        "params": dict(case.params),
+        "threads": case.threads,
+    }
+
+
+def totals_data(footprint: Footprint) -> Data:
+    fields = ("peak_bytes", "heap_bytes", "stack_bytes", "device_bytes", "reuse_distance", "work")
+    return {
+        "kind": "predicted",
+        **{field: getattr(footprint, field) for field in fields},
+        "case": case_data(footprint.case),
+    }
+
+
+def footprint_data(footprint: Footprint) -> Data:
+    return {
+        **totals_data(footprint),
+        "steps": footprint.steps,
+        "lifetimes": [asdict(life) for life in footprint.lifetimes],
+        "live_at_peak": [allocation._asdict() for allocation in footprint.live_at_peak],
+        "levels": [asdict(level) for level in footprint.levels],
+    }
+
+
+def plan_data(plan: PlanFacts) -> Data:
+    return {
+        "before": footprint_data(plan.before),
+        "after": footprint_data(plan.after),
+        "lower_bound": plan.lower_bound,
+        "optimal": plan.optimal,
+        "memory_limit": plan.memory_limit,
+        "schedule": str(plan.schedule),
+        "notes": plan.notes,
+        "stored": [asdict(item) for item in plan.stored],
+        "recomputed": [asdict(item) for item in plan.recomputed],
+        "inlined": [asdict(item) for item in plan.inlined],
+        "cases": [{**asdict(item), "case": case_data(item.case), "regret": item.regret} for item in plan.cases],
+        "flips": [{end: case_data(getattr(flip, end)) for end in ("first", "second", "at")} for flip in plan.flips],
+    }
+
+
+def row_data(row: Row) -> Data:
+    measured = row.measured
+    return {
+        "schedule": row.name,
+        "predicted": row.predicted and totals_data(row.predicted),
+        "measured": measured and {**asdict(measured), "seconds": measured.seconds, "spread": measured.spread},
+        "outputs": row.match and row.match.verdict,
+        "largest_difference": row.match and min(row.match.largest_difference, 1e308),
+        "schedule_seconds": row.schedule_seconds,
+        "error": row.error,
+    }

@@ -1,0 +1,126 @@
+"""Tables for the terminal. Every cell is Text, so that a name is never read as markup."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from schedopt.model.comparison import Row
+from schedopt.model.footprint import Footprint
+from schedopt.model.units import format_bytes
+from schedopt.report.account import PlanFacts, change, threads
+
+_BAR_WIDTH = 32
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]], right: Iterable[int] = ()) -> Table:
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    numeric = set(right)
+    for index, heading in enumerate(headings):
+        result.add_column(heading, justify="right" if index in numeric else "left", overflow="fold")
+    for row in rows:
+        result.add_row(*(Text(cell) if isinstance(cell, str) else cell for cell in row))
+    return result
+
+
+def lifetimes(footprint: Footprint) -> RenderableType:
+    if not footprint.lifetimes:
+        return Text(f"No intermediate buffer is allocated at {footprint.case}.")
+    count = len(footprint.steps)
+    at_peak = {allocation.name for allocation in footprint.live_at_peak}
+
+    def bar(start: int, end: int, highlight: bool) -> Text:
+        first = start * _BAR_WIDTH // count
+        length = max(1, (end + 1) * _BAR_WIDTH // count - first)
+        return Text.assemble(
+            ("·" * first, "dim"),
+            ("█" * length, "red" if highlight else ""),
+            ("·" * (_BAR_WIDTH - first - length), "dim"),
+        )
+
+    rows = [
+        (
+            life.name + (" *" if life.name in at_peak else ""),
+            format_bytes(life.bytes),
+            life.level
+            + (f" x{life.copies}" if life.copies > 1 else "")
+            + (f" ({life.memory})" if life.memory != "heap" else ""),
+            bar(life.start, life.end, life.name in at_peak),
+        )
+        for life in footprint.lifetimes
+    ]
+    bars = table(["buffer", "size", "stored at", "lifetime"], rows, right=[1])
+    bars.columns[-1].min_width = _BAR_WIDTH
+    live = ", ".join(f"{item.name} {format_bytes(item.bytes)}" for item in footprint.live_at_peak)
+    summary = str(footprint)
+    return Group(bars, Text(f"\n{summary[0].upper()}{summary[1:]}.\nLive at the peak (*): {live}."))
+
+
+def comparison(rows: Sequence[Row]) -> RenderableType:
+    """The schedules at one size."""
+    cells = [
+        (
+            row.name,
+            format_bytes(row.predicted.peak_bytes) if row.predicted else "-",
+            format_bytes(row.measured.peak_bytes) if row.measured else "-",
+            f"{row.measured.seconds * 1e3:.2f} ± {row.measured.spread * 1e3:.2f} ms" if row.measured else "-",
+            "failed" if row.error else str(row.match),
+        )
+        for row in rows
+    ]
+    case = next(row.predicted.case for row in rows if row.predicted)
+    failures = [f"{row.name} failed: {row.error}" for row in rows if row.error]
+    return Group(
+        Text(f"At {case} on {threads(case.threads)}:\n"),
+        table(["schedule", "predicted peak", "measured peak", "measured time", "outputs"], cells, right=[1, 2, 3]),
+        Text("\n".join(["", *failures, *closing_ratios(rows)])),
+    )
+
+
+def closing_ratios(rows: Sequence[Row]) -> list[str]:
+    ran = [(row.name, row.measured) for row in rows if row.measured]
+    lines = []
+    for name, measured in ran[1:]:
+        base_name, base = ran[0]
+        ratio = measured.seconds / base.seconds
+        spread = ratio * math.hypot(measured.spread / measured.seconds, base.spread / base.seconds)
+        memory = (
+            f"{measured.peak_bytes / base.peak_bytes:.3g}x the"
+            if base.peak_bytes
+            else format_bytes(measured.peak_bytes) + " more"
+        )
+        lines.append(
+            f"{name} takes {memory} memory of {base_name} ({change(base.peak_bytes, measured.peak_bytes)}) "
+            f"in {ratio:.2f} ± {spread:.2f}x the time."
+        )
+    return lines
+
+
+def frontier(plans: Sequence[PlanFacts]) -> Table:
+    rows = [
+        (
+            format_bytes(plan.after.peak_bytes),
+            format_bytes(plan.after.reuse_distance),
+            f"{plan.after.work / max(1, plan.before.work):.2f}x",
+        )
+        for plan in plans
+    ]
+    return table(["predicted peak", "reuse distance", "work"], rows, right=[0, 1, 2])
+
+
+def statistics(plan: PlanFacts) -> RenderableType:
+    kinds = {"stored": plan.stored, "recomputed": plan.recomputed, "inlined": plan.inlined}
+    totals = [(kind, str(len(items)), format_bytes(sum(item.bytes for item in items))) for kind, items in kinds.items()]
+    each = [
+        (item.name, kind, item.level, format_bytes(item.bytes), item.reason)
+        for kind, items in kinds.items()
+        for item in items
+    ]
+    return Group(
+        table(["", "Funcs", "bytes"], totals, right=[1, 2]),
+        Text(f"\nPredicted work: {change(plan.before.work, plan.after.work)}.\n"),
+        table(["Func", "is", "at", "bytes", "reason"], each, right=[3]),
+    )
