@@ -97,14 +97,11 @@ def _box(size: Any) -> Box:
 
 def _scalar(graph: Graph, name: str, value: Any) -> Scalar:
     kind = graph.inputs[name].type
-    if kind.is_float and isinstance(value, numbers.Real):
+    is_number = isinstance(value, numbers.Real | np.bool_)
+    if is_number and kind.is_float:
         return float(value)
     low = -(1 << kind.bits - 1) if kind.code == "int" else 0
-    if (
-        isinstance(value, numbers.Real | np.bool_)
-        and low <= float(value) < low + (1 << kind.bits)
-        and value == int(value)
-    ):
+    if is_number and float(value).is_integer() and low <= int(value) < low + (1 << kind.bits):
         return int(value)
     raise UsageError(f"the Param {name} is a {kind}, which cannot hold {value!r}")
 

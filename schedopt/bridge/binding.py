@@ -11,4 +11,4 @@ from schedopt.bridge.snapshot import Snapshot
 def bind(snapshot: Snapshot, arrays: Mapping[str, np.ndarray]) -> None:
     """`arrays` have NumPy's order of axes. They are copied, since Halide would not keep them alive."""
     for name, array in arrays.items():
-        snapshot.parameters[name].set_buffer(hl.Buffer(np.require(array, requirements="CW")).copy())
+        snapshot.parameters[name].set_buffer(hl.Buffer(np.require(array, requirements=["C", "W"])).copy())

@@ -4,7 +4,7 @@ from flatbuffers import number_types as numbers
 from flatbuffers.table import Table
 
 
-class Record(Table):  # type: ignore[misc]
+class Record(Table):
     """One table. A union takes two slots: its tag, then its value."""
 
     __slots__ = ()
@@ -24,7 +24,7 @@ class Record(Table):  # type: ignore[misc]
 
     def number(self, slot: int, kind: type = numbers.Int32Flags) -> int:
         address = self.address(slot)
-        return self.Get(kind, address) if address else 0  # type: ignore[no-any-return]
+        return self.Get(kind, address) if address else 0
 
     def text(self, slot: int) -> str:
         address = self.address(slot)

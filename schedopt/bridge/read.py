@@ -14,7 +14,10 @@ MAX_FUNCS = 5000
 
 _LOOP_KINDS = ("serial", "parallel", "vectorized", "unrolled", "extern", "gpu_block", "gpu_thread", "gpu_lane")
 _MEMORY = ("Auto", "Heap", "Stack", "Register", "GPUShared", "GPUTexture", "LockedCache", "VTCM", "AMXTile")
-_TAILS = ["RoundUp", "GuardWithIf", "Predicate", "PredicateLoads", "PredicateStores", "ShiftInwards", "ShiftInwardsAndBlend", "RoundUpAndBlend", "Auto"]
+_TAILS = (
+    "RoundUp", "GuardWithIf", "Predicate", "PredicateLoads", "PredicateStores", "ShiftInwards",
+    "ShiftInwardsAndBlend", "RoundUpAndBlend", "Auto",
+)  # fmt: skip
 _FUNC_ARGUMENT, _EXPR_ARGUMENT = 1, 3
 
 

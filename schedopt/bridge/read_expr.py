@@ -7,7 +7,11 @@ from flatbuffers import number_types as numbers
 from schedopt.bridge.flat import Record
 from schedopt.model.expr import BOOL, INT32, Expr, Type
 
-_TAGS = ["none", "int", "uint", "float", "string", "cast", "reinterpret", "add", "sub", "mul", "div", "mod", "min", "max", "eq", "ne", "lt", "le", "gt", "ge", "and", "or", "not", "select", "load", "ramp", "broadcast", "let", "call", "variable", "shuffle", "reduce", "undefined"]
+_TAGS = (
+    "none", "int", "uint", "float", "string", "cast", "reinterpret", "add", "sub", "mul", "div", "mod", "min",
+    "max", "eq", "ne", "lt", "le", "gt", "ge", "and", "or", "not", "select", "load", "ramp", "broadcast", "let",
+    "call", "variable", "shuffle", "reduce", "undefined",
+)  # fmt: skip
 _ARITHMETIC = {"add", "sub", "mul", "div", "mod", "min", "max"}
 _TESTS = {"eq", "ne", "lt", "le", "gt", "ge", "and", "or"}
 _LITERALS = {"int": numbers.Int64Flags, "uint": numbers.Uint64Flags, "float": numbers.Float64Flags}

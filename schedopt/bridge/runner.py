@@ -36,7 +36,7 @@ def run_jobs(
     """With no count of `runs`, each job is timed for about a second. One that fails has its `error` set."""
     outcomes = {name: Outcome() for name in jobs}
     with contextlib.ExitStack() as stack:
-        children = {}
+        children: dict[str, Child] = {}
 
         def attempt(name: str, step: Callable[[Child, Outcome], object]) -> None:
             try:

@@ -116,7 +116,7 @@ class Simulation:
 
     def _allocate(self, node: Allocate, scope: Scope, context: _Context) -> None:
         try:
-            size = np.maximum(scope.value(node.count), 0) * node.element_bytes
+            size = np.maximum(scope.value(node.elements), 0) * node.element_bytes
         except Unknown as unknown:
             raise PipelineError(
                 f"the size of {node.name} depends on {unknown}, which is not known before a run; "

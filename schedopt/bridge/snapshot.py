@@ -15,15 +15,13 @@ from schedopt.errors import PipelineError, UsageError
 from schedopt.model.case import Hints
 from schedopt.model.graph import Graph
 
-Pipeline = hl.Pipeline
 
-
-def as_pipeline(source: object) -> Pipeline:
+def as_pipeline(source: object) -> hl.Pipeline:
     if isinstance(source, hl.Pipeline):
         if not source.defined():
             raise PipelineError("the Pipeline is undefined; make it from the Funcs that it should compute")
         return source
-    funcs = list(source) if isinstance(source, list | tuple) else [source]
+    funcs: list[hl.Func] = list(source) if isinstance(source, list | tuple) else [source]
     if not funcs or not all(isinstance(func, hl.Func) for func in funcs):
         found = ", ".join(type(func).__name__ for func in funcs) or "an empty list"
         raise UsageError(f"expected an hl.Pipeline, an hl.Func or a list of Funcs, but got {found}")
@@ -70,11 +68,11 @@ class Snapshot:
         buffers = bound_buffers(self.parameters)
         return {name: np.asarray(buffer) for name, buffer in buffers.items() if buffer.type() != hl.BFloat(16)}
 
-    def pipeline(self) -> Pipeline:
+    def pipeline(self) -> hl.Pipeline:
         with halide_errors("Halide cannot copy the pipeline"):
             return hl.deserialize_pipeline(self.data, dict(self.parameters))
 
-    def edited(self, edit: Callable[[Pipeline], object]) -> "Snapshot":
+    def edited(self, edit: Callable[[hl.Pipeline], object]) -> "Snapshot":
         """The result of scheduling a private copy."""
         light = embedded.without_pixels(self.data)
         copy = hl.deserialize_pipeline(light, hl.deserialize_parameters(light))

@@ -16,13 +16,13 @@ class Let(NamedTuple):
 class Allocate(NamedTuple):
     name: str
     element_bytes: int
-    count: str
+    elements: str
     memory: str
     condition: str | None
 
     @property
     def is_constant(self) -> bool:
-        return _CONSTANT.fullmatch(self.count) is not None
+        return _CONSTANT.fullmatch(self.elements) is not None
 
 
 class Free(NamedTuple):

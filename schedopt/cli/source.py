@@ -82,7 +82,7 @@ class Source:
     def _bind_images(self) -> None:
         photos = [image.pixels for image in self._images]
         if len(self.sizes) == 1 and isinstance(self.sizes[0], LeadingExtents) and len(self.sizes[0]) > 1:
-            photos = [resized(photo, self.sizes[0][:2]) for photo in photos]
+            photos = [resized(photo, (self.sizes[0][0], self.sizes[0][1])) for photo in photos]
         arrays = arrays_for(self.snapshot.graph, photos)
         bind(self.snapshot, arrays)
         self.sizes = self.sizes or [{name: array.shape[::-1] for name, array in arrays.items()}]
