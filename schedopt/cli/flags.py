@@ -32,3 +32,7 @@ Locality = Annotated[float, typer.Option(help="The share of peak to give up for 
 Effort = Annotated[float, typer.Option(help="Scales the number of search steps.")]
 Unscheduled = Annotated[bool, typer.Option("--unscheduled", help="Drop the pipeline's schedule first.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ScheduleFile = Annotated[
+    Path | None,
+    typer.Option("--schedule", metavar="FILE", help="A partial .sched file: what it says is kept, the rest searched."),
+]
