@@ -1,5 +1,8 @@
 """Lower bounds on the peak."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import networkx as nx
 
 from schedopt.model.steps import Problem
@@ -61,3 +64,29 @@ def cut_bound(graph: Graph, order: list[int], known: int, budget: float) -> int:
             if other in caps:
                 caps[other] = min(caps[other], hill)
     return known
+
+
+def core(graph: Graph, nodes: Sequence[int]) -> Graph:
+    """A smaller problem about `nodes`, whose lowest peak is no higher than the graph's.
+
+    While one of them runs, their common ancestors are done and their common descendants are not. Adding to such a set
+    the lightest one that stops short of `nodes`, or cutting it down to the lightest that holds them, makes it no
+    heavier. So only what lies between those two needs ordering.
+    """
+    done = waiting = -1
+    upstream = downstream = mask_of(nodes)
+    for node in nodes:
+        done &= graph.ancestors[node]
+        waiting &= graph.descendants[node]
+        upstream |= graph.ancestors[node]
+        downstream |= graph.descendants[node]
+    base, start = lightest_set(graph, done, downstream)
+    _, end = lightest_set(graph, start | upstream, waiting)
+    between = list(nodes_of(end & ~start))
+    window = graph.window(between, base, ~end)
+    # A node that might run outside that time is left free to peak as it likes.
+    unbounded = -graph.base - sum(graph.need)
+    is_bound = [not (done & ~graph.ancestors[node] or waiting & ~graph.descendants[node]) for node in between]
+    return replace(
+        window, need=[need if bound else unbounded for need, bound in zip(window.need, is_bound, strict=True)]
+    )

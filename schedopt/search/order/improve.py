@@ -5,7 +5,7 @@ import random
 from collections.abc import Iterator
 
 from schedopt.search.order.beam import beam
-from schedopt.search.order.bounds import cut_bound, lightest_set
+from schedopt.search.order.bounds import core, cut_bound, lightest_set
 from schedopt.search.order.exact import ExactSearch
 from schedopt.search.order.graph import Graph, mask_of
 from schedopt.search.order.greedy import greedy_orders
@@ -23,6 +23,7 @@ _SCAN_WORK = 4
 
 _SMALLEST_WINDOW = 12
 _LARGEST_WINDOW = 600
+_LARGEST_CUT = 1200  # nodes; beyond this, cuts are spent on the bound alone
 
 
 class Improver:
@@ -51,12 +52,14 @@ class Improver:
                     yield self._sweep(search.walk, work)
             for search in searches:
                 # A peak that the beams no longer lower is likely the lowest, so more goes to proving it.
-                yield self._descend(search, work * (4 if round_ and self.peak == earlier_peak else 1))
+                yield self._descend(search, work * (2 if round_ and self.peak == earlier_peak else 1))
             if count > EXACT_NODES and round_:
                 if round_ % 2:
                     self.bound = cut_bound(self.graph, self.order, self.bound, 2 * work / _CUT_WORK)
                     yield 2 * work
                 yield from self._rework_windows(2 * work)
+                if round_ > 1 and self.peak == earlier_peak and count <= _LARGEST_CUT:
+                    yield from self._solve_core(8 * work)
                 yield self._probe(searches[round_ % 2].walk, work / 2)
 
     def _sweep(self, walk: Walk, work: float) -> float:
@@ -85,6 +88,19 @@ class Improver:
             undecided = undecided if search.exhausted else limit
         return walk.work - started
 
+    def _solve_core(self, work: float) -> Iterator[float]:
+        """With room to spare on both sides, a search from either end drowns in choices before it meets the peak."""
+        graph = self.graph
+        top, reach = self.order[graph.hills(self.order).index(self.peak)], self._random.randint(2, 10)
+        nearby = range(max(0, top - reach), min(len(graph), top + reach + 1))
+        inner = Improver(reduced(core(graph, nearby))[0], self.bound)
+        walks = (BackwardWalk(inner.graph), Walk(inner.graph))
+        yield _CUT_WORK * len(graph) + sum(inner._sweep(walk, work / 16) for walk in walks)
+        for walk in walks:
+            spent = inner._descend(ExactSearch(walk), work)
+            self.bound = max(self.bound, inner.bound)
+            yield spent
+
     def _rework_windows(self, work: float) -> Iterator[float]:
         while work > 0:
             spent = self._rework_window()
@@ -95,7 +111,7 @@ class Improver:
         """Solves afresh a stretch of the order around a highest point, and again while that lowers it."""
         graph, order, spent = self.graph, self.order, 0.0
         hills = graph.hills(order)
-        if self._random.random() < 0.15 and len(graph) <= 2 * _LARGEST_WINDOW:
+        if self._random.random() < 0.15 and len(graph) <= _LARGEST_CUT:
             order, spent = self._regrouped(hills.index(self.peak)), len(graph) * _CUT_WORK / 3
             hills = graph.hills(order)
         for _ in range(8):

@@ -35,7 +35,7 @@ def solve(problem: Problem, effort: float = 1) -> Solution:
 
 def _budget(steps: int) -> float:
     """Moves to weigh, of which a few million take a second. Past 1,000 steps each costs more, so there are fewer."""
-    return min(4 * steps**3, max(3.5e6, 22_000 * steps), 28e6 / (1 + steps / 4000))
+    return min(4 * steps**3, max(4e6, 22_000 * steps), 28e6 / (1 + steps / 4000))
 
 
 def _search(graph: Graph, bound: int, budget: float) -> tuple[list[int], int]:
