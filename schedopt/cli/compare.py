@@ -1,15 +1,26 @@
 """schedopt compare"""
 
-from typing import Annotated
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from schedopt.cli import flags
-from schedopt.errors import RunError
+from schedopt.cli.show import Chart, Html, frontier_around
+from schedopt.errors import MemoryLimitError, RunError
+from schedopt.model.units import format_bytes, parse_limit
+
+if TYPE_CHECKING:
+    from schedopt.model.comparison import Row
 
 _SCHEDULES = (
     "given, optimized, reordered, auto (ours, from scratch), root, adams2019, mullapudi2016, li2018, anderson2021, "
     "or FILE.sched. Default: given and optimized."
+)
+_FAIL_ABOVE = (
+    "Exit with status 3 if a measured peak is above this. The first of several schedules is the baseline: "
+    "it is not judged, and 50% means half of its peak."
 )
 
 
@@ -27,25 +38,87 @@ def compare(
     effort: flags.Effort = 1.0,
     runs: Annotated[int | None, typer.Option(help="Timed runs of each. Default: about a second's worth.")] = None,
     timeout: Annotated[float, typer.Option(help="Seconds for each autoscheduler, and for each one's runs.")] = 300,
+    chart: Chart = None,
+    html: Html = None,
+    markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Export the table; - is stdout.")] = None,
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Export the figures; - is stdout.")] = None,
+    fail_above: Annotated[str | None, typer.Option(metavar="SIZE", help=_FAIL_ABOVE)] = None,
     as_json: flags.Json = False,
 ) -> None:
     """Run schedules side by side: peak, time, and whether the outputs match."""
     from schedopt.api import comparison
     from schedopt.cli.named_schedules import Search, makers
-    from schedopt.cli.output import emit, emit_json, progress
+    from schedopt.cli.output import STDOUT, check_reports, emit, emit_json, progress, save
     from schedopt.cli.source import Source
-    from schedopt.report import data, tables
+    from schedopt.report import data, export, tables
 
+    check_reports(chart, html, markdown, csv, as_json=as_json)
+    if fail_above is not None:
+        parse_limit(fail_above, 0)
     with progress("reading") as update:
         source = Source(pipeline, size, param, target, threads, image)
         named = makers(source, schedules or [], Search(memory_limit, moves, locality, effort, timeout))
         source.bind_photo()
         rows = comparison.compare(named, timeout, runs, update)
+    by_size = [rows[start : start + len(named)] for start in range(0, len(rows), len(named))]
     if as_json:
         emit_json({"pipeline": pipeline, "rows": [data.row_data(row) for row in rows]})
-    else:
-        emit(*(tables.comparison(rows[start : start + len(named)]) for start in range(0, len(rows), len(named))))
+    elif STDOUT not in (html, markdown, csv):
+        emit(*map(tables.comparison, by_size))
+    if markdown:
+        save(markdown, export.markdown(by_size))
+    if csv:
+        save(csv, export.csv_text(by_size))
+    if chart or html:
+        _draw(pipeline, by_size, chart, html, memory_limit if fail_above is None else fail_above, moves, effort)
     if all(row.error for row in rows):
         raise RunError("no schedule ran")
     if differing := [row.name for row in rows if row.match and row.match.verdict == "different"]:
         raise RunError(f"the outputs of {', '.join(differing)} differ from the first schedule's")
+    if fail_above is not None:
+        # By default a built-in's variants follow these two, and they are bad on purpose.
+        _judge([rows if schedules else rows[:2] for rows in by_size], fail_above)
+
+
+def _draw(
+    title: str,
+    by_size: Sequence[Sequence["Row"]],
+    chart: Path | None,
+    html: Path | None,
+    limit_text: str | None,
+    moves: str | None,
+    effort: float,
+) -> None:
+    """The pictures are of the size with the highest peak."""
+    from schedopt.cli.output import save, save_chart
+    from schedopt.report.page import page_html
+    from schedopt.report.panel import Panel
+
+    rows = max(by_size, key=lambda rows: max(row.predicted.peak_bytes for row in rows if row.predicted))
+    panels = [Panel(row.name, row.predicted, row.plan, row.measured) for row in rows if row.predicted]
+    limit = None if limit_text is None else parse_limit(limit_text, panels[0].footprint.peak_bytes)
+    if chart:
+        save_chart(chart, panels, limit)
+    if html:
+        plan = next((row.plan for row in rows if row.plan), None)
+        save(html, page_html(title, panels, limit, frontier_around(plan, moves, effort) if plan else [], by_size))
+
+
+def _judge(by_size: Sequence[Sequence["Row"]], limit_text: str) -> None:
+    from schedopt.cli.output import hint
+    from schedopt.report.tables import case_of
+
+    above = []
+    for rows in by_size:
+        peaks = [row.measured.peak_bytes for row in rows if row.measured]
+        if failed := [row.name for row in rows if not row.measured]:
+            raise RunError(f"--fail-above cannot judge this run, because {', '.join(failed)} failed")
+        limit = parse_limit(limit_text, peaks[0])
+        for row, peak in list(zip(rows, peaks, strict=True))[len(rows) > 1 :]:
+            found = f"{row.name} measured {format_bytes(peak)} at {case_of(rows)}"
+            if peak > limit:
+                above.append(f"{found}, {format_bytes(peak - limit)} above the limit of {format_bytes(limit)}")
+            else:
+                hint(f"{found}, within the limit of {format_bytes(limit)}")
+    if above:
+        raise MemoryLimitError("; ".join(above))

@@ -1,8 +1,20 @@
 """schedopt show"""
 
 import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from schedopt.cli import flags
+from schedopt.errors import MemoryLimitError, UsageError
+
+if TYPE_CHECKING:
+    from schedopt.api.plan import Plan
+    from schedopt.api.study import Study
+
+Chart = Annotated[Path | None, typer.Option(metavar="FILE", help="Draw live bytes and lifetimes, as .svg or .png.")]
+Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a page that explains the memory.")]
 
 
 def show(
@@ -12,19 +24,76 @@ def show(
     param: flags.Params = None,
     target: flags.Target = None,
     threads: flags.Threads = None,
+    chart: Chart = None,
+    html: Html = None,
+    memory_limit: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="The limit to mark in the pictures, and to optimize for.")
+    ] = None,
+    given_only: Annotated[
+        bool, typer.Option("--given-only", help="Leave the optimized plan out of the pictures.")
+    ] = False,
     as_json: flags.Json = False,
 ) -> None:
     """Show each buffer's lifetime, and what is live at the peak. Runs nothing."""
     from schedopt.api.analyze import footprints
-    from schedopt.cli.output import emit, emit_json, hint, progress
+    from schedopt.cli.output import STDOUT, check_reports, emit, emit_json, hint, progress
     from schedopt.cli.source import Source
     from schedopt.report.data import footprint_data
     from schedopt.report.tables import lifetimes
 
+    check_reports(chart, html, as_json=as_json)
+    if memory_limit is not None and not (chart or html):
+        raise UsageError("show marks --memory-limit in a picture; add --chart or --html, or use `schedopt optimize`")
     with progress("lowering"):
-        found = footprints(Source(pipeline, size, param, target, threads, image).study())
+        study = Source(pipeline, size, param, target, threads, image).study()
+        found = footprints(study)
     if as_json:
         emit_json(footprint_data(found[0]) if len(found) == 1 else [footprint_data(each) for each in found])
-        return
-    emit(*map(lifetimes, found))
-    hint(f"\nNext: schedopt optimize {shlex.quote(pipeline)}")
+    elif html != STDOUT:
+        emit(*map(lifetimes, found))
+    if chart or html:
+        _draw(pipeline, study, chart, html, memory_limit, given_only)
+    elif not as_json:
+        hint(f"\nNext: schedopt optimize {shlex.quote(pipeline)}")
+
+
+def _draw(
+    title: str, study: "Study", chart: Path | None, html: Path | None, memory_limit: str | None, given_only: bool
+) -> None:
+    from schedopt.api.analyze import footprints
+    from schedopt.api.optimize import plan_for
+    from schedopt.cli.output import progress, save, save_chart
+    from schedopt.model.units import parse_limit
+    from schedopt.report.page import page_html
+    from schedopt.report.panel import Panel, before_and_after
+
+    plan, missed = None, None
+    if not given_only:
+        try:
+            with progress("searching"):
+                plan = plan_for(study, memory_limit, None, 0.0, 1.0)
+        except MemoryLimitError as error:  # The picture of the smallest plan shows what stands in the way.
+            plan, missed = error.plan, error
+    if plan:
+        panels = before_and_after(plan, "given" if study.graph.is_scheduled else "all at root", "optimized")
+    else:
+        panels = [Panel("given", max(footprints(study), key=lambda footprint: footprint.peak_bytes))]
+    limit = None if memory_limit is None else parse_limit(memory_limit, panels[0].footprint.peak_bytes)
+    if chart:
+        save_chart(chart, panels, limit)
+    if html:
+        save(html, page_html(title, panels, limit, frontier_around(plan, None, 1.0) if plan else []))
+    if missed:
+        raise missed
+
+
+def frontier_around(plan: "Plan", moves: str | None, effort: float) -> list["Plan"]:
+    """The frontier of the moves that were open to `plan`."""
+    from schedopt.api.frontier import frontier_of, undominated
+    from schedopt.api.options import read_moves
+    from schedopt.cli.output import progress
+
+    study = plan.candidate.study
+    allowed = read_moves(moves, is_scheduled=study.graph.is_scheduled, has_limit=plan.memory_limit is not None)
+    with progress("tracing the frontier"):
+        return undominated([plan, *frontier_of(study, allowed, effort)])

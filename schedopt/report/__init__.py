@@ -1,1 +1,1 @@
-"""Tables, charts and JSON."""
+"""Tables, charts, HTML and JSON."""

@@ -12,6 +12,10 @@ from schedopt.model.units import format_bytes
 _SHOWN = 5
 
 
+class ScheduleSource(Protocol):
+    def to_python(self) -> str: ...
+
+
 class PlanFacts(Protocol):
     """What the reports need of a Plan."""
 
@@ -24,7 +28,7 @@ class PlanFacts(Protocol):
     cases: tuple[CaseResult, ...]
 
     @property
-    def schedule(self) -> object: ...
+    def schedule(self) -> ScheduleSource: ...
     @property
     def stored(self) -> Sequence[Placement]: ...
     @property
@@ -74,6 +78,15 @@ def change(before: float, after: float) -> str:
     if after < before / 2:
         return f"{before / after:,.1f}x less"
     return f"{abs(after / before - 1):.1%} {'less' if after < before else 'more'}"
+
+
+def relative_work(plan: PlanFacts) -> float:
+    return plan.after.work / max(1, plan.before.work)
+
+
+def printable(text: str) -> str:
+    """On one line, with escapes for what XML cannot hold and for what would reorder or hide the text around it."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def few(items: Sequence[str]) -> str:

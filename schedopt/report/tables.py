@@ -8,11 +8,13 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from schedopt.model.case import Case
 from schedopt.model.comparison import Row
 from schedopt.model.footprint import Footprint
 from schedopt.model.units import format_bytes
-from schedopt.report.account import PlanFacts, change, threads
+from schedopt.report.account import PlanFacts, change, relative_work, threads
 
+COMPARISON_HEADINGS = ("schedule", "predicted peak", "measured peak", "measured time", "outputs")
 _BAR_WIDTH = 32
 
 
@@ -61,23 +63,33 @@ def lifetimes(footprint: Footprint) -> RenderableType:
 
 def comparison(rows: Sequence[Row]) -> RenderableType:
     """The schedules at one size."""
-    cells = [
-        (
-            row.name,
-            format_bytes(row.predicted.peak_bytes) if row.predicted else "-",
-            format_bytes(row.measured.peak_bytes) if row.measured else "-",
-            f"{row.measured.seconds * 1e3:.2f} ± {row.measured.spread * 1e3:.2f} ms" if row.measured else "-",
-            "failed" if row.error else str(row.match),
-        )
-        for row in rows
-    ]
-    case = next(row.predicted.case for row in rows if row.predicted)
-    failures = [f"{row.name} failed: {row.error}" for row in rows if row.error]
     return Group(
-        Text(f"At {case} on {threads(case.threads)}:\n"),
-        table(["schedule", "predicted peak", "measured peak", "measured time", "outputs"], cells, right=[1, 2, 3]),
-        Text("\n".join(["", *failures, *closing_ratios(rows)])),
+        Text(comparison_title(rows) + "\n"),
+        table(COMPARISON_HEADINGS, map(comparison_cells, rows), right=[1, 2, 3]),
+        Text("\n".join(["", *remarks(rows)])),
     )
+
+
+def case_of(rows: Sequence[Row]) -> Case:
+    return next(row.predicted.case for row in rows if row.predicted)
+
+
+def comparison_title(rows: Sequence[Row]) -> str:
+    return f"At {case_of(rows)} on {threads(case_of(rows).threads)}:"
+
+
+def comparison_cells(row: Row) -> tuple[str, ...]:
+    return (
+        row.name,
+        format_bytes(row.predicted.peak_bytes) if row.predicted else "-",
+        format_bytes(row.measured.peak_bytes) if row.measured else "-",
+        f"{row.measured.seconds * 1e3:.2f} ± {row.measured.spread * 1e3:.2f} ms" if row.measured else "-",
+        "failed" if row.error else str(row.match),
+    )
+
+
+def remarks(rows: Sequence[Row]) -> list[str]:
+    return [*(f"{row.name} failed: {row.error}" for row in rows if row.error), *closing_ratios(rows)]
 
 
 def closing_ratios(rows: Sequence[Row]) -> list[str]:
@@ -104,7 +116,7 @@ def frontier(plans: Sequence[PlanFacts]) -> Table:
         (
             format_bytes(plan.after.peak_bytes),
             format_bytes(plan.after.reuse_distance),
-            f"{plan.after.work / max(1, plan.before.work):.2f}x",
+            f"{relative_work(plan):.2f}x",
         )
         for plan in plans
     ]

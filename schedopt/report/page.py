@@ -1,0 +1,58 @@
+"""HTML: a page that stands alone, and a plan's display in a notebook."""
+
+from collections.abc import Sequence
+
+import jinja2
+from markupsafe import Markup
+
+from schedopt.model.comparison import Row
+from schedopt.model.units import format_bytes
+from schedopt.report import account, tables
+from schedopt.report.account import PlanFacts, printable
+from schedopt.report.chart import memory_chart
+from schedopt.report.frontier_chart import frontier_chart
+from schedopt.report.panel import Panel, before_and_after
+
+
+def _as_text(value: object) -> object:
+    if isinstance(value, Markup) or not isinstance(value, str):
+        return value
+    return "\n".join(map(printable, value.split("\n")))
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("schedopt.report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    finalize=_as_text,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters["bytes"] = format_bytes
+_TEMPLATES.globals.update(account=account, tables=tables)
+
+
+def page_html(
+    title: str,
+    panels: Sequence[Panel],
+    limit: int | None = None,
+    frontier: Sequence[PlanFacts] = (),
+    comparisons: Sequence[Sequence[Row]] = (),
+) -> str:
+    """`comparisons` holds the rows of each size."""
+    return _TEMPLATES.get_template("page.html").render(
+        title=title,
+        panels=panels,
+        planned=[panel for panel in panels if panel.plan],
+        limit=limit,
+        chart=Markup(memory_chart(panels, limit, every_name=True).svg()),
+        frontier=frontier,
+        frontier_chart=Markup(frontier_chart(frontier, limit).svg()) if frontier else "",
+        comparisons=comparisons,
+    )
+
+
+def notebook_html(plan: PlanFacts) -> str:
+    """A fragment with no script, and no style that reaches outside it."""
+    chart = memory_chart(before_and_after(plan), plan.memory_limit)
+    return _TEMPLATES.get_template("notebook.html").render(plan=plan, chart=Markup(chart.svg()))
