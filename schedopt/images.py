@@ -5,14 +5,16 @@ imageio's Pillow plugin does all it can. It would cut 16-bit colour to 8 bits, s
 
 import os
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import imageio.v3 as iio
 import numpy as np
 import PIL.Image
+import PIL.ImageFile
 
 from schedopt.errors import SchedoptWarning, UsageError
 from schedopt.files import check_destination, replacing
@@ -44,11 +46,12 @@ _UPRIGHT: dict[int, Callable[[np.ndarray], np.ndarray]] = {
 class Image:
     """`pixels` is H x W x 1 or H x W x 3, uint8 or uint16; `alpha` is H x W, of the same type.
 
-    Either may be a read-only or strided view.
+    Either may be a read-only or strided view. `profile` is the ICC colour profile of the pixels.
     """
 
     pixels: np.ndarray
     alpha: np.ndarray | None = None
+    profile: bytes | None = None
 
     @property
     def size(self) -> tuple[int, int]:
@@ -56,10 +59,13 @@ class Image:
         return self.pixels.shape[1], self.pixels.shape[0]
 
     def with_depth(self, dtype: np.dtype) -> "Image":
-        return Image(to_depth(self.pixels, dtype), None if self.alpha is None else to_depth(self.alpha, dtype))
+        alpha = None if self.alpha is None else to_depth(self.alpha, dtype)
+        return replace(self, pixels=to_depth(self.pixels, dtype), alpha=alpha)
 
     def with_channels(self, channels: int) -> "Image":
         """Grey as RGB, without a copy."""
+        if channels == self.pixels.shape[2]:
+            return self
         return Image(np.broadcast_to(self.pixels, (*self.pixels.shape[:2], channels)), self.alpha)
 
 
@@ -75,15 +81,17 @@ def to_depth(samples: np.ndarray, dtype: np.dtype) -> np.ndarray:
 def read_image(path: FilePath) -> Image:
     """The first picture in a file, upright."""
     try:
-        samples = np.atleast_3d(_decode(Path(path).expanduser().absolute()))
+        samples, profile = _decode(Path(path).expanduser().absolute())
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     except Exception as error:  # Decoders report damage with errors of many types.
         raise UsageError(f"Cannot read {path}: {_explain(error)}") from error
     if samples.dtype.kind != "u" or samples.itemsize > 2:
         raise UsageError(f"Cannot read {path}: its samples are {samples.dtype}. Save it with 8 or 16 bits a channel.")
-    samples = samples.astype(samples.dtype.newbyteorder("="), copy=False)
-    return Image(samples[..., :-1], samples[..., -1]) if samples.shape[2] in (2, 4) else Image(samples)
+    samples = np.atleast_3d(samples.astype(samples.dtype.newbyteorder("="), copy=False))
+    if samples.shape[2] in (2, 4):
+        return Image(samples[..., :-1], samples[..., -1], profile)
+    return Image(samples, None, profile)
 
 
 def read_frames(paths: Sequence[FilePath]) -> list[Image]:
@@ -118,8 +126,11 @@ def write_image(path: FilePath, image: Image) -> None:
         try:
             if samples.dtype == np.uint16 and samples.ndim == 3:
                 iio.imwrite(temporary, samples, plugin="opencv")
+                if image.profile:
+                    warnings.warn(f"{path} is in 16-bit colour, so it loses its colour profile.", SchedoptWarning, 2)
             else:
                 options: dict[str, Any] = {"quality": _LOSSY_QUALITY[suffix]} if suffix in _LOSSY_QUALITY else {}
+                options["icc_profile"] = image.profile
                 iio.imwrite(temporary, samples, plugin="pillow", extension=suffix, is_batch=False, **options)
         except ValueError as error:
             raise UsageError(f"Cannot write {path}: {error}. Try PNG or TIFF.") from error
@@ -137,7 +148,8 @@ def resized(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     return result
 
 
-def _decode(path: Path) -> np.ndarray:
+def _decode(path: Path) -> tuple[np.ndarray, bytes | None]:
+    """The samples and their colour profile."""
     with path.open("rb") as file, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Pillow remarks on odd metadata and on more than 89 megapixels.
         header = file.read(_PNG_DEPTH_OFFSET + 1)
@@ -153,12 +165,24 @@ def _decode(path: Path) -> np.ndarray:
                 samples = iio.imread(path, plugin="opencv", index=0, flags=_OPENCV_UNCHANGED)
             else:
                 options: dict[str, Any] = {"mode": _plain_mode(about), "writeable_output": False}
-                samples = reader.read(index=0, **options)
+                with _in_one_block(about["shape"]):
+                    samples = reader.read(index=0, **options)
     if is_tiff and is_deep and about.get("PhotometricInterpretation") == _TIFF_WHITE_IS_ZERO:
         samples = np.invert(samples)  # Pillow does this only up to 8 bits.
     # Both plugins have already turned a TIFF upright.
     turn = None if is_tiff else _UPRIGHT.get(about.get("Orientation", 1))
-    return turn(samples) if turn else samples
+    profile = None if about["mode"] in ("CMYK", "LAB") else about.get("icc_profile")
+    return turn(samples) if turn else samples, profile
+
+
+@contextmanager
+def _in_one_block(size: tuple[int, int]) -> Iterator[None]:
+    """Pillow hands pixels to NumPy in blocks and then joins them, which costs a copy unless one block holds all."""
+    usual, PIL.ImageFile.MAXBLOCK = PIL.ImageFile.MAXBLOCK, max(PIL.ImageFile.MAXBLOCK, 4 * size[0] * size[1])
+    try:
+        yield
+    finally:
+        PIL.ImageFile.MAXBLOCK = usual
 
 
 def _plain_mode(about: dict[str, Any]) -> str | None:

@@ -1,0 +1,20 @@
+"""Marks the Harris corners of a photograph with dots."""
+
+import numpy as np
+from photo_app import App, Job
+from schedopt_pipelines import harris
+
+import schedopt
+
+
+def corners(job: Job) -> tuple[np.ndarray, schedopt.Plan]:
+    built = harris.build(marked=True, **job.options)
+    built.params["threshold"].set(job.flags.threshold)
+    plan = schedopt.optimize_schedule(built.pipeline, sizes=job.extents, **job.search)
+    return job.realize(plan, built, {"input": job.frames[0]}), plan
+
+
+if __name__ == "__main__":
+    app = App(__doc__)
+    app.number("--threshold", 1e-5, 0, 1, "the weakest corner response to mark")
+    app.run(corners)

@@ -1,0 +1,21 @@
+"""Removes noise from a photograph by non-local means."""
+
+import numpy as np
+from photo_app import App, Job
+from schedopt_pipelines import nl_means
+
+import schedopt
+
+
+def denoise(job: Job) -> tuple[np.ndarray, schedopt.Plan]:
+    built = nl_means.build(search_radius=job.flags.radius, **job.options)
+    built.params["strength"].set(job.flags.strength)
+    plan = schedopt.optimize_schedule(built.pipeline, sizes=job.extents, **job.search)
+    return job.realize(plan, built, {"input": job.frames[0]}), plan
+
+
+if __name__ == "__main__":
+    app = App(__doc__)
+    app.number("--strength", 0.08, 0.001, 1, "differences below about this share of white count as noise")
+    app.number("--radius", 2, 1, 10, "how far to look for similar patches, in pixels")
+    app.run(denoise)

@@ -1,0 +1,21 @@
+"""Sharpens a photograph with an unsharp mask."""
+
+import numpy as np
+from photo_app import App, Job
+from schedopt_pipelines import unsharp
+
+import schedopt
+
+
+def sharpen(job: Job) -> tuple[np.ndarray, schedopt.Plan]:
+    built = unsharp.build(sigma=job.flags.sigma, **job.options)
+    built.params["amount"].set(job.flags.amount)
+    plan = schedopt.optimize_schedule(built.pipeline, sizes=job.extents, **job.search)
+    return job.realize(plan, built, {"input": job.frames[0]}), plan
+
+
+if __name__ == "__main__":
+    app = App(__doc__)
+    app.number("--amount", 1.0, 0, 20, "how much detail to add")
+    app.number("--sigma", 1.5, 0.1, 10, "the scale of that detail, in pixels")
+    app.run(sharpen)

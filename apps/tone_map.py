@@ -1,0 +1,22 @@
+"""Lifts shadows and tames highlights, and keeps the detail in both, by local Laplacian filtering."""
+
+import numpy as np
+from photo_app import App, Job
+from schedopt_pipelines import local_laplacian
+
+import schedopt
+
+
+def tone_map(job: Job) -> tuple[np.ndarray, schedopt.Plan]:
+    built = local_laplacian.build(**job.options)
+    built.params["detail"].set(job.flags.detail)
+    built.params["contrast"].set(job.flags.contrast)
+    plan = schedopt.optimize_schedule(built.pipeline, sizes=job.extents, **job.search)
+    return job.realize(plan, built, {"input": job.frames[0]}), plan
+
+
+if __name__ == "__main__":
+    app = App(__doc__)
+    app.number("--detail", 1.5, 0, 10, "scales small differences in brightness")
+    app.number("--contrast", 0.75, 0, 10, "scales large ones")
+    app.run(tone_map)
