@@ -1,6 +1,6 @@
 """Meeting memory limits on abstract graphs, beside a plain strategy. Exits with 1 if a target is missed.
 
-python benchmarks/graph_recompute.py [FOLDER_OF_GRAPHS]
+python -m benchmarks.graph_recompute [FOLDER_OF_GRAPHS]
 """
 
 import argparse
@@ -12,9 +12,9 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import networkx as nx
-from graph_families import gradient_chain, read_graph
-from order_baselines import Dag
 
+from benchmarks.graph_families import gradient_chain, read_graph
+from benchmarks.order_baselines import Dag
 from schedopt.api.best_order import BestOrder, best_order
 from schedopt.errors import MemoryLimitError
 

@@ -1,6 +1,6 @@
 """The order search beside Inductor-style heuristics and a beam search. Exits with 1 if a target is missed.
 
-python benchmarks/order_search.py [FOLDER_OF_GRAPHS] [--seeds N]
+python -m benchmarks.order_search [FOLDER_OF_GRAPHS] [--seeds N]
 """
 
 import argparse
@@ -12,9 +12,9 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import networkx as nx
-from graph_families import FAMILIES, read_graph
-from order_baselines import Dag, beam, inductor
 
+from benchmarks.graph_families import FAMILIES, read_graph
+from benchmarks.order_baselines import Dag, beam, inductor
 from schedopt.api.best_order import BestOrder, best_order
 
 # For each public graph: the peak under PyTorch 2.13's own reordering, the best known before, and if a proof is due.

@@ -3,14 +3,17 @@
 import heapq
 from collections.abc import Sequence
 
+import numpy as np
+
 from schedopt.search.order.graph import Graph
 
 
-def greedy_orders(graph: Graph) -> list[list[int]]:
+def greedy_orders(graph: Graph, bound: int) -> list[list[int]]:
     listed = list(range(len(graph)))
-    forward, backward = _lightest_first(graph), _lightest_last(graph)
+    forward = [_lightest_first(graph, float(peak)) for peak in (0, bound, graph.base + sum(graph.need))]
     steepest = sorted(listed, key=lambda node: graph.delta[node] - graph.need[node])
-    return [listed, forward, backward, *(depth_first(graph, priority) for priority in (listed, forward, steepest))]
+    depth = [depth_first(graph, priority) for priority in (listed, forward[-1], steepest)]
+    return [listed, *forward, _lightest_last(graph), *depth]
 
 
 def depth_first(graph: Graph, priority: Sequence[int]) -> list[int]:
@@ -26,31 +29,27 @@ def depth_first(graph: Graph, priority: Sequence[int]) -> list[int]:
     return list(order)
 
 
-def _lightest_first(graph: Graph) -> list[int]:
-    """Always runs the ready node that leaves the fewest bytes live."""
-    change = list(graph.delta)
+def _lightest_first(graph: Graph, peak: float) -> list[int]:
+    """Runs the ready node that leaves the fewest bytes live, among those that raise `peak` least."""
+    change = np.array(graph.delta, float)
     waiting = [len(preds) for preds in graph.preds]
+    need = np.where(waiting, np.inf, np.array(graph.need, float))  # finite for the ready nodes alone
     unread = [set(readers) for _, readers in graph.shared]
-    ready = sorted((change[node], node) for node in range(len(graph)) if not waiting[node])
-    order: dict[int, None] = {}
-    while ready:
-        _, node = heapq.heappop(ready)
-        if node in order:
-            continue
-        order[node] = None
-        touched = list(graph.succs[node])
-        for succ in touched:
+    order, live = [], float(graph.base)
+    for _ in range(len(graph)):
+        room = max(peak - live, need.min())
+        node = int(np.where(need <= room, change, np.inf).argmin())
+        order.append(node)
+        peak, live, need[node] = live + room, live + change[node], np.inf
+        for succ in graph.succs[node]:
             waiting[succ] -= 1
+            if not waiting[succ]:
+                need[succ] = graph.need[succ]
         for index in graph.reads[node]:
             unread[index].remove(node)
             if len(unread[index]) == 1:
-                (last,) = unread[index]
-                change[last] -= graph.shared[index][0]
-                touched.append(last)
-        for other in touched:
-            if not waiting[other]:
-                heapq.heappush(ready, (change[other], other))
-    return list(order)
+                change[min(unread[index])] -= graph.shared[index][0]
+    return order
 
 
 def _lightest_last(graph: Graph) -> list[int]:

@@ -16,6 +16,7 @@ EXACT_NODES = 20
 
 # Work is counted in moves weighed by a Walk. These are the prices of the other operations, for each node.
 _FIRST_ROUND = 60
+_LARGEST_FIRST_ROUND = 60_000  # in all
 _CUT_WORK = 300
 _WINDOW_SETUP = 200
 _WINDOW_SEARCH = 150
@@ -23,7 +24,7 @@ _SCAN_WORK = 4
 
 _SMALLEST_WINDOW = 12
 _LARGEST_WINDOW = 600
-_LARGEST_CUT = 1200  # nodes; beyond this, cuts are spent on the bound alone
+_LARGEST_CUT = 1200  # nodes; a larger graph gets one cut, for its bound
 
 
 class Improver:
@@ -44,9 +45,10 @@ class Improver:
     def _stages(self) -> Iterator[float]:
         count = len(self.graph)
         searches = [ExactSearch(BackwardWalk(self.graph)), ExactSearch(Walk(self.graph))]
-        self._offer(min(greedy_orders(self.graph), key=self.graph.peak))
+        if count > EXACT_NODES:
+            self._offer(min(greedy_orders(self.graph, self.bound), key=self.graph.peak))
         for round_ in itertools.count():
-            work, earlier_peak = _FIRST_ROUND * count << round_, self.peak
+            work, earlier_peak = min(_FIRST_ROUND * count, _LARGEST_FIRST_ROUND) << round_, self.peak
             for search in searches:
                 if count > EXACT_NODES:
                     yield self._sweep(search.walk, work)
@@ -54,7 +56,7 @@ class Improver:
                 # A peak that the beams no longer lower is likely the lowest, so more goes to proving it.
                 yield self._descend(search, work * (2 if round_ and self.peak == earlier_peak else 1))
             if count > EXACT_NODES and round_:
-                if round_ % 2:
+                if round_ == 1 or (round_ % 2 and count <= _LARGEST_CUT):
                     self.bound = cut_bound(self.graph, self.order, self.bound, 2 * work / _CUT_WORK)
                     yield 2 * work
                 yield from self._rework_windows(2 * work)

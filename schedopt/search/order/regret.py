@@ -10,7 +10,7 @@ from schedopt.search.order.solver import Solution, solve
 from schedopt.search.order.walk import BackwardWalk, Walk
 
 EXACT_STEPS = 14
-_STATES_BUDGET = 12_000
+_STATES_BUDGET = 6_000
 _BLEND_RESOLUTION = 1 << 40
 
 _State = tuple[float, float, list[int], list[int], tuple[int, ...]]  # regret so far and now, live, ready, placed
@@ -33,7 +33,7 @@ def least_regret(problems: Sequence[Problem], solutions: Sequence[Solution], eff
     graphs = [graph_of(problem) for problem in problems]
     if count <= EXACT_STEPS:
         return _sweep([Walk(graph) for graph in graphs], peaks, regret(best), 1 << count) or best
-    best = min(best, solve(_blend(problems, peaks), effort).order, key=regret)
+    best = min(best, solve(_blend(problems, peaks), effort / 2).order, key=regret)
     width = max(1, int(_STATES_BUDGET * effort / count))
     for direction in (Walk, BackwardWalk):
         best = _sweep([direction(graph) for graph in graphs], peaks, regret(best), width) or best

@@ -19,6 +19,7 @@ class Walk:
         self.waits_for = [mask_of(nodes) for nodes in waits_for]
         self.first_ready = [node for node, nodes in enumerate(waits_for) if not nodes]
         self.work = 0  # moves weighed so far: the clock that budgets are set against
+        self.move_work = 1 + sum(map(len, graph.reads)) // 8000  # in a large graph, each set of readers is long
 
     def _direction(self) -> tuple[Sequence[Sequence[int]], Sequence[Sequence[int]], int]:
         return self.graph.preds, self.graph.succs, self.graph.base
@@ -26,7 +27,7 @@ class Walk:
     def moves(self, done: int, live: int, ready: list[int], limit: int, free: int) -> list[Move]:
         """The moves worth trying that stay within `limit`. Reaching `free` bytes is known to cost nothing."""
         need, delta, shared = self.graph.need, self.graph.delta, self.shared
-        self.work += len(ready) + 4
+        self.work += len(ready) * self.move_work + 4
         waiting = self.everything ^ done
         moves = []
         for node in ready:
@@ -64,7 +65,7 @@ class BackwardWalk(Walk):
 
     def moves(self, done: int, live: int, ready: list[int], limit: int, free: int) -> list[Move]:
         need, delta, shared = self.graph.need, self.graph.delta, self.shared
-        self.work += len(ready) + 4
+        self.work += len(ready) * self.move_work + 4
         moves = []
         for node in ready:
             before = live - delta[node]

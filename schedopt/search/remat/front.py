@@ -42,12 +42,12 @@ class Front:
         flow = self.flow
         starts = self.offer(flow.plan(order) for order in dict.fromkeys(orders))
         self._descend(starts[0], floor, 0.4 * budget)
-        for strategy, share in ((checkpoints, 0.05), (minimum_cuts, 0.1)):
-            stop = flow.work + share * budget
-            for plan in (plan for start in starts for plan in strategy(flow, start)):
-                self.offer([plan])
-                if flow.work > stop:
-                    break
+        self.offer(plan for start in starts for plan in checkpoints(flow, start))
+        stop = flow.work + 0.1 * budget
+        for plan in (plan for start in starts for plan in minimum_cuts(flow, start)):
+            self.offer([plan])
+            if flow.work > stop:
+                break
         self._descend(self.plans[0], floor, 0.2 * budget)
         for start in starts[1:]:
             self._descend(start, floor, 0.1 * budget)
@@ -66,7 +66,7 @@ class Front:
             if lower is None and batch > 1:
                 lower = _best_step(plan, self.offer(drops(flow, plan, 3 * _TRIED)))
             if lower is None or lower.peak < reordered_at * _REORDER_EVERY:
-                tidied = without_needless(flow, reordered(flow, lower or plan), 2)
+                tidied = without_needless(flow, reordered(flow, lower or plan), 2, stop)
                 if lower is None and tidied.peak >= plan.peak:
                     return
                 lower, reordered_at = tidied, tidied.peak

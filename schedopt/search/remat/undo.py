@@ -20,8 +20,8 @@ def undos(flow: Flow, plan: Plan, count: int) -> list[Plan]:
     return [flow.plan(plan.order[:at] + plan.order[at + 1 :]) for _, _, at in sorted(ranked)[:count]]
 
 
-def without_needless(flow: Flow, plan: Plan, count: int) -> Plan:
-    """Takes back repetitions for as long as the peak does not rise, trying `count` each time."""
-    while cheaper := [other for other in undos(flow, plan, count) if other.peak <= plan.peak]:
+def without_needless(flow: Flow, plan: Plan, count: int, stop: float) -> Plan:
+    """Takes back repetitions for as long as the peak does not rise, trying `count` each time, until work `stop`."""
+    while flow.work < stop and (cheaper := [other for other in undos(flow, plan, count) if other.peak <= plan.peak]):
         plan = min(cheaper, key=lambda other: other.price)
     return plan
