@@ -3,13 +3,15 @@
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from schedopt.api.measure import check_run_options, job_for, measurement
+from schedopt.api.plan import Plan
 from schedopt.api.recursion import deep
 from schedopt.api.study import Candidate
-from schedopt.bridge.runner import run_jobs
+from schedopt.bridge.runner import Outcome, run_jobs
 from schedopt.errors import MemoryLimitError, SchedoptError, UsageError
 from schedopt.model.comparison import Match, Row
 from schedopt.model.footprint import Footprint
@@ -17,9 +19,12 @@ from schedopt.model.footprint import Footprint
 _CLOSE = 1e-3  # of the largest value; integers made from floats may also be one step apart
 
 
+Maker = Callable[[], Candidate | Plan]
+
+
 @deep
 def compare(
-    makers: Mapping[str, Callable[[], Candidate]],
+    makers: Mapping[str, Maker],
     timeout: float,
     runs: int | None = None,
     progress: Callable[[str], None] = lambda _: None,
@@ -27,53 +32,42 @@ def compare(
     """One row for each schedule at each size. The first that runs gives the outputs that the others must match."""
     check_run_options(runs, timeout)
     made: dict[str, Candidate] = {}
-    seconds: dict[str, float] = {}
-    failed: dict[str, SchedoptError] = {}
+    unmeasured: dict[str, Row] = {}
+    errors = []
     for name, make in makers.items():
         progress(f"scheduling {name}")
         started = time.perf_counter()
         try:
-            candidate = make()
-            seconds[name] = time.perf_counter() - started
+            result = make()
+            plan, candidate = (result, result.candidate) if isinstance(result, Plan) else (None, result)
+            unmeasured[name] = Row(name, schedule_seconds=time.perf_counter() - started, plan=plan)
             if candidate.footprints:
                 made[name] = candidate
         except (MemoryLimitError, UsageError):
             raise
         except SchedoptError as error:
-            failed[name] = error
+            errors.append(error)
+            unmeasured[name] = Row(name, error=str(error))
     if not made:
-        raise next(iter(failed.values()))
+        raise errors[0]
     rows = []
     for index in range(len(next(iter(made.values())).footprints)):
         predicted = {name: candidate.footprints[index] for name, candidate in made.items()}
-        measured = _measured(made, predicted, seconds, timeout, runs, progress)
-        rows += [measured.get(name) or Row(name, error=str(failed[name])) for name in makers]
+        jobs = {name: job_for(made[name], footprint) for name, footprint in predicted.items()}
+        outcomes = run_jobs(jobs, timeout, runs=runs, keep_outputs=True, progress=progress)
+        reference = next((outcome.outputs for outcome in outcomes.values() if not outcome.error), [])
+        rows += [
+            _measured(row, predicted[name], outcomes[name], reference) if name in made else row
+            for name, row in unmeasured.items()
+        ]
     return rows
 
 
-def _measured(
-    made: Mapping[str, Candidate],
-    predicted: Mapping[str, Footprint],
-    seconds: Mapping[str, float],
-    timeout: float,
-    runs: int | None,
-    progress: Callable[[str], None],
-) -> dict[str, Row]:
-    jobs = {name: job_for(made[name], footprint) for name, footprint in predicted.items()}
-    outcomes = run_jobs(jobs, timeout, runs=runs, keep_outputs=True, progress=progress)
-    reference = next((outcome.outputs for outcome in outcomes.values() if not outcome.error), [])
-    return {
-        name: Row(name, predicted[name], schedule_seconds=seconds[name], error=str(outcome.error))
-        if outcome.error
-        else Row(
-            name,
-            predicted[name],
-            measurement(outcome, predicted[name]),
-            match(reference, outcome.outputs),
-            seconds[name],
-        )
-        for name, outcome in outcomes.items()
-    }
+def _measured(row: Row, predicted: Footprint, outcome: Outcome, reference: Sequence[np.ndarray]) -> Row:
+    if outcome.error:
+        return replace(row, predicted=predicted, error=str(outcome.error))
+    measured = measurement(outcome, predicted)
+    return replace(row, predicted=predicted, measured=measured, match=match(reference, outcome.outputs))
 
 
 def match(expected: Sequence[np.ndarray], actual: Sequence[np.ndarray]) -> Match:

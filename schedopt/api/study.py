@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from schedopt.api.cases import CaseMaker
+from schedopt.api.schedule import resolved
 from schedopt.api.sizes import read_cases, read_threads
 from schedopt.bridge.apply import scheduled
 from schedopt.bridge.environment import MAX_THREADS, default_threads, target_name
@@ -21,17 +22,21 @@ from schedopt.model.trace import Trace
 
 
 class Study:
-    def __init__(self, pipeline: object, sizes: Any, params: Any, target: object, threads: Any) -> None:
+    def __init__(
+        self, pipeline: object, sizes: Any, params: Any, target: object, threads: Any, schedule: object = None
+    ) -> None:
+        """`schedule` is a partial schedule that every candidate keeps."""
         self.snapshot = pipeline if isinstance(pipeline, Snapshot) else Snapshot.of(pipeline)
         self.graph = self.snapshot.graph
         self.target = target_name(target)
         self.threads = read_threads(threads, default_threads(), MAX_THREADS)
+        self.pinned = () if schedule is None else resolved(schedule, self.snapshot)
         self._asked = read_cases(self.graph, sizes, params)
         self._maker = CaseMaker(self.graph, self.snapshot.hints())
 
     @cached_property
     def given(self) -> "Candidate":
-        return Candidate(self, ())
+        return Candidate(self, self.pinned)
 
     @cached_property
     def cases(self) -> list[Case]:

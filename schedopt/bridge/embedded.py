@@ -21,7 +21,7 @@ def made_planar(data: bytes) -> bytes:
             continue
         edited = edited or bytearray(data)
         span = buffer.span(_DATA)
-        outermost_first = np.argsort(strides, kind="stable")[::-1]
+        outermost_first = _saved_order(strides)[::-1]
         saved = np.frombuffer(data, f"V{read_type(buffer.child(_TYPE)).size}", np.prod(extents), span.start)
         saved = saved.reshape([extents[axis] for axis in outermost_first])
         edited[span.start : span.stop] = saved.transpose(np.argsort(outermost_first)[::-1]).tobytes()
@@ -29,6 +29,16 @@ def made_planar(data: bytes) -> bytes:
             if dim.address(_STRIDE):
                 struct.pack_into("<i", edited, dim.address(_STRIDE), int(np.prod(extents[:axis])))
     return data if edited is None else bytes(edited)
+
+
+def _saved_order(strides: list[int]) -> list[int]:
+    """Innermost first. Halide means to sort by stride, but its passes of swaps leave some layouts unsorted."""
+    axes = list(range(len(strides)))
+    for last in reversed(range(1, len(axes))):
+        for at in range(last, 0, -1):
+            if strides[axes[at - 1]] > strides[axes[at]]:
+                axes[at - 1], axes[at] = axes[at], axes[at - 1]
+    return axes
 
 
 def without_pixels(data: bytes) -> bytes:

@@ -7,7 +7,7 @@ from flatbuffers import number_types as numbers
 from schedopt.bridge.flat import Record
 from schedopt.model.expr import BOOL, INT32, Expr, Type
 
-_TAGS = (
+TAGS = (
     "none", "int", "uint", "float", "string", "cast", "reinterpret", "add", "sub", "mul", "div", "mod", "min",
     "max", "eq", "ne", "lt", "le", "gt", "ge", "and", "or", "not", "select", "load", "ramp", "broadcast", "let",
     "call", "variable", "shuffle", "reduce", "undefined",
@@ -35,7 +35,7 @@ class ExprReader:
 
     def optional(self, parent: Record, slot: int) -> Expr | None:
         tag = parent.byte(slot)
-        return None if _TAGS[tag] in ("none", "undefined") else self._read(tag, parent.child(slot + 1))
+        return None if TAGS[tag] in ("none", "undefined") else self._read(tag, parent.child(slot + 1))
 
     def one(self, parent: Record, slot: int) -> Expr:
         return self._read(parent.byte(slot), parent.child(slot + 1))
@@ -50,7 +50,7 @@ class ExprReader:
         return self._nodes[key]
 
     def _read(self, tag: int, record: Record) -> Expr:
-        op = _TAGS[tag]
+        op = TAGS[tag]
         if op in _ARITHMETIC or op in _TESTS:
             operands = (self.one(record, 0), self.one(record, 2))
             return self._node(op, BOOL if op in _TESTS else operands[0].type, operands)

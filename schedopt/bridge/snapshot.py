@@ -11,6 +11,7 @@ from schedopt.bridge import embedded
 from schedopt.bridge.environment import check_version, halide_errors
 from schedopt.bridge.parameters import Parameters, Settings, bound_buffers, read_hints
 from schedopt.bridge.read import read_graph
+from schedopt.bridge.unschedule import without_schedule
 from schedopt.errors import PipelineError, UsageError
 from schedopt.model.case import Hints
 from schedopt.model.graph import Graph
@@ -71,6 +72,10 @@ class Snapshot:
     def pipeline(self) -> hl.Pipeline:
         with halide_errors("Halide cannot copy the pipeline"):
             return hl.deserialize_pipeline(self.data, dict(self.parameters))
+
+    def unscheduled(self) -> "Snapshot":
+        """The algorithm alone."""
+        return Snapshot(without_schedule(self.data, self.graph), self.parameters).edited(lambda _: None)
 
     def edited(self, edit: Callable[[hl.Pipeline], object]) -> "Snapshot":
         """The result of scheduling a private copy."""

@@ -154,7 +154,7 @@ class Statement:
             block.body.append(Call(call[1], line))
             block.has_events |= "device" in call[1] or "bounds_query" in line
             uses.update(self._buffers_in(line))
-        elif "] = " in line:
+        elif "] = " in line and ".cache_key[" not in line:
             self._note_computation(block, line, uses)
             lanes = _LANES.search(line[: line.index("] = ") + 1]) if "ramp(" in line else None
             block.lanes = max(block.lanes, int(lanes[1]) if lanes else 1)

@@ -1,7 +1,7 @@
 """One schedule's line in a comparison."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from schedopt.model.footprint import Footprint
 from schedopt.model.measurement import Measurement
@@ -25,3 +25,4 @@ class Row:
     match: Match | None = None
     schedule_seconds: float = 0.0
     error: str | None = None
+    plan: Any = None  # the Plan, for a schedule of ours

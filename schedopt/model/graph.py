@@ -103,6 +103,10 @@ class Func:
     def point_bytes(self) -> int:
         return sum(element.size for element in self.types)
 
+    def pure_vars(self, stage: Stage) -> list[str]:
+        """Those that the stage loops over: an update may put another expression in a Var's place."""
+        return [var for var, arg in zip(self.args, stage.args, strict=True) if arg.op == "var" and arg.name == var]
+
     @cached_property
     def has_effects(self) -> bool:
         return self.is_traced or any(node.op == "effect" for stage in self.stages for node in stage.nodes)

@@ -1,0 +1,41 @@
+"""Runs Halide's own autoschedulers, each in a child process, since they may abort or take minutes."""
+
+from pathlib import Path
+
+import halide as hl
+
+from schedopt.bridge.child import Child
+from schedopt.bridge.parameters import Settings
+from schedopt.bridge.snapshot import Snapshot
+from schedopt.model.case import Case
+
+AUTOSCHEDULERS = ("adams2019", "mullapudi2016", "li2018", "anderson2021")
+_GPU_PARALLELISM = 80  # streaming multiprocessors, as Anderson2021 assumes by default
+
+
+def autoscheduled(snapshot: Snapshot, name: str, case: Case, target: str, timeout: float) -> Snapshot:
+    """`snapshot` has no schedule. Its estimates are set to the sizes of `case`."""
+    with Child(name, timeout) as child:
+        data = child.call(_schedule, snapshot.data, Settings.of(snapshot.parameters), name, case, target)
+    return Snapshot(data, snapshot.parameters)
+
+
+def _schedule(data: bytes, settings: Settings, name: str, case: Case, target: str) -> bytes:
+    snapshot = Snapshot.load(data, settings)
+    pipeline = snapshot.pipeline()
+    for output in pipeline.outputs():
+        output.set_estimates(list(case.outputs[output.name()]))
+    for buffer, box in case.inputs.items():
+        for dim, (low, extent) in enumerate(box):
+            snapshot.parameters[buffer].set_min_constraint_estimate(dim, low)
+            snapshot.parameters[buffer].set_extent_constraint_estimate(dim, extent)
+    for param, value in case.params.items():
+        parameter = snapshot.parameters[param]
+        parameter.set_estimate(hl.cast(parameter.type(), hl.f64(value) if isinstance(value, float) else value))
+    on_gpu = hl.Target(target).has_gpu_feature()
+    options = {"parallelism": str(_GPU_PARALLELISM if on_gpu else case.threads)}
+    if on_gpu and name == "mullapudi2016":
+        options["experimental_gpu_schedule"] = "1"
+    hl.load_plugin(str(next(Path(hl.install_dir()).glob(f"lib*/libautoschedule_{name}.*"))))
+    pipeline.apply_autoscheduler(hl.Target(target), hl.AutoschedulerParams(name.capitalize(), options))
+    return bytes(hl.serialize_pipeline(pipeline))

@@ -1,0 +1,31 @@
+import itertools
+
+import halide as hl
+import numpy as np
+import pytest
+from support import zoo
+from support.halide_runs import as_pipeline, assert_identical, c, realize, x, y
+
+import schedopt
+from schedopt.bridge.snapshot import Snapshot
+
+
+@pytest.mark.parametrize("axes", list(itertools.permutations(range(3))))
+@pytest.mark.parametrize("flip", [1, -1])
+def test_an_embedded_buffer_of_any_layout_survives_a_copy(axes, flip):
+    pixels = np.arange(48, dtype=np.int16).reshape(2, 4, 6).transpose(axes)[:, ::flip, ::2]
+    buffer, out = hl.Buffer(pixels), hl.Func("out")
+    out[x, y, c] = buffer[x, y, c]
+    copy = Snapshot.of(out).edited(lambda pipeline: pipeline.outputs()[0].compute_root()).pipeline()
+    np.testing.assert_array_equal(realize(copy, pixels.shape[::-1])[0], pixels)
+
+
+@pytest.mark.parametrize(
+    "feature", ["updates", "wrappers", "rfactor", "specialize", "parallel", "sliding_window", "memoize"]
+)
+def test_dropping_the_schedule_keeps_the_algorithm(feature):
+    plan = schedopt.optimize_schedule(as_pipeline(zoo.build(feature)), sizes=zoo.SIZE)
+    bare = Snapshot.of(plan.pipeline).unscheduled()
+    assert not bare.graph.is_scheduled
+    assert not any(func.after or func.wrappers for func in bare.graph.funcs.values())
+    assert_identical(*(realize(each, (20, 40), "host-strict_float") for each in (plan.pipeline, bare.pipeline())))
