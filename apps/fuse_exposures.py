@@ -8,12 +8,14 @@ import schedopt
 
 
 def fuse_exposures(job: Job) -> tuple[np.ndarray, schedopt.Plan]:
-    built = exposure_fusion.build(frames=len(job.frames), levels=job.flags.levels, **job.options)
+    # Too few levels leave halos, so the coarsest is about 8 pixels high, as far as 8 levels reach.
+    levels = job.flags.levels or int(np.clip(min(job.extents[:2]).bit_length() - 3, 1, 8))
+    built = exposure_fusion.build(frames=len(job.frames), levels=levels, **job.options)
     plan = schedopt.optimize_schedule(built.pipeline, sizes=job.extents, **job.search)
     return job.realize(plan, built, dict(zip(built.inputs, job.frames, strict=True))), plan
 
 
 if __name__ == "__main__":
     app = App(__doc__, takes_frames=True)
-    app.number("--levels", 5, 1, 10, "pyramid levels; more give smoother blends of large photographs")
+    app.number("--levels", 0, 0, 10, "pyramid levels; 0 chooses by size")
     app.run(fuse_exposures)

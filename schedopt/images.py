@@ -210,7 +210,7 @@ def _samples_for(path: FilePath, image: Image, suffix: str) -> np.ndarray:
     if image.alpha is not None and suffix not in _ALPHA_SUFFIXES:
         if image.alpha.min() < np.iinfo(image.alpha.dtype).max:
             warnings.warn(f"{path} cannot hold transparency. Use PNG or TIFF to keep it.", SchedoptWarning, 3)
-        image = Image(image.pixels)
+        image = replace(image, alpha=None)
     image = image.with_depth(image.pixels.dtype if suffix in _DEEP_SUFFIXES else np.dtype(np.uint8))
     if image.alpha is None:
         return image.pixels[..., 0] if image.pixels.shape[2] == 1 else image.pixels

@@ -1,4 +1,5 @@
 import struct
+import tracemalloc
 import zlib
 
 import numpy as np
@@ -188,3 +189,30 @@ def test_resizing_keeps_type_and_averages(dtype):
     pixels = np.array([[[10, 0, 200], [30, 0, 100]]], dtype)
     assert_array_equal(resized(pixels, (1, 1)), np.array([[[20, 0, 150]]], dtype), strict=True)
     assert resized(pixels[..., :1], (7, 5)).shape == (5, 7, 1)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tif", "a.webp"])
+def test_the_colour_profile_is_kept(tmp_path, name):
+    write_image(tmp_path / name, Image(noise((3, 4, 3), np.uint8), profile=b"wide gamut"))
+    assert PIL.Image.open(tmp_path / name).info["icc_profile"] == b"wide gamut"
+    assert read_frames([tmp_path / name])[0].profile == b"wide gamut"
+
+
+def test_a_profile_for_ink_is_not_given_to_rgb(tmp_path):
+    PIL.Image.new("CMYK", (2, 2)).save(tmp_path / "print.jpg", icc_profile=b"coated paper")
+    assert read_image(tmp_path / "print.jpg").profile is None
+
+
+def test_deep_colour_warns_of_a_lost_profile(tmp_path):
+    with pytest.warns(SchedoptWarning, match="colour profile"):
+        write_image(tmp_path / "a.png", Image(noise((3, 4, 3), np.uint16), profile=b"wide gamut"))
+
+
+def test_decoding_makes_one_array(tmp_path):
+    PIL.Image.new("RGB", (1500, 1000)).save(tmp_path / "a.jpg")
+    read_image(tmp_path / "a.jpg")
+    tracemalloc.start()
+    pixels = read_image(tmp_path / "a.jpg").pixels
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.5 * pixels.nbytes
