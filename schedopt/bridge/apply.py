@@ -1,62 +1,139 @@
-"""Applies directives to a live pipeline."""
+"""Applies directives to a pipeline, trusting that they fit it."""
 
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, pairwise
 
 import halide as hl
 
-from schedopt.bridge.edge import realize_after
+from schedopt.bridge.edge import callees, realize_after
 from schedopt.bridge.environment import halide_errors
-from schedopt.bridge.handles import func_handles, var_handle
+from schedopt.bridge.handles import listed_funcs, stage_handle, var_handle, with_funcs_edited
 from schedopt.bridge.snapshot import Snapshot
 from schedopt.errors import ScheduleError
-from schedopt.language.directives import ORDERING, Directive
+from schedopt.language.directives import ENUMS, ORDERING, TAKES_A_LIST, VAR_KINDS, Directive, split_stage
 from schedopt.language.names import Labels, label_funcs
-
-_TAKES_A_LIST = ("in_", "clone_in", "never_partition", "reorder_storage")
+from schedopt.model.graph import Graph
 
 
 def scheduled(snapshot: Snapshot, directives: Sequence[Directive]) -> tuple[Snapshot, Labels]:
-    """A scheduled copy, and the labels of its Funcs."""
-    labels = label_funcs(snapshot.graph)
+    """A scheduled copy, and the labels of its Funcs. Nothing is lowered."""
     if not directives:
-        return snapshot, labels
-    return snapshot.edited(lambda copy: apply_directives(copy, labels, directives)), labels
+        return snapshot, label_funcs(snapshot.graph)
+    return edited(snapshot, lambda editor: editor.apply_all(directives))
 
 
-def apply_directives(pipeline: "hl.Pipeline", labels: Labels, directives: Sequence[Directive]) -> None:
-    """Adds the Funcs that the directives make to `labels`. Edges come last, since clones would inherit them."""
-    funcs = func_handles(pipeline, labels)
-    for directive in sorted(directives, key=lambda directive: directive.name in ORDERING):
-        for label in directive.funcs():
-            if label not in funcs:
-                raise ScheduleError(f"line {directive.line}: the pipeline has no Func {label}")
-        with halide_errors(f"line {directive.line}: Halide rejects {directive.func}.{directive.name}", ScheduleError):
-            made = _apply(directive, funcs)
-        if directive.result:
-            funcs[directive.result] = made
-            labels.of[made.name()] = directive.result
+def edited(snapshot: Snapshot, edit: Callable[["Editor"], object]) -> tuple[Snapshot, Labels]:
+    labels = label_funcs(snapshot.graph)
+    return with_funcs_edited(snapshot, lambda funcs: edit(Editor(funcs, snapshot.graph, labels))), labels
+
+
+def apply_in_place(pipeline: "hl.Pipeline", graph: Graph, directives: Sequence[Directive]) -> None:
+    labels = label_funcs(graph)
+    mentioned = {label for directive in directives for label in directive.funcs()} - labels.definitions.keys()
+    wanted = {name for name, label in labels.of.items() if label in mentioned}
+    funcs = list(_found(pipeline, wanted))
+    editor = Editor(funcs, graph, labels)
+    for definition in labels.definitions.values() if wanted else ():
+        # What is left is called only by a wrapper, as is the intermediate of a clone's rfactor.
+        editor.adopt(listed_funcs(pipeline))
+        editor.apply(definition)
+        editor.adopt(listed_funcs(hl.Pipeline(editor.funcs[definition.result])))
+    editor.apply_all(directives)
     pipeline.invalidate_cache()
 
 
-def _apply(directive: Directive, funcs: dict[str, "hl.Func"]) -> "hl.Func":
-    if directive.name in ORDERING:
-        named = [funcs[label] for label in directive.funcs()]
-        for first, then in pairwise(named if directive.name == "order" else named[::-1]):
-            realize_after(then, first, unwrapped=directive.name == "after_unwrapped")
+def _found(pipeline: "hl.Pipeline", wanted: set[str]) -> Iterable["hl.Func"]:
+    """Takes what it finds out of `wanted`, and stops when none is left."""
+    for func in chain(pipeline.outputs(), listed_funcs(pipeline)):
+        if not wanted:
+            return
+        wanted.discard(func.name())
+        yield func
+
+
+class Editor:
+    """Holds live Funcs by label, and adds those that directives make to `labels`."""
+
+    def __init__(self, funcs: Iterable["hl.Func"], graph: Graph, labels: Labels) -> None:
+        self.labels, self._graph = labels, graph
+        self.funcs: dict[str, hl.Func] = {}
+        self._wrapped = {name for name, func in graph.funcs.items() if func.wrappers}
+        self.adopt(funcs)
+
+    def adopt(self, funcs: Iterable["hl.Func"]) -> None:
+        self.funcs |= {self.labels.of[func.name()]: func for func in funcs if func.name() in self.labels.of}
+
+    def is_wrapped(self, label: str) -> bool:
+        return self.funcs[label].name() in self._wrapped
+
+    def apply_all(self, directives: Sequence[Directive]) -> None:
+        """Edges come last, since clones would inherit them."""
+        for directive in directives:
+            if directive.name not in ORDERING:
+                self.apply(directive)
+        edges = [(item, pair) for item in directives if item.name in ORDERING for pair in self._pairs(item)]
+        for directive, (first, then) in edges:
+            with halide_errors(_failure(directive), ScheduleError):
+                realize_after(then, first, first.name() in self._wrapped, self._estimate(then))
+
+    def apply(self, directive: Directive) -> None:
+        self._require(directive)
+        with halide_errors(_failure(directive), ScheduleError):
+            self.call(directive)
+
+    def call(self, directive: Directive) -> None:
+        func, args = self.funcs[directive.func], self._arguments(directive)
+        made = getattr(stage_handle(func, directive.stage) if directive.stage else func, directive.name)(*args)
+        if directive.name in ("in_", "clone_in"):
+            self._wrapped.add(func.name())
+        if directive.result:
+            self.funcs[directive.result] = made
+            if (known := self.labels.of.setdefault(made.name(), directive.result)) != directive.result:
+                self.labels.synonyms[directive.result] = known
+
+    def _require(self, directive: Directive) -> None:
+        if unknown := [label for label in directive.funcs() if label not in self.funcs]:
+            raise ScheduleError(f"{_failure(directive)}: the pipeline has no Func {unknown[0]}")
+
+    def _pairs(self, directive: Directive) -> list[tuple["hl.Func", "hl.Func"]]:
+        self._require(directive)
+        if directive.name == "just_before":
+            func, reader = (self.funcs[label] for label in directive.funcs())
+            return [(other, func) for other in callees(reader) if other.name() != func.name()]
+        return [pair for labels in directive.chains() for pair in pairwise(self.funcs[label] for label in labels)]
+
+    def _arguments(self, directive: Directive) -> list[object]:
+        func, kinds = self.funcs[directive.func], directive.kinds()
+        if kinds[:1] == ("stage",):
+            label, stage = split_stage(str(directive.args[0]))
+            host = self.funcs[label]
+            # A level with no stage is that loop in every stage, but a fused loop belongs to one.
+            index = stage if stage or directive.name == "compute_with" else -1
+            level = hl.LoopLevel(host, var_handle(host, stage, str(directive.args[1])), index)
+            return [level, *(_member("align", str(arg)) for arg in directive.args[2:])]
+        args: list[object] = []
+        for arg, kind in zip(directive.args, kinds, strict=True):
+            if kind in VAR_KINDS:
+                args.append(var_handle(func, directive.stage, str(arg)))
+            else:
+                args.append(
+                    self.funcs[str(arg)] if kind == "func" else arg if kind == "int" else _member(kind, str(arg))
+                )
+        if directive.name == "rfactor":
+            return [list(zip(args[::2], args[1::2], strict=True))]
+        return [args] if args and directive.name in TAKES_A_LIST else args
+
+    def _estimate(self, func: "hl.Func") -> tuple[int, int] | None:
+        known = self._graph.funcs.get(func.name())
+        for item in [each for each in reversed(known.estimates) if each.var == known.args[0]] if known else ():
+            if item.min and item.extent and item.min.op == item.extent.op == "const":
+                return int(item.min.value), int(item.extent.value)
         return None
-    func = funcs[directive.func]
-    args = []
-    for arg, kind in zip(directive.args, directive.kinds(), strict=True):
-        if kind == "func":
-            args.append(funcs[str(arg)])
-        elif kind == "loop":
-            args.append(var_handle(args[-1], 0, str(arg)))
-        elif kind in ("var", "new"):
-            args.append(var_handle(func, directive.stage, str(arg)))
-        else:
-            args.append(
-                arg if kind == "int" else getattr(hl.TailStrategy if kind == "tail" else hl.MemoryType, str(arg))
-            )
-    subject = func.update(directive.stage - 1) if directive.stage else func
-    return getattr(subject, directive.name)(*([args] if args and directive.name in _TAKES_A_LIST else args))
+
+
+def _member(kind: str, name: str) -> object:
+    return name == "True" if kind == "bool" else getattr(getattr(hl, ENUMS[kind][0]), name)
+
+
+def _failure(directive: Directive) -> str:
+    return f"line {directive.line}: cannot apply {'.'.join(filter(None, (directive.func, directive.name)))}"

@@ -1,15 +1,21 @@
 """The ordering edge: an ordinary directive that makes Halide realize one Func before another.
 
 Halide counts a call inside a schedule's Expr as a dependency, and never evaluates an estimate.
+The emitted Python and C++ do the same as these functions.
 """
+
+import re
 
 import halide as hl
 
+from schedopt.bridge.handles import listed_funcs
 
-def realize_after(func: "hl.Func", first: "hl.Func", unwrapped: bool = False) -> None:
+
+def realize_after(func: "hl.Func", first: "hl.Func", is_wrapped: bool, estimate: tuple[int, int] | None) -> None:
+    """`estimate` is that of the first dimension of `func`, which the output buffers of a copy have lost."""
     call = first[(0,) * first.dimensions()]
     call = hl.cast(hl.Int(32), call[0] if first.outputs() > 1 else call)
-    if unwrapped:
+    if is_wrapped:
         # A wrapper of `first` would capture the call, unless the caller has a wrapper of its own.
         relay = hl.Func("ordering_edge")
         relay[()] = call
@@ -20,6 +26,24 @@ def realize_after(func: "hl.Func", first: "hl.Func", unwrapped: bool = False) ->
     if func.dimensions() == 0:
         func.specialize(hl.select(never, call == 0, never))
         return
-    known = hl.Argument(func.output_buffers()[0]).argument_estimates.buffer_estimates
-    low, extent = (known[0].min, known[0].extent) if known and known[0].extent.defined() else (0, 0)
+    buffers = [buffer.parameter() for buffer in func.output_buffers()]
+    kept = buffers[0].min_constraint_estimate(0), buffers[0].extent_constraint_estimate(0)
+    low, extent = kept if kept[1].defined() else estimate or (hl.Expr(), 0)
     func.set_estimate(func.args()[0], low, hl.select(never, call, extent))
+    for buffer in buffers:
+        buffer.set_min_constraint_estimate(0, kept[0])
+        buffer.set_extent_constraint_estimate(0, kept[1])
+
+
+def callees(func: "hl.Func") -> list["hl.Func"]:
+    """The Funcs that the definitions of `func` name. The bindings cannot walk an Expr, but can print one."""
+    exprs = list(func.values())
+    for update in range(func.num_update_definitions()):
+        exprs += [*func.update_args(update), *func.update_values(update)]
+    text = " ".join(map(repr, exprs))
+    found = [
+        (call.start(), other)
+        for other in listed_funcs(hl.Pipeline(func))
+        if other.name() != func.name() and (call := re.search(rf"[ (!)]{re.escape(other.name())}\(", text))
+    ]
+    return [other for _, other in sorted(found, key=lambda item: item[0])]

@@ -3,20 +3,34 @@
 import contextlib
 import importlib
 import inspect
+import re
 import runpy
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
+
+import halide as hl
 
 from schedopt.bridge.child import Child
 from schedopt.bridge.environment import check_version
+from schedopt.bridge.generators import generate, is_generator, own_registry
 from schedopt.bridge.read import read_graph
 from schedopt.bridge.snapshot import Snapshot, is_pipeline
 from schedopt.errors import PipelineError, RunError, SchedoptError
+from schedopt.language.names import unnamed_loops
+from schedopt.model.graph import Graph
 
 MAX_FILE_BYTES = 2**31  # the most that a FlatBuffer can address
 _LOAD_SECONDS = 120
+_MAX_COUNTER = 10_000_000
+
+
+class Loaded(NamedTuple):
+    snapshot: Snapshot
+    inputs: Sequence["hl.Argument"] = ()  # a generator's, in the order declared
+    settings: Sequence[str] = ()  # the parameters that a generator took for itself
 
 
 def load_hlpipe(path: Path) -> Snapshot:
@@ -25,7 +39,7 @@ def load_hlpipe(path: Path) -> Snapshot:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise PipelineError("it is larger than 2 GiB, which no serialized pipeline is")
         data = path.read_bytes()
-        read_graph(data)
+        graph = read_graph(data)
         # Halide does not verify what it loads, so damage that our reader passed over could crash it.
         with Child("Halide's loading of the damaged file", _LOAD_SECONDS) as child:
             child.call(_try_loading, data)
@@ -33,6 +47,7 @@ def load_hlpipe(path: Path) -> Snapshot:
         raise PipelineError(f"cannot read {path}: {error.strerror}") from None
     except (PipelineError, RunError) as error:
         raise PipelineError(f"cannot read {path}: {error}") from None
+    _reserve_names(graph)
     return Snapshot.load(data)
 
 
@@ -40,38 +55,66 @@ def _try_loading(data: bytes) -> None:
     Snapshot.load(data).pipeline()
 
 
-def load_python(source: str, name: str) -> Snapshot:
-    """`name` is a Pipeline, a Func, a list of Funcs, or a function that returns one of these."""
+def _reserve_names(graph: Graph) -> None:
+    """Moves Halide's counters past the names that another process made up, which scheduling would make again."""
+    loops = unnamed_loops(loop.var for func in graph.funcs.values() for stage in func.stages for loop in stage.loops)
+    for make, letter in ((hl.Var, "v"), (hl.RVar, "r")):
+        highest = min(_MAX_COUNTER, max((int(name[1:]) for name in loops if name[0] == letter), default=0))
+        while int(make().name()[1:]) < highest:
+            pass
+    for name in graph.funcs:
+        if made := re.fullmatch(r"(.*_intm|ordering_edge)(?:\$([0-9]{1,6}))?", name):
+            while _counter(hl.Func(made[1]).name()) < int(made[2] or 0):
+                pass
+
+
+def _counter(name: str) -> int:
+    number = name.rpartition("$")[2]
+    return int(number) if number.isdigit() else 0
+
+
+def load_python(source: str, name: str, target: str, params: Mapping[str, str]) -> Loaded:
+    """`name` is a Pipeline, a Func, a list of Funcs, a function that returns one of these, or a generator."""
+    found, what = _find(source, name), f"{source}:{name}"
+    if is_generator(found):
+        with _users_code(what):
+            generated = generate(found, target, params)
+        return Loaded(Snapshot.of(generated.pipeline), generated.inputs, generated.settings)
+    if not is_pipeline(found) and callable(found):
+        with _users_code(what):
+            found = found()
+    _kept_alive.append(found)
+    found = getattr(found, "pipeline", found)
+    if not is_pipeline(found):
+        raise PipelineError(f"{what} gives a {type(found).__name__}, not a Pipeline, a Func or a list of Funcs")
+    return Loaded(Snapshot.of(found))
+
+
+def _find(source: str, name: str) -> object:
+    """A generator is found by its class's name or by the one that it is registered under."""
     is_file = source.endswith(".py")
     path = Path(source).expanduser()
     if is_file and not path.is_file():
         raise PipelineError(f"cannot read {source}: there is no such file")
     sys.path.insert(0, str(path.resolve().parent if is_file else Path.cwd()))
-    with _users_code(source):
+    with _users_code(source), own_registry() as registered:
         namespace = runpy.run_path(str(path), run_name=path.stem) if is_file else vars(importlib.import_module(source))
-    if name not in namespace:
+    _kept_alive.append(namespace)
+    named = registered | namespace
+    if name not in named:
         offered = [
             key
-            for key, value in namespace.items()
-            if key[0] != "_" and (is_pipeline(value) or inspect.isfunction(value))
+            for key, value in named.items()
+            if key[0] != "_" and (is_pipeline(value) or is_generator(value) or inspect.isfunction(value))
         ]
         problem = f"has no {name!r}" if name else "needs a name after a colon"
-        raise PipelineError(f"{source} {problem}; it has {', '.join(offered[-20:]) or 'no Pipeline, Func or function'}")
-    found = namespace[name]
-    if not is_pipeline(found) and callable(found):
-        with _users_code(f"{source}:{name}"):
-            found = found()
-    found = getattr(found, "pipeline", found)
-    if not is_pipeline(found):
-        raise PipelineError(
-            f"{source}:{name} gives a {type(found).__name__}, not a Pipeline, a Func or a list of Funcs"
-        )
-    # Halide keeps no array alive, so the module's own references must outlive the command.
-    _namespaces.append(namespace)
-    return Snapshot.of(found)
+        has = ", ".join(offered[-20:]) or "no Pipeline, Func, function or generator"
+        raise PipelineError(f"{source} {problem}; it has {has}")
+    return named[name]
 
 
-_namespaces: list[object] = []
+# Halide keeps no array alive, so the module's own references must outlive the command.
+_kept_alive: list[object] = []
 
 
 @contextlib.contextmanager

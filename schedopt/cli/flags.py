@@ -7,7 +7,11 @@ import typer
 
 Pipeline = Annotated[
     str,
-    typer.Argument(help="A built-in name (see `list`), FILE.py:NAME, MODULE:NAME or FILE.hlpipe.", show_default=False),
+    typer.Argument(
+        help="A built-in name (see `list`), FILE.hlpipe, or FILE.py:NAME or MODULE:NAME for a Pipeline, a Func, "
+        "a function that returns one, or a generator.",
+        show_default=False,
+    ),
 ]
 Sizes = Annotated[
     list[str] | None,
@@ -17,7 +21,10 @@ Sizes = Annotated[
         help="Output extents; NAME=WxH,NAME=WxH sizes single buffers. Repeat for several cases.",
     ),
 ]
-Params = Annotated[list[str] | None, typer.Option("--param", metavar="NAME=VALUE", help="The value of a scalar Param.")]
+Params = Annotated[
+    list[str] | None,
+    typer.Option("--param", metavar="NAME=VALUE", help="A scalar Param, or a parameter of the generator."),
+]
 Inputs = Annotated[
     list[Path] | None,
     typer.Option("--input", metavar="IMAGE", help="An image for the next input. It sets the size, too."),

@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from schedopt.cli import compare, listing, optimize, show
+from schedopt.cli import compare, emit, listing, optimize, show
 from schedopt.errors import MemoryLimitError, SchedoptError, UsageError
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app.command("list")(listing.list_pipelines)
 app.command()(show.show)
 app.command()(optimize.optimize)
 app.command()(compare.compare)
+app.command()(emit.emit)
 
 _STATUS = {UsageError: 2, MemoryLimitError: 3}
 

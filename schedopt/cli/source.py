@@ -2,16 +2,18 @@
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from schedopt_pipelines import DEFAULT_SIZE, EXAMPLES, PHOTO, Built
 
+from schedopt.api.schedule import Schedule
 from schedopt.api.sizes import MAX_EXTENT, LeadingExtents
 from schedopt.api.study import Study
 from schedopt.bridge.binding import bind
-from schedopt.bridge.load import load_hlpipe, load_python
+from schedopt.bridge.environment import target_name
+from schedopt.bridge.load import Loaded, load_hlpipe, load_python
 from schedopt.bridge.snapshot import Snapshot
 from schedopt.cli.photos import arrays_for, as_rgb8
 from schedopt.errors import UsageError
@@ -30,23 +32,29 @@ class Source:
         target: str | None,
         threads: int | None,
         images: Sequence[Path] | None = None,
+        schedule: Path | None = None,
     ) -> None:
+        """`params` holds a generator's parameters as well as scalar Params. `schedule` is a partial schedule."""
         self.name, self.target, self.threads = name, target, threads
         self.example = EXAMPLES.get(name)
         self.sizes: list[Any] = [_size(text) for text in sizes or ()]
-        self.params = dict(map(_param, params or ()))
+        self.schedule = Schedule.load(schedule) if schedule else None
+        texts = dict(map(_assignment, params or ()))
         self._images = read_frames(images) if images else []
         if self.example:
             self._photo_sizes = self._built_in_sizes()
             self.sizes = [self._sizes_of(self.example.build(size, scheduled=False)) for size in self._photo_sizes]
-            self.snapshot = Snapshot.of(self.example.build(self._photo_sizes[0]).pipeline)
+            loaded = Loaded(Snapshot.of(self.example.build(self._photo_sizes[0]).pipeline))
         else:
-            self.snapshot = _load(name)
-            if self._images:
-                self._bind_images()
+            loaded = _load(name, target_name(target), texts)
+        self.snapshot, self.declared_inputs = loaded.snapshot, loaded.inputs
+        self.params = {key: _number(key, text) for key, text in texts.items() if key not in loaded.settings}
+        if self._images and not self.example:
+            self._bind_images()
 
     def study(self, snapshot: Snapshot | None = None) -> Study:
-        return Study(snapshot or self.snapshot, self.sizes or None, self.params, self.target, self.threads)
+        sizes = self.sizes or None
+        return Study(snapshot or self.snapshot, sizes, self.params, self.target, self.threads, schedule=self.schedule)
 
     def variant(self, name: str) -> Snapshot:
         assert self.example is not None
@@ -88,12 +96,12 @@ class Source:
         self.sizes = self.sizes or [{name: array.shape[::-1] for name, array in arrays.items()}]
 
 
-def _load(name: str) -> Snapshot:
+def _load(name: str, target: str, params: Mapping[str, str]) -> Loaded:
     source, colon, attribute = name.rpartition(":")
     if name.lower().endswith(".hlpipe"):
-        return load_hlpipe(Path(name).expanduser())
+        return Loaded(load_hlpipe(Path(name).expanduser()))
     if colon or name.endswith(".py"):
-        return load_python(source, attribute) if colon else load_python(name, "")
+        return load_python(source if colon else name, attribute if colon else "", target, params)
     near = "".join(f"did you mean {match}? " for match in difflib.get_close_matches(name, EXAMPLES, 1))
     raise UsageError(
         f"there is no built-in pipeline {name!r}; {near}`schedopt list` names them, and your own is given as "
@@ -115,10 +123,16 @@ def _extents(text: str) -> LeadingExtents:
     return found
 
 
-def _param(text: str) -> tuple[str, float]:
-    name, _, value = (part.strip() for part in text.partition("="))
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not (name and equals):
+        raise UsageError(f"cannot read the parameter {text!r}; write NAME=VALUE, as in radius=3")
+    return name, value
+
+
+def _number(name: str, text: str) -> float:
+    number = {"true": "1", "false": "0"}.get(text.lower(), text)
     try:
-        number = {"true": "1", "false": "0"}.get(value.lower(), value)
-        return name, int(number) if number.lstrip("+-").isdigit() else float(number)
+        return int(number) if number.lstrip("+-").isdigit() else float(number)
     except ValueError:
-        raise UsageError(f"cannot read the parameter {text!r}; write NAME=NUMBER, as in radius=3") from None
+        raise UsageError(f"cannot read the parameter '{name}={text}'; write NAME=NUMBER, as in radius=3") from None

@@ -1,64 +1,208 @@
 """The directives that a schedule is made of. Applying, printing and emitting all read this one table."""
 
+import difflib
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import product
 
-# What each argument is. A trailing ? marks an optional one, and * any number.
-#   func: a Func's label;  var: a loop of this stage;  new: a loop that the directive makes
-#   loop: a loop of the Func named just before;  int: a number;  tail, memory: a member of Halide's enum
-SIGNATURES: dict[str, tuple[str, ...]] = {
-    "compute_root": (),
-    "compute_inline": (),
-    "compute_at": ("func", "loop"),
-    "store_root": (),
-    "store_at": ("func", "loop"),
-    "hoist_storage": ("func", "loop"),
-    "store_in": ("memory",),
-    "fold_storage": ("var", "int"),
-    "align_storage": ("var", "int"),
-    "reorder_storage": ("var*",),
-    "bound": ("var", "int", "int"),
-    "align_bounds": ("var", "int", "int?"),
-    "split": ("var", "new", "new", "int", "tail?"),
-    "fuse": ("var", "var", "new"),
-    "reorder": ("var*",),
-    "parallel": ("var",),
-    "serial": ("var",),
-    "vectorize": ("var",),
-    "unroll": ("var",),
-    "atomic": (),
-    "never_partition": ("var*",),
-    "never_partition_all": (),
-    "unscheduled": (),
-    "gpu_blocks": ("var*",),
-    "gpu_threads": ("var*",),
-    "gpu_single_thread": (),
-    # These give a label, `result`, to a new Func, or to the wrapper or clone that the pipeline already has.
-    "in_": ("func*",),
-    "clone_in": ("func*",),
-    "rfactor": ("var", "new"),
-    # `order` stands alone, with no Func before it.
-    "order": ("func*",),
-    "after": ("func",),
-    "after_unwrapped": ("func",),  # for a Func that has wrappers, which would capture a plain edge
+from schedopt.errors import ScheduleError
+
+Argument = str | int
+
+# An argument of one of these kinds is a member of Halide's enum.
+ENUMS: dict[str, tuple[str, tuple[str, ...]]] = {
+    "tail": (
+        "TailStrategy",
+        (
+            "Auto", "RoundUp", "GuardWithIf", "Predicate", "PredicateLoads", "PredicateStores", "ShiftInwards",
+            "ShiftInwardsAndBlend", "RoundUpAndBlend",
+        ),
+    ),
+    "memory": ("MemoryType", ("Auto", "Heap", "Stack", "Register", "GPUShared", "GPUTexture", "LockedCache", "VTCM")),
+    "device": ("DeviceAPI", ("Default_GPU", "CUDA", "Vulkan", "OpenCL", "Metal")),
+    "align": ("LoopAlignStrategy", ("Auto", "AlignStart", "AlignEnd", "NoAlign")),
+    "policy": ("Partition", ("Auto", "Never", "Always")),
+    "bool": ("", ("True", "False")),
+}  # fmt: skip
+
+# The forms of each directive, parted by |. A trailing ? marks an optional argument, and + one or more.
+#   func: a Func's label;  stage: the same, or "label.update(0)";  loop: a loop of the stage named just before
+#   var: a loop of this stage;  new: a loop that the directive makes;  dim: a pure Var of this Func;  int: a number
+_OF_A_STAGE = {
+    "split": "var new new int tail?",
+    "fuse": "var var new",
+    "rename": "var new",
+    "reorder": "var+",
+    "tile": "var var new new int int tail? | var var new new new new int int tail?",
+    "serial": "var",
+    "parallel": "var | var int tail?",
+    "vectorize": "var | var int tail?",
+    "unroll": "var | var int tail?",
+    "compute_with": "stage loop align?",
+    "prefetch": "func var var int?",
+    "atomic": "bool?",
+    "allow_race_conditions": "",
+    "partition": "var policy",
+    "never_partition": "var+",
+    "always_partition": "var+",
+    "never_partition_all": "",
+    "always_partition_all": "",
+    "gpu_blocks": "var var? var? device?",
+    "gpu_threads": "var var? var? device?",
+    "gpu_lanes": "var device?",
+    "gpu_single_thread": "device?",
+    "gpu": "var var | var var var var | var var var var var var",
+    "gpu_tile": (
+        "var new int tail? | var new new int tail? | var var new new int int tail?"
+        " | var var new new new new int int tail? | var var var new new new int int int tail?"
+        " | var var var new new new new new new int int int tail?"
+    ),
 }
-ORDERING = ("order", "after", "after_unwrapped")
+_OF_AN_UPDATE = {
+    "unscheduled": "",
+    "rfactor": "var new | var new var new | var new var new var new",
+}
+_OF_A_FUNC = {
+    "compute_root": "",
+    "compute_inline": "",
+    "compute_at": "stage loop",
+    "store_root": "",
+    "store_at": "stage loop",
+    "hoist_storage_root": "",
+    "hoist_storage": "stage loop",
+    "store_in": "memory",
+    "fold_storage": "dim int bool?",
+    "align_storage": "dim int",
+    "bound_storage": "dim int",
+    "reorder_storage": "dim dim+",
+    "ring_buffer": "int",
+    "bound": "dim int int",
+    "bound_extent": "dim int",
+    "align_bounds": "dim int int?",
+    "align_extent": "dim int",
+    "set_estimate": "dim int int",
+    "async_": "",
+    "memoize": "",
+    "copy_to_device": "device?",
+    "copy_to_host": "",
+    "in_": " | func+",
+    "clone_in": "func+",
+    "after": "func+",
+    "after_unwrapped": "func",  # `after`, with no check that the two share a loop level
+    "just_before": "func",  # after everything else that this reader calls
+}
+_ALONE = {"order": "func+", "recompute": "func func+"}
+SIGNATURES = _OF_A_STAGE | _OF_AN_UPDATE | _OF_A_FUNC | _ALONE
+
+ORDERING = ("order", "after", "after_unwrapped", "just_before")
+# These give a label, `result`, to a new Func, or to the wrapper or clone that the pipeline already has.
+MAKERS = ("in_", "clone_in", "rfactor", "recompute")
+TAKES_A_LIST = ("in_", "clone_in", "never_partition", "always_partition", "reorder_storage")
+VAR_KINDS = ("var", "new", "dim", "loop")
+
+_SHOWN = {"stage": "func", "loop": "var", "dim": "var", "new": "new_var", "int": "number", "bool": "True or False"}
 
 
 @dataclass(frozen=True)
 class Directive:
-    func: str
+    func: str  # empty for order and recompute, which stand alone
     name: str
-    args: tuple[str | int, ...] = ()
+    args: tuple[Argument, ...] = ()
     stage: int = 0  # 0 is the pure definition, 1 is update(0)
     result: str = ""
     line: int = field(default=0, compare=False)
 
-    def kinds(self) -> list[str]:
+    def kinds(self) -> tuple[str, ...]:
         """The kind of each argument given."""
-        signature = SIGNATURES[self.name]
-        return [signature[min(index, len(signature) - 1)].rstrip("?*") for index in range(len(self.args))]
+        return _kinds(self.name, self.args)
+
+    def of_kind(self, *wanted: str) -> list[str]:
+        return [str(arg) for arg, kind in zip(self.args, self.kinds(), strict=True) if kind in wanted]
 
     def funcs(self) -> list[str]:
         """Every Func that it mentions."""
-        named = [str(arg) for arg, kind in zip(self.args, self.kinds(), strict=True) if kind == "func"]
+        named = [split_stage(label)[0] for label in self.of_kind("func", "stage")]
         return [self.func, *named] if self.func else named
+
+    def chains(self) -> list[list[str]]:
+        """The Funcs that an order or an after lines up, earliest first."""
+        if self.name == "order":
+            return [self.funcs()]
+        return [[first, self.func] for first in self.of_kind("func")] if self.name.startswith("after") else []
+
+    def checked(self) -> "Directive":
+        """Itself, if it is well formed. Whether it suits a pipeline is another matter."""
+        name, kinds = self.name, self.kinds()
+        if name in _ALONE and self.func:
+            raise ScheduleError(f"{name} stands alone, with no Func before it: {usage(name)}")
+        if name not in _ALONE and not self.func:
+            raise ScheduleError(f"{name} needs a Func before it: f.{usage(name)}")
+        if self.stage and name in _OF_A_FUNC:
+            raise ScheduleError(f"{name} applies to a whole Func; write it without update()")
+        if not self.stage and name in _OF_AN_UPDATE:
+            raise ScheduleError(f"{name} applies to an update; write f.update(0).{usage(name)}")
+        for arg, kind in zip(self.args, kinds, strict=True):
+            if isinstance(arg, int) and not -(2**31) <= arg < 2**31:
+                raise ScheduleError(f"the number {arg} does not fit Halide's 32-bit indices")
+            if kind != "stage" and split_stage(str(arg))[1]:
+                raise ScheduleError(f"{name} cannot take an update stage here; write {usage(name)}")
+        return self
+
+
+def split_stage(label: str) -> tuple[str, int]:
+    """Halide allows no dot in a Func's name, so "f.update(0)" can only be a stage."""
+    found = re.fullmatch(r"(.+)\.update\(([0-9]{1,9})\)", label, re.DOTALL)
+    return (found[1], int(found[2]) + 1) if found else (label, 0)
+
+
+def stage_label(func: str, stage: int) -> str:
+    return f"{func}.update({stage - 1})" if stage else func
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """A question that offers the closest names, or nothing."""
+    matches = difflib.get_close_matches(word, list(known), 3, 0.6)
+    return f"did you mean {' or '.join(matches)}?" if matches else ""
+
+
+def usage(name: str) -> str:
+    if name == "recompute":
+        return "recompute(func, in_=reader)"
+
+    def shown(part: str) -> str:
+        word = _SHOWN.get(part.rstrip("?+"), part.rstrip("?+"))
+        return {"?": f"[{word}]", "+": f"{word}, ..."}.get(part[-1], word)
+
+    return " or ".join(f"{name}({', '.join(map(shown, form.split()))})" for form in SIGNATURES[name].split("|"))
+
+
+@lru_cache(maxsize=4096)
+def _kinds(name: str, args: tuple[Argument, ...]) -> tuple[str, ...]:
+    if name not in SIGNATURES:
+        hint = nearest(name, SIGNATURES) or "docs/language.md lists them"
+        if name.startswith("specialize"):
+            hint = "it takes an Expr, so call it in the pipeline's own code"
+        raise ScheduleError(f"there is no directive {name!r}; {hint}")
+    forms = _forms(name, len(args))
+    fitting = [form for form in forms if all(map(_fits, form, args))]
+    if fitting:
+        return max(fitting, key=lambda form: sum(kind in ENUMS for kind in form))
+    members = [f"; {kind} is one of {', '.join(ENUMS[kind][1])}" for kind in ENUMS if any(kind in f for f in forms)]
+    raise ScheduleError(f"{name} cannot take these arguments; write {usage(name)}{''.join(members)}")
+
+
+def _forms(name: str, count: int) -> list[tuple[str, ...]]:
+    forms = []
+    for parts in map(str.split, SIGNATURES[name].split("|")):
+        repeats = {"?": (0, 1), "+": (max(1, count - len(parts) + 1),)}
+        for times in product(*(repeats.get(part[-1], (1,)) for part in parts)):
+            forms.append(tuple(part.rstrip("?+") for part, n in zip(parts, times, strict=True) for _ in range(n)))
+    return [form for form in forms if len(form) == count]
+
+
+def _fits(kind: str, arg: Argument) -> bool:
+    if kind in ENUMS:
+        return arg in ENUMS[kind][1]
+    return isinstance(arg, int) if kind == "int" else isinstance(arg, str) and arg != ""

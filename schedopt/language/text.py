@@ -1,70 +1,54 @@
-"""A schedule as text. It looks like Python, and is parsed but never executed."""
+"""A schedule as text."""
 
-import ast
-import keyword
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 
-from schedopt.errors import ScheduleError
-from schedopt.language.directives import SIGNATURES, Directive
+from schedopt.language.directives import MAKERS, Argument, Directive, split_stage
+from schedopt.language.names import POSITION
 
-HEADER = "# schedopt schedule 1"
-_POSITIONAL = re.compile(r"(args|r)\[\d+\]|r\.[A-Za-z_]\w*")
+VERSION = 1
+HEADER = f"# schedopt schedule {VERSION}"
 
 
 def format_schedule(directives: Sequence[Directive]) -> str:
-    lines = [HEADER]
-    for (func, stage, result), run in groupby(directives, lambda item: (item.func, item.stage, item.result)):
-        calls = [f"{item.name}({', '.join(map(_word, item.args))})" for item in run]
-        if not func:
-            lines += calls
-            continue
-        subject = _word(func) + (f".update({stage - 1})" if stage else "")
-        lines.append((f"{_word(result)} = " if result else "") + ".".join([subject, *calls]))
-    return "\n".join(lines) + "\n"
+    return "\n".join([HEADER, *map(format_statement, statements(directives))]) + "\n"
 
 
-def _word(arg: str | int) -> str:
+def statements(directives: Sequence[Directive]) -> list[list[Directive]]:
+    """Runs of directives on one stage, which are written as one chain."""
+
+    def subject(numbered: tuple[int, Directive]) -> object:
+        index, directive = numbered
+        return index if directive.name in MAKERS or not directive.func else (directive.func, directive.stage)
+
+    return [[directive for _, directive in run] for _, run in groupby(enumerate(directives), subject)]
+
+
+def format_statement(run: Sequence[Directive]) -> str:
+    first = run[0]
+    subject = [_staged(first.func, first.stage)] if first.func else []
+    return (f"{_name(first.result)} = " if first.result else "") + ".".join([*subject, *map(_call, run)])
+
+
+def _call(directive: Directive) -> str:
+    words = [_argument(arg, kind) for arg, kind in zip(directive.args, directive.kinds(), strict=True)]
+    if directive.name == "recompute":
+        words[1:] = [f"in_={words[1]}" if len(words) == 2 else f"in_=[{', '.join(words[1:])}]"]
+    return f"{directive.name}({', '.join(words)})"
+
+
+def _argument(arg: Argument, kind: str) -> str:
     if isinstance(arg, int):
         return str(arg)
-    plain = arg.isascii() and arg.isidentifier() and not keyword.iskeyword(arg)
-    return arg if plain or _POSITIONAL.fullmatch(arg) else repr(arg)
+    if kind in ("func", "stage"):
+        return _staged(*split_stage(arg))
+    return arg if POSITION.fullmatch(arg) or re.fullmatch(r"r\.[A-Za-z_]\w*", arg, re.ASCII) else _name(arg)
 
 
-def parse_schedule(text: str) -> list[Directive]:
-    try:
-        statements = ast.parse(text).body
-    except SyntaxError as error:
-        raise ScheduleError(f"line {error.lineno}: {error.msg}") from None
-    return [directive for statement in statements for directive in _directives(statement)]
+def _staged(func: str, stage: int) -> str:
+    return _name(func) + (f".update({stage - 1})" if stage else "")
 
 
-def _directives(statement: ast.stmt) -> Iterator[Directive]:
-    if not isinstance(statement, ast.Expr | ast.Assign):
-        raise ScheduleError(f"line {statement.lineno}: expected a directive, such as f.compute_root()")
-    result = str(_value(statement.targets[0])) if isinstance(statement, ast.Assign) else ""
-    node, calls = statement.value, []
-    while isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-        calls.append((node.func.attr, node.args))
-        node = node.func.value
-    func, stage = "", 0
-    if isinstance(node, ast.Call):
-        calls.append((ast.unparse(node.func), node.args))
-    else:
-        func = str(_value(node))
-    for name, args in reversed(calls):
-        values = tuple(map(_value, args))
-        if name == "update":
-            stage = int(values[0] if values else 0) + 1
-        elif name in SIGNATURES:
-            yield Directive(func, name, values, stage, result, statement.lineno)
-        else:
-            raise ScheduleError(f"line {statement.lineno}: there is no directive {name}")
-
-
-def _value(node: ast.expr) -> str | int:
-    if isinstance(node, ast.Constant) and isinstance(node.value, str | int):
-        return node.value
-    text = ast.unparse(node)
-    return int(text) if re.fullmatch(r"-\d+", text) else text
+def _name(label: str) -> str:
+    return label if label.isascii() and label.isidentifier() and label not in ("true", "false") else repr(label)

@@ -1,0 +1,20 @@
+"""optimize_in_place: for a generator's generate(), or any pipeline that should itself be scheduled."""
+
+from typing import Any
+
+from schedopt.api.optimize import optimize_schedule
+from schedopt.api.plan import Plan
+from schedopt.api.recursion import deep
+from schedopt.bridge.apply import apply_in_place
+from schedopt.bridge.generators import pipeline_of, target_of
+
+
+@deep
+def optimize_in_place(pipeline: object, *args: Any, **options: Any) -> Plan:
+    """Takes the options of optimize_schedule, and applies the plan to `pipeline`. A generator supplies its target."""
+    live = pipeline_of(pipeline)
+    if len(args) < 3 and options.get("target") is None:
+        options["target"] = target_of(pipeline)
+    plan = optimize_schedule(live, *args, **options)
+    apply_in_place(live, plan.candidate.study.graph, plan.schedule.directives)
+    return plan
