@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from schedopt.api.optimize import optimize_schedule
     from schedopt.api.plan import Plan
     from schedopt.api.schedule import Schedule
+    from schedopt.api.tune import tune
     from schedopt.model.footprint import Footprint
     from schedopt.model.measurement import Measurement
 
@@ -35,6 +36,7 @@ _HOMES = {
     "frontier": "api.frontier",
     "measure": "api.measure",
     "optimize_schedule": "api.optimize",
+    "tune": "api.tune",
 }
 
 __all__ = [
@@ -54,6 +56,7 @@ __all__ = [
     "frontier",
     "measure",
     "optimize_schedule",
+    "tune",
 ]
 
 

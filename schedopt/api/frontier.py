@@ -1,16 +1,21 @@
 """frontier: the plans that no other beats on peak, locality and work at once."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-from schedopt.api.options import read_effort, read_moves
-from schedopt.api.ordered import ordered, with_orders
+from schedopt.api.attempt import Attempt
+from schedopt.api.moves import Moves
+from schedopt.api.options import MOVES
+from schedopt.api.ordered import with_orders
 from schedopt.api.plan import Plan
+from schedopt.api.recomputing import Recomputing
 from schedopt.api.recursion import deep
 from schedopt.api.study import Study
 from schedopt.search.reorder import locality_trade_off
 
-_ORDERS_SHOWN = 6  # each costs a lowering
+_PLANS_PER_MOVE = 4  # each costs a lowering or two
 
 
 @deep
@@ -22,21 +27,30 @@ def frontier(
     threads: int | None = None,
     moves: Iterable[str] | None = None,
     effort: float = 1,
+    schedule: object = None,
 ) -> list[Plan]:
-    """Lowest peak first."""
-    return frontier_of(Study(pipeline, sizes, params, target, threads), moves, effort)
+    """Lowest peak first. With `moves=None`, every move takes part."""
+    return frontier_of(Study(pipeline, sizes, params, target, threads, schedule), moves, effort)
 
 
 @deep
 def frontier_of(study: Study, moves: Iterable[str] | None, effort: float) -> list[Plan]:
-    effort = read_effort(effort)
-    read_moves(moves, is_scheduled=study.graph.is_scheduled, has_limit=False)
-    given = study.given
-    lowest = ordered(given, effort)
-    options = locality_trade_off(given.levels, given.traces[0], study.cases[0], lowest.best[0].orders, effort)[1:]
-    options = options[:: -max(1, -(-len(options) // _ORDERS_SHOWN))]
-    results = [lowest, *(with_orders(given, orders, lowest.best, slack=float("inf")) for orders in options)]
-    return undominated([Plan(given, result) for result in results])
+    search = Moves(study, None, MOVES if moves is None else moves, 0.0, effort)
+    count = max(2, round(_PLANS_PER_MOVE * search.effort))
+    start = search.reordered if study.placed is None else search.first
+    attempts = [start, *(_other_orders(start, search.effort, count) if search.allowed else ())]
+    if "recompute" in search.allowed:
+        attempts += Recomputing(start, search.effort).descent(count)
+    if "place" in search.allowed:
+        attempts += search.placing.descent(count)
+    return undominated([search.plan(attempt) for attempt in attempts])
+
+
+def _other_orders(lowest: Attempt, effort: float, count: int) -> Iterator[Attempt]:
+    source, best = lowest.result.unordered, lowest.result.best
+    options = locality_trade_off(source.levels, source.traces[0], source.study.cases[0], best[0].orders, effort)[1:]
+    for orders in options[:: -max(1, math.ceil(len(options) / count))]:
+        yield replace(lowest, result=with_orders(source, orders, best, slack=math.inf))
 
 
 def undominated(plans: Sequence[Plan]) -> list[Plan]:

@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from schedopt.api.options import read_effort, read_locality, read_moves
-from schedopt.api.ordered import ordered
+from schedopt.api.moves import Moves
 from schedopt.api.plan import Plan
 from schedopt.api.recursion import deep
 from schedopt.api.study import Study
@@ -21,15 +20,20 @@ def optimize_schedule(
     moves: Iterable[str] | None = None,
     locality: float = 0.0,
     effort: float = 1,
+    schedule: object = None,
 ) -> Plan:
-    """Returns a plan that computes the same result in less memory. `pipeline` is never modified."""
-    return plan_for(Study(pipeline, sizes, params, target, threads), memory_limit, moves, locality, effort)
+    """Returns a plan that computes the same result in less memory. `pipeline` is never modified.
+
+    With `moves=None`, a pipeline that has a schedule is only reordered, unless a `memory_limit` needs more; one with
+    no schedule gets a whole one. `schedule` is a partial Schedule, or its text, that the plan keeps.
+    Raises MemoryLimitError if no plan is found that fits.
+    """
+    return plan_for(Study(pipeline, sizes, params, target, threads, schedule), memory_limit, moves, locality, effort)
 
 
 @deep
 def plan_for(
     study: Study, memory_limit: int | str | None, moves: Iterable[str] | None, locality: float, effort: float
 ) -> Plan:
-    locality, effort = read_locality(locality), read_effort(effort)
-    read_moves(moves, is_scheduled=study.graph.is_scheduled, has_limit=memory_limit is not None)
-    return Plan(study.given, ordered(study.given, effort, locality))
+    search = Moves(study, memory_limit, moves, locality, effort)
+    return search.plan(search.best())

@@ -49,8 +49,10 @@ def ordered(candidate: Candidate, effort: float, locality: float = 0.0) -> Order
     return with_orders(candidate, orders, best, slack=locality)
 
 
-def with_orders(candidate: Candidate, orders: Orders, best: tuple[Ordering, ...], slack: float) -> Ordered:
-    """Falls back on the order as it stands if Halide does not do as asked."""
+def with_orders(candidate: Candidate, orders: Orders | None, best: tuple[Ordering, ...], slack: float) -> Ordered:
+    """Keeps the order as it stands if `orders` is None, or if Halide does not do as asked."""
+    if orders is None:
+        return Ordered(candidate, candidate, best)
     costs_memory = any(ordering.lower_bound < ordering.peak for ordering in best)
     notes = [
         f"{candidate.labels.of.get(leader, leader)} stays in place: {reason}"

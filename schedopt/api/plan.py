@@ -11,6 +11,7 @@ from schedopt.api.study import Candidate
 from schedopt.api.variants import Dispatcher, find_flips
 from schedopt.model.footprint import Footprint, level_name
 from schedopt.model.graph import INLINE
+from schedopt.model.measurement import Measurement
 from schedopt.model.placement import Placement
 from schedopt.model.regret import CaseResult, Flip
 from schedopt.report.account import plan_account
@@ -39,6 +40,7 @@ class Plan:
         self.lower_bound = result.lower_bound(self._worst)
         self.optimal = self.lower_bound == self.after.peak_bytes
         self.memory_limit = memory_limit
+        self.measured: Measurement | None = None  # set by tune
         self.notes = (*notes, *result.notes)
         self.cases = tuple(
             CaseResult(case, before.peak_bytes, peak, peak if result.is_best(index) else min(peak, best.peak))
@@ -87,6 +89,11 @@ class Plan:
 
     def __str__(self) -> str:
         return plan_account(self)
+
+    def _repr_html_(self) -> str:
+        from schedopt.report.page import notebook_html
+
+        return notebook_html(self)
 
     def __repr__(self) -> str:
         return f"<Plan: {str(self).splitlines()[0]}>"

@@ -1,17 +1,19 @@
 """One pipeline at its sizes, and the candidate schedules that are lowered for it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from schedopt.api.cases import CaseMaker
+from schedopt.api.reference import check_inlining, root_directives
 from schedopt.api.schedule import resolved
 from schedopt.api.sizes import read_cases, read_threads
 from schedopt.bridge.apply import scheduled
 from schedopt.bridge.environment import MAX_THREADS, default_threads, target_name
 from schedopt.bridge.lower import Lowered
 from schedopt.bridge.snapshot import Snapshot
-from schedopt.language.directives import Directive
+from schedopt.language.directives import ORDERING, Directive
 from schedopt.model.case import Case, contains
 from schedopt.model.footprint import Footprint, footprint
 from schedopt.model.graph import Level
@@ -39,11 +41,50 @@ class Study:
         return Candidate(self, self.pinned)
 
     @cached_property
+    def placed(self) -> frozenset[str] | None:
+        """The Funcs whose place a partial schedule fixes; None if the pipeline came with a schedule of its own."""
+        if self.graph.is_scheduled:
+            return None
+        fixing = [item for item in self.pinned if item.name in ORDERING or item.name.startswith("compute_")]
+        labels = {label for item in fixing for label in (item.funcs() if item.name in ORDERING else [item.func])}
+        return frozenset(name for name, label in self.given.labels.of.items() if label in labels)
+
+    @cached_property
+    def reference(self) -> "Candidate":
+        """What plans are set against: the schedule given, or with none, every Func at root."""
+        if self.placed is None:
+            return self.given
+        return self.given.extended(root_directives(self.given.graph, self.given.labels, self.placed))
+
+    @cached_property
     def cases(self) -> list[Case]:
-        return [self._maker.make(asked, self.threads, self.given.lowered.required) for asked in self._asked]
+        return [self._maker.make(asked, self.threads, self.reference.lowered.required) for asked in self._asked]
+
+    def beside(self, snapshot: Snapshot) -> "Study":
+        """The same algorithm under another schedule, at exactly these sizes."""
+        study = Study(snapshot, None, None, self.target, self.threads)
+        study.cases = self.cases
+        return study
 
     def case(self, sizes: Any, params: Any) -> Case:
-        return self._maker.make(read_cases(self.graph, sizes, params)[0], self.threads, self.given.lowered.required)
+        return self._maker.make(read_cases(self.graph, sizes, params)[0], self.threads, self.reference.lowered.required)
+
+    @cached_property
+    def probes(self) -> list[Case]:
+        """The sizes asked for, and tiny and odd ones, each with inputs that are only just large enough."""
+        first = self.cases[0]
+        resizes = (lambda _: 1, lambda extent: min(extent, 37), lambda extent: extent + 1 if extent > 16 else extent)
+        others = [
+            replace(
+                first, outputs={name: tuple((low, resize(n)) for low, n in box) for name, box in first.outputs.items()}
+            )
+            for resize in resizes
+        ]
+        needed = [(case, self.reference.lowered.required(case)) for case in (*self.cases, *others)]
+        return [
+            replace(case, inputs={name: need.get(name, box) for name, box in case.inputs.items()})
+            for case, need in needed
+        ]
 
 
 class Candidate:
@@ -60,6 +101,8 @@ class Candidate:
 
     @cached_property
     def lowered(self) -> Lowered:
+        if self.study.placed is not None and self is self.study.given:
+            check_inlining(self.graph)
         return Lowered(self.snapshot, self.study.target)
 
     @cached_property
@@ -90,7 +133,12 @@ class Candidate:
     def inputs_grown_from(self, other: "Candidate") -> list[str]:
         """The inputs and outputs of which this needs a region that `other` does not."""
         grown = set()
-        for case in self.study.cases:
+        for case in self.study.probes:
             before, after = other.lowered.required(case), self.lowered.required(case)
-            grown |= {name for name in before.keys() & after.keys() if not contains(before[name], after[name])}
+            have = {**before, **case.inputs}
+            grown |= {
+                name
+                for name in before.keys() & after.keys()
+                if not contains(before[name], after[name]) and not contains(have[name], after[name])
+            }
         return sorted(grown)

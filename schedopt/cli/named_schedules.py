@@ -1,13 +1,14 @@
 """The schedules that `compare` knows by name."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
-from pathlib import Path
 from typing import NamedTuple
 
+from schedopt.api.comparison import Maker
 from schedopt.api.optimize import plan_for
-from schedopt.api.schedule import Schedule
+from schedopt.api.schedule import Schedule, resolved
 from schedopt.api.study import Candidate
+from schedopt.bridge.autoschedulers import AUTOSCHEDULERS, autoscheduled
 from schedopt.cli.source import Source
 from schedopt.errors import UsageError
 
@@ -20,23 +21,29 @@ class Search(NamedTuple):
     timeout: float
 
 
-def makers(source: Source, names: Sequence[str], search: Search) -> dict[str, Callable[[], Candidate]]:
+def makers(source: Source, names: Sequence[str], search: Search) -> dict[str, Maker]:
     study = cache(source.study)
+    bare = cache(lambda: source.study(source.snapshot.unscheduled()))
     variants = source.example.variants if source.example else {}
-    known: dict[str, Callable[[], Candidate]] = {
-        "given": lambda: study().given,
-        "optimized": lambda: (
-            plan_for(study(), search.memory_limit, search.moves, search.locality, search.effort).candidate
-        ),
-        "reordered": lambda: plan_for(study(), None, ["order"], search.locality, search.effort).candidate,
-    }
-    known |= {name: partial(lambda name: source.study(source.variant(name)).given, name) for name in variants}
+
+    def theirs(name: str) -> Candidate:
+        snapshot = autoscheduled(bare().snapshot, name, bare().cases[0], bare().target, search.timeout)
+        return bare().beside(snapshot).given
 
     def from_file(name: str) -> Candidate:
-        return study().given.extended(Schedule.parse(Path(name).read_text(encoding="utf-8-sig")).directives)
+        return Candidate(study(), resolved(Schedule.load(name), study().snapshot))
 
+    known: dict[str, Maker] = {
+        "given": lambda: study().given,
+        "optimized": lambda: plan_for(study(), search.memory_limit, search.moves, search.locality, search.effort),
+        "reordered": lambda: plan_for(study(), None, ["order"], search.locality, search.effort),
+        "auto": lambda: plan_for(bare(), search.memory_limit, None, search.locality, search.effort),
+        "root": lambda: bare().reference,
+        **{name: partial(theirs, name) for name in AUTOSCHEDULERS},
+        **{name: partial(lambda name: source.study(source.variant(name)).given, name) for name in variants},
+    }
     chosen = {}
-    for name in names or ["given", "optimized", *variants]:
+    for name in names or ["given" if source.snapshot.graph.is_scheduled else "root", "optimized", *variants]:
         if name.lower() in known:
             chosen[name.lower()] = known[name.lower()]
         elif name.lower().endswith(".sched"):

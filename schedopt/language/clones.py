@@ -10,10 +10,14 @@ Copy = tuple[str, int]  # a Func, and which computation of it; 0 is the Func its
 
 
 def can_clone(graph: Graph, name: str) -> bool:
-    """Halide refuses to clone a Func that has wrappers, and never redirects an extern's argument."""
+    """Halide refuses to clone a Func that has wrappers, and never redirects an extern's argument.
+
+    A clone would also miss the wrappers that were made for the Func itself.
+    """
     func = graph.funcs[name]
     return not (
         func.wrappers
+        or func.reads != func.written_calls
         or func.extern
         or func.has_effects
         or func.is_memoized

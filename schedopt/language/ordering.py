@@ -13,8 +13,11 @@ def order_directives(nest: Nest, level: Level, groups: Sequence[Group], labels: 
     chain: list[str] = []
     waiting = [name for name in nest.stored if nest.storage_level(name) == level != nest.compute_level(name)]
 
+    def is_captured(name: str, previous: str) -> bool:
+        return not nest.graph.funcs[previous].wrappers.keys().isdisjoint(("", name))
+
     def follow(name: str, previous: str) -> Directive:
-        verb = "after_unwrapped" if nest.graph.funcs[previous].wrappers else "after"
+        verb = "after_unwrapped" if is_captured(name, previous) else "after"
         return Directive(labels[name], verb, (labels[previous],))
 
     def close_chain() -> None:
@@ -24,7 +27,7 @@ def order_directives(nest: Nest, level: Level, groups: Sequence[Group], labels: 
 
     previous = ""
     for group in groups:
-        if previous and nest.graph.funcs[previous].wrappers and previous not in nest.producers(group.leader):
+        if previous and is_captured(group.leader, previous) and previous not in nest.producers(group.leader):
             close_chain()
             directives.append(follow(group.leader, previous))
         chain.append(group.leader)

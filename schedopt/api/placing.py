@@ -1,0 +1,95 @@
+"""The `place` move: the search's outcomes, lowered, checked and ordered."""
+
+import math
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+from schedopt.api.attempt import Attempt
+from schedopt.api.ordered import ordered
+from schedopt.api.study import Study
+from schedopt.bridge.environment import vector_bytes
+from schedopt.errors import PipelineError, ScheduleError
+from schedopt.model.case import extents
+from schedopt.search.place.context import Context
+from schedopt.search.place.outcome import Outcome
+from schedopt.search.place.placer import Placer
+from schedopt.search.place.tiles import Caution
+
+# Tried in turn, until Halide's lowered code passes the checks.
+_CAUTIONS = (Caution(), Caution(sliding=False), Caution(sliding=False, rounding_up=False, clones=False))
+_TIGHTENINGS = 5
+
+
+class Placing:
+    def __init__(self, study: Study, effort: float, locality: float = 0.0) -> None:
+        self._study, self._effort, self._locality = study, effort, locality
+        index = max(range(len(study.cases)), key=lambda at: _points(study, at))
+        self._context = Context(study.given.graph, study.cases[index], study.target, vector_bytes(study.target))
+        self._inner_bytes = study.reference.traces[index].scratch() if study.placed is None else {}
+        self._placers: dict[Caution, Placer] = {}
+        self._attempts: dict[tuple[object, ...], Attempt | str] = {}
+
+    def fastest(self) -> Attempt:
+        return self._first_sound(lambda placer: next(placer.outcomes()))
+
+    def within(self, limit: int) -> Attempt:
+        """The fastest found that fits, or else the smallest. The search's own estimate of the peak may be low."""
+        attempts, aim = [], limit
+        for _ in range(_TIGHTENINGS):
+            attempts.append(self._first_sound(lambda placer: placer.fastest_within(aim)))  # noqa: B023
+            if attempts[-1].peak <= limit or attempts[-1] in attempts[:-1]:
+                break
+            aim = int(aim * min(0.9, limit / attempts[-1].peak))
+        return min(attempts, key=lambda attempt: attempt.peak)
+
+    def descent(self, count: int) -> Iterator[Attempt]:
+        """Up to `count` plans, from the fastest to the smallest."""
+        outcomes = list(self._placer(_CAUTIONS[0]).outcomes())
+        picks = {round(index * (len(outcomes) - 1) / max(1, count - 1)) for index in range(count)}
+        return (self.within(outcomes[pick].peak) if pick else self.fastest() for pick in sorted(picks))
+
+    def alternatives(self, limit: int | None) -> Iterator[Attempt]:
+        """Plans that the cost model ranks close to the best, for a run to decide among."""
+
+        def outcomes() -> Iterator[Outcome]:
+            for caution in _CAUTIONS[:2]:
+                placer = self._placer(caution)
+                best = next(placer.outcomes()) if limit is None else placer.fastest_within(limit)
+                yield from (best, best.leaning(-0.1), best.leaning(0.1))
+            yield from islice(self._placer(_CAUTIONS[0]).outcomes(), 1, 4)
+
+        return (attempt for attempt in map(self._attempt, outcomes()) if isinstance(attempt, Attempt))
+
+    def _placer(self, caution: Caution) -> Placer:
+        if caution not in self._placers:
+            self._placers[caution] = Placer(self._context, self._study.placed, self._inner_bytes, caution, self._effort)
+        return self._placers[caution]
+
+    def _first_sound(self, choose: Callable[[Placer], Outcome]) -> Attempt:
+        for caution in _CAUTIONS:
+            attempt = self._attempt(choose(self._placer(caution)))
+            if isinstance(attempt, Attempt):
+                return attempt
+        fallback = ordered(self._study.reference, self._effort, self._locality)
+        return Attempt(fallback, notes=(f"no Func was moved: {attempt}",))
+
+    def _attempt(self, outcome: Outcome) -> Attempt | str:
+        """Or what is wrong with it."""
+        written = outcome.write(self._study.given.labels)
+        key = tuple(written.directives)
+        if key not in self._attempts:
+            try:
+                candidate = self._study.given.extended(written.directives)
+                grown = candidate.inputs_grown_from(self._study.reference)
+                self._attempts[key] = (
+                    f"the placement found would need a larger region of {', '.join(grown)}"
+                    if grown
+                    else Attempt(ordered(candidate, self._effort, self._locality), written.reasons)
+                )
+            except (PipelineError, ScheduleError) as error:
+                self._attempts[key] = str(error)
+        return self._attempts[key]
+
+
+def _points(study: Study, index: int) -> int:
+    return sum(math.prod(extents(box)) for box in study.cases[index].outputs.values())

@@ -1,0 +1,37 @@
+"""The plainest schedule there is: every Func computed and stored whole."""
+
+from collections.abc import Collection
+
+from schedopt.errors import PipelineError
+from schedopt.language.directives import Directive
+from schedopt.language.names import Labels
+from schedopt.model.bodies import MAX_TERMS, Bodies, TooLarge
+from schedopt.model.graph import INLINE, Graph
+from schedopt.model.regions import must_inline
+from schedopt.search.place.roles import State, assign_roles
+
+
+def root_directives(graph: Graph, labels: Labels, placed: Collection[str]) -> list[Directive]:
+    roles = assign_roles(graph, must_inline(graph), placed)
+    return [
+        Directive(labels.of[name], "compute_root")
+        for name in graph.order
+        if State.ROOT in roles[name].states and graph.compute_level(name) == INLINE
+    ]
+
+
+def check_inlining(graph: Graph) -> None:
+    """Halide would stall on a deep pipeline with everything inlined."""
+    bodies = Bodies(graph)
+    inlined = {
+        name for name in graph.order if graph.compute_level(name) == INLINE and len(graph.funcs[name].stages) == 1
+    }
+    for name in set(graph.order) - inlined:
+        try:
+            for stage in range(len(graph.funcs[name].stages)):
+                bodies.of(name, stage, bodies.inlined_in(name, inlined))
+        except TooLarge:
+            raise PipelineError(
+                f"as it stands, inlining makes {name} larger than {MAX_TERMS:,} operations, which would stall Halide; "
+                "compute_root some Funcs, or let optimize_schedule place them"
+            ) from None

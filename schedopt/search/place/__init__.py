@@ -1,0 +1,1 @@
+"""The `place` move: what is inlined, what is fused into the tiles of a consumer, and what is stored whole."""

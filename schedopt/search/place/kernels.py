@@ -1,0 +1,118 @@
+"""The innermost loops of a stage on a CPU: what is vectorized, and what is unrolled."""
+
+import math
+from dataclasses import dataclass
+
+from schedopt.model.bodies import Body, Unrolled
+from schedopt.model.graph import Func
+from schedopt.model.regions import lengths
+from schedopt.search.place.context import Context
+from schedopt.search.place.operations import Pricer
+
+_NARROWEST_VECTOR = 4
+_LONGEST_UNROLLED = 4  # of a pure Var, such as a colour channel
+_MOST_UNROLLED_TERMS = 1500
+_LONGEST_UNROLLED_REDUCTION = 9
+_ACCUMULATOR_LATENCY = 4  # cycles from one step of a reduction to the next
+_LOOP_CYCLES = 1.0
+
+
+@dataclass(frozen=True)
+class Kernel:
+    body: Body
+    vector: str | None
+    lanes: int
+    unrolled: tuple[str, ...]
+    reduces_inside: bool  # whether the RVars lie inside the loop over vectors
+    cycles: float  # of one point
+    size: int  # of its code, in Terms
+
+
+class Kernels:
+    def __init__(self, context: Context, fixed_layouts: frozenset[str]) -> None:
+        self._context = context
+        graph = context.graph
+        free = [name for name in graph.order if name not in fixed_layouts and graph.funcs[name].stages]
+        self.layouts = {name: dim for name in free if (dim := self._innermost(graph.funcs[name]))}
+        self._pricer = Pricer(context.vector_bytes, self.layouts, context.trips)
+        self._chosen: dict[tuple[str, frozenset[str]], list[Kernel]] = {}
+
+    def of(self, name: str, inlined: frozenset[str]) -> list[Kernel]:
+        """The cheapest for each stage."""
+        if (name, inlined) not in self._chosen:
+            func = self._context.graph.funcs[name]
+            self._chosen[name, inlined] = [self._choose(func, stage, inlined) for stage in range(len(func.stages))]
+        return self._chosen[name, inlined]
+
+    def _innermost(self, func: Func) -> int:
+        """The first dimension that is long enough for vectors, and that no update scans along."""
+        extents = lengths(self._context.regions.whole[func.name].stored)
+        long = [dim for dim, extent in enumerate(extents) if extent >= 2 * _NARROWEST_VECTOR]
+        pure = [dim for dim in long if all(func.args[dim] in func.pure_vars(stage) for stage in func.stages)]
+        return next(iter(pure or long), 0)
+
+    def _choose(self, func: Func, number: int, inlined: frozenset[str]) -> Kernel:
+        context, stage = self._context, func.stages[number]
+        body = context.bodies.of(func.name, number, inlined)
+        extents, pure = context.extents(func.name, number), func.pure_vars(stage)
+        stored_along = func.args[self.layouts.get(func.name, 0)] if func.args else None
+        vectors: list[str | None] = [var for var in pure if extents[var] >= _NARROWEST_VECTOR]
+        if stored_along in vectors and not stage.rvars and extents[stored_along] >= 4 * _NARROWEST_VECTOR:
+            vectors = [stored_along]
+        else:
+            vectors = [*sorted(vectors, key=lambda var: var != stored_along), None]
+        if any(term.op == "effect" for term in body.terms):
+            vectors = [None]
+        options = [
+            self._kernel(func, number, inlined, vector, unrolled)
+            for vector in vectors
+            for unrolled in dict.fromkeys([(), self._unrollable(func, number, body, vector)])
+        ]
+        # A later option must be clearly better: it has more code, or a less natural order.
+        best = options[0]
+        for option in options[1:]:
+            best = option if option.cycles < 0.93 * best.cycles else best
+        return best
+
+    def _unrollable(self, func: Func, number: int, body: Body, vector: str | None) -> Unrolled:
+        context = self._context
+        ranges, extents = context.regions.whole[func.name].loops[number], context.extents(func.name, number)
+        pure = func.pure_vars(func.stages[number])
+        chosen: list[tuple[str, range]] = []
+        size = len(body.terms)
+        for var in pure:
+            fits = 1 < extents[var] <= _LONGEST_UNROLLED and size * extents[var] <= _MOST_UNROLLED_TERMS
+            if var != vector and var in context.constant[func.name] and fits:
+                chosen.append((var, range(int(ranges[var][0]), int(ranges[var][1]) + 1)))
+                size *= extents[var]
+        return tuple(chosen)
+
+    def _kernel(
+        self, func: Func, number: int, inlined: frozenset[str], vector: str | None, unrolled: Unrolled
+    ) -> Kernel:
+        context, stage = self._context, func.stages[number]
+        body = context.bodies.of(func.name, number, inlined)
+        expanded = context.bodies.of(func.name, number, inlined, unrolled)
+        copies = math.prod(len(span) for _, span in unrolled)
+        extents = context.extents(func.name, number)
+        accumulates = bool(stage.rvars) and len(func.pure_vars(stage)) == len(func.args)
+        inside = accumulates or (bool(stage.rvars) and vector not in func.args[:1])
+        lanes = self._lanes(body, vector, extents[vector]) if vector else 1
+        cycles = self._pricer.cycles(func.name, func.point_bytes, expanded, vector, lanes, hoisted=not inside)
+        cycles = (cycles + _LOOP_CYCLES / lanes) / copies
+        names = [var for var, _ in unrolled]
+        if inside:
+            cycles = max(cycles, _ACCUMULATOR_LATENCY / lanes / copies)
+            first = stage.rvars[0].var
+            small = extents[first] <= _LONGEST_UNROLLED_REDUCTION and len(expanded.terms) * extents[first] <= 400
+            if accumulates and small and first in context.constant[func.name]:
+                names.append(first)
+        return Kernel(body, vector, lanes, tuple(names), inside, cycles, len(expanded.terms))
+
+    def _lanes(self, body: Body, vector: str, extent: int) -> int:
+        """As many as a native vector holds of the widest type in which the stage works."""
+        sizes = [term.type.size for term in body.terms if term.reads and vector in term.vars]
+        lanes = self._context.vector_bytes // max(2, min(4, max(sizes, default=4)))
+        while lanes > max(extent, _NARROWEST_VECTOR):
+            lanes //= 2
+        return lanes

@@ -1,0 +1,143 @@
+"""Chooses each Func's state by local search: one flip at a time, for as long as the total price falls."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from schedopt.model.bodies import TooLarge
+from schedopt.model.graph import depth_first
+from schedopt.search.place.context import Context
+from schedopt.search.place.roles import Role, State
+from schedopt.search.place.style import Fusion, Options, Style
+
+_LARGEST_INLINED_BODY = 1500  # Terms
+_PASSES = 4
+_MUCH = 1e30  # the price of an illegal group, finite so that it can be taken away again
+
+
+@dataclass(frozen=True)
+class Group:
+    fusion: Fusion
+    options: Sequence[Options]
+    reads: frozenset[str]  # the hosts of other groups
+
+
+class Search:
+    """A price is cycles, plus a rent on the bytes of chosen buffers and of all tiles, by which limits are met."""
+
+    def __init__(self, context: Context, roles: Mapping[str, Role], style_of: Callable[[str], Style]) -> None:
+        self.context, self.roles, self.style_of = context, roles, style_of
+        self.states = {name: role.states[0] for name, role in roles.items()}
+        self.rents: dict[str, float] = {}
+        self.scratch_rent = 0.0
+        self._graph = context.graph
+        self._inlined = {name for name, state in self.states.items() if state == State.INLINE}
+        self._options: dict[Fusion, Sequence[Options] | None] = {}
+
+    def hosts(self) -> list[str]:
+        return [name for name in self._graph.order if self.states[name] == State.ROOT]
+
+    def hosts_of(self, name: str) -> list[str]:
+        """Of the groups that read `name`."""
+        consumers, states = self._graph.consumers, self.states
+        reached = depth_first(consumers[name], lambda at: () if states[at] == State.ROOT else consumers[at])
+        return [at for at in reached if states[at] == State.ROOT]
+
+    def group(self, host: str) -> Group | None:
+        reached = self._reached(host)
+        members = sorted(
+            (name for name in reached if self.states[name] == State.FUSED), key=self.context.rank.__getitem__
+        )
+        funcs = (host, *reversed(members))
+        fusion = Fusion(host, funcs[1:], tuple(self.context.bodies.inlined_in(name, self._inlined) for name in funcs))
+        if fusion not in self._options:
+            self._options[fusion] = self._price_options(fusion)
+        options = self._options[fusion]
+        reads = frozenset(name for name in reached if self.states[name] == State.ROOT)
+        return None if options is None else Group(fusion, options, reads)
+
+    def improve(self, names: Iterable[str] | None = None, effort: float = 1) -> None:
+        pending = set(self._graph.order if names is None else names)
+        for _ in range(max(1, round(_PASSES * effort))):
+            changed = set()
+            for name in reversed(self._graph.order):
+                if (name in pending or name in changed) and self._flip(name):
+                    changed |= self._neighbourhood(name)
+            if not (pending := changed):
+                break
+
+    def inline_cheap_funcs(self) -> None:
+        """A start at which pointwise steps are out of the way, so that fusing looks past them."""
+        for name in self._graph.order:
+            if State.INLINE in self.roles[name].states and self._graph.funcs[name].stages[0].rvars == ():
+                self._flip(name, [State.INLINE], self._is_trivial(name))
+
+    def set(self, name: str, state: State) -> None:
+        self.states[name] = state
+        (self._inlined.add if state == State.INLINE else self._inlined.discard)(name)
+
+    def _is_trivial(self, name: str) -> bool:
+        func = self._graph.funcs[name]
+        return len(func.stages) == 1 and sum(node.op in ("func", "image") for node in func.stages[0].nodes) <= 1
+
+    def _flip(self, name: str, states: Sequence[State] | None = None, allowed: bool = True) -> bool:
+        states = [state for state in states or self.roles[name].states if state != self.states[name]]
+        if not states or not allowed:
+            return False
+        start, readers = self.states[name], self.hosts_of(name)
+        prices = {start: self._price_around(name, readers)}
+        for state in states:
+            self.set(name, state)
+            prices[state] = self._price_around(name, readers) * 1.001 if self._can_copy(name, readers) else math.inf
+        self.set(name, min(prices, key=prices.__getitem__))
+        return self.states[name] != start
+
+    def _price_around(self, name: str, readers: Sequence[str]) -> float:
+        return sum(map(self.price, [*readers, name] if self.states[name] == State.ROOT else readers))
+
+    def price(self, host: str) -> float:
+        group = self.group(host)
+        if group is None:
+            return _MUCH
+        tiles = sum(float(np.min(stage.cycles + self.scratch_rent * stage.scratch)) for stage in group.options)
+        return min(_MUCH, tiles + self.rents.get(host, 0.0) * self.context.buffer_bytes[host])
+
+    def _price_options(self, fusion: Fusion) -> Sequence[Options] | None:
+        if self._graph.funcs[fusion.host].extern:
+            return [Options(np.zeros(1), np.zeros(1), lambda _: None)]
+        try:
+            for name, inlined in fusion.funcs.items():
+                chosen = [other for other in inlined if len(self.roles[other].states) > 1]
+                for stage, body in enumerate(self.context.stage_bodies(name, inlined) if chosen else ()):
+                    own = len(self.context.bodies.of(name, stage).terms)
+                    if body.has_scattered_reduction or len(body.terms) > own + _LARGEST_INLINED_BODY:
+                        return None
+            with np.errstate(all="ignore"):
+                return self.style_of(fusion.host).options(fusion)
+        except TooLarge:
+            return None
+
+    def _reached(self, host: str) -> list[str]:
+        funcs, states = self._graph.funcs, self.states
+        return list(depth_first(funcs[host].reads, lambda at: () if states[at] == State.ROOT else funcs[at].reads))
+
+    def _neighbourhood(self, name: str) -> "set[str]":
+        hosts = [*self.hosts_of(name), name]
+        return {other for host in hosts for other in (host, *self._reached(host))} - {name}
+
+    def _can_copy(self, name: str, readers: Sequence[str]) -> bool:
+        """A Func fused into several groups is cloned for each, as is all that leads to it in those groups."""
+        inside = [other for other in (*self._reached(name), name) if self.states[other] != State.ROOT]
+        for other in inside:
+            fused = self.states[other] == State.FUSED
+            blocked = not self.roles[other].clonable
+            if blocked and (fused or any(self.states[at] == State.FUSED for at in self._reached(other))):
+                if len(self.hosts_of(other)) > 1 and not self.roles[other].attached:
+                    return False
+        if self.states[name] == State.FUSED:
+            callers = depth_first([name], lambda at: () if self.states[at] == State.ROOT else self._graph.consumers[at])
+            shared = [at for at in callers if self.states[at] != State.ROOT and not self.roles[at].clonable]
+            return all(len(self.hosts_of(at)) <= 1 or self.roles[at].attached for at in shared)
+        return True

@@ -1,0 +1,47 @@
+"""Sliding windows: members that keep only the rows their consumers still need."""
+
+from collections.abc import Mapping, Sequence
+
+from schedopt.model.bodies import Body
+from schedopt.model.graph import Graph
+
+MOST_MEMBERS = 8  # Halide's time to lower a sliding chain grows steeply with its length
+
+
+def windows(graph: Graph, bodies: Mapping[str, Sequence[Body]], row: str) -> dict[str, tuple[int, int]] | None:
+    """For each member, the dimension that slides and the rows held; None if some member cannot slide.
+
+    `bodies` has the host first, then the members, consumers first. `row` is the host's Var.
+    """
+    host, *members = bodies
+    if not 0 < len(members) <= MOST_MEMBERS:
+        return None
+    sliding_var, lead = {host: row}, {host: 0}
+    oldest: dict[str, int] = {}
+    dims: dict[str, int] = {}
+    for name, stages in bodies.items():
+        func = graph.funcs[name]
+        if name not in sliding_var or any(sliding_var[name] not in func.pure_vars(stage) for stage in func.stages):
+            return None
+        for body in stages:
+            for producer in body.accesses.keys() & set(members) - {name}:
+                found = _rows_read(body, producer, sliding_var[name])
+                if found is None or dims.setdefault(producer, found[0]) != found[0]:
+                    return None
+                dim, low, high = found
+                sliding_var[producer] = graph.funcs[producer].args[dim]
+                lead[producer] = max(lead.get(producer, lead[name] + high), lead[name] + high)
+                oldest[producer] = min(oldest.get(producer, lead[name] + low), lead[name] + low)
+    held = {name: (dims[name], lead[name] - oldest[name] + 1) for name in members}
+    return held if any(rows > 1 for _, rows in held.values()) else None
+
+
+def _rows_read(body: Body, producer: str, row: str) -> tuple[int, int, int] | None:
+    """The one dimension that moves with `row`, a row at a time, and the offsets read in it."""
+    moving = [
+        (dim, indices) for dim, indices in enumerate(body.accesses[producer]) if any(row in i[0].vars for i in indices)
+    ]
+    if len(moving) != 1 or len(moving[0][1]) != 1:
+        return None
+    dim, ((base, low, high),) = moving[0]
+    return (dim, low, high) if base.op == "var" else None

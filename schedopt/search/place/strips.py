@@ -1,0 +1,154 @@
+"""The style for loops that an author wrote: they stay, and serial strips are put around them."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from schedopt.language.directives import Directive
+from schedopt.language.names import loop_label
+from schedopt.model.graph import INLINE, OUTERMOST, Func, Loop, Stage
+from schedopt.search.place.context import Context
+from schedopt.search.place.kernels import Kernels
+from schedopt.search.place.loops import GUARD, LoopWriter
+from schedopt.search.place.roles import Role
+from schedopt.search.place.style import Fusion, Options, Written
+from schedopt.search.place.tile_cost import TileCosts, cache_cycles, centred, whole_buffer_cycles
+
+_STEPS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
+_LAUNCH_CYCLES = 25_000  # each parallel loop of each strip wakes the thread pool
+
+
+class Strips(NamedTuple):
+    loop: Loop  # the author's outermost loop over the rows
+    steps: int  # of that loop, in one strip
+    rows: int
+    members: frozenset[str]
+
+
+class StripStyle:
+    def __init__(
+        self, context: Context, kernels: Kernels, roles: Mapping[str, Role], inner_bytes: Mapping[str, int]
+    ) -> None:
+        """`inner_bytes`: what each Func already allocates inside its own loops."""
+        self._context, self._kernels, self._roles, self._inner_bytes = context, kernels, roles, inner_bytes
+        self._costs = TileCosts(context, kernels)
+        self._writer = LoopWriter(context, kernels, rounding_up=False)
+
+    def options(self, fusion: Fusion) -> Sequence[Options] | None:
+        host = self._context.graph.funcs[fusion.host]
+        stages = [self._stage_options(fusion, number) for number in range(len(host.stages))]
+        return None if None in stages else [stage for stage in stages if stage]
+
+    def _stage_options(self, fusion: Fusion, number: int) -> Options | None:
+        context, graph = self._context, self._context.graph
+        host, whole = graph.funcs[fusion.host], context.regions.whole[fusion.host].loops[number]
+        attached = [name for name in fusion.members if self._roles[name].attached]
+        tile = self._costs.of(fusion, number, whole, attached)
+        moved = frozenset(tile.computed).difference(attached)
+        inner = max(self._inner_bytes.get(name, 0) for name in (host.name, *moved))
+        fixed = whole_buffer_cycles(context.buffer_bytes[host.name]) * (number == 0 and host.name not in graph.outputs)
+        speedup = context.case.threads if _is_parallel(host) else 1
+        if not moved:
+            return Options(np.array([(tile.cycles + fixed) / speedup], float), np.array([inner], float), lambda _: None)
+        extents = context.extents(host.name, number)
+        found = _row_loop(host, number, extents)
+        if found is None or any(graph.funcs[name].store.func or graph.funcs[name].hoist != INLINE for name in moved):
+            return None
+        row, loop, rows_per_step = found
+        steps = [count for count in _STEPS if count == 1 or count * rows_per_step < extents[row]]
+        rows = np.minimum(np.array(steps, float) * rows_per_step, extents[row])
+        tile = self._costs.of(fusion, number, centred(whole, {row: rows}), attached)
+        launches = sum(
+            _is_parallel(graph.funcs[name]) or not self._roles[name].authored for name in (host.name, *moved)
+        )
+        busy = np.minimum(speedup, steps)
+        each = (
+            tile.cycles + cache_cycles(sum(tile.stored.values()), tile.live / busy)
+        ) / busy + launches * _LAUNCH_CYCLES
+        return Options(
+            each * extents[row] / rows + fixed / speedup,
+            tile.live + inner + 0 * rows,
+            lambda index: Strips(loop, steps[index], int(rows[index]), moved),
+        )
+
+    def write(self, fusion: Fusion, tilings: Sequence[object], labels: Mapping[str, str]) -> Written:
+        graph, host = self._context.graph, self._context.graph.funcs[fusion.host]
+        label = labels[host.name]
+        directives = [Directive(label, "compute_root")] * (graph.compute_level(host.name) == INLINE)
+        taken = {loop.name for stage in host.stages for loop in stage.loops}
+        strip = next(name for n in range(len(taken) + 1) if not {name := "strip" + "_" * n, f"{name}_step"} & taken)
+        level, reasons = strip, {}
+        for number, strips in enumerate(tilings):
+            if isinstance(strips, Strips):
+                level = f"r.{strip}" if strips.loop.is_rvar else strip
+                directives += _split(host, number, label, strips, level)
+                reason = f"computed for each strip of {strips.rows} rows of {label}, and no longer stored whole"
+                reasons |= dict.fromkeys(map(labels.__getitem__, strips.members), reason)
+        for name in fusion.members:
+            if labels[name] in reasons:
+                directives.append(Directive(labels[name], "compute_at", (label, level)))
+                directives += [Directive(labels[name], "store_at", (label, level))] * (
+                    graph.funcs[name].store != INLINE
+                )
+                if not self._roles[name].authored:
+                    directives += self._writer.member(name, fusion.funcs[name], labels[name], _is_parallel(host))
+        return Written(directives, reasons)
+
+
+def _is_parallel(func: Func) -> bool:
+    return any(loop.kind == "parallel" for stage in func.stages for loop in stage.loops)
+
+
+def _split(host: Func, number: int, label: str, strips: Strips, strip: str) -> list[Directive]:
+    loops = host.stages[number].loops
+    outside = [loop_label(host, number, loop) for loop in loops[loops.index(strips.loop) + 1 : -1]]
+    calls: list[tuple[str, tuple[str | int, ...]]] = [
+        ("split", (loop_label(host, number, strips.loop), strip, f"{strip}_step", strips.steps, GUARD)),
+        ("serial", (strip,)),
+        *([("reorder", (*outside, strip))] if outside else []),
+        ("never_partition", (strip,)),
+    ]
+    return [Directive(label, name, args, number) for name, args in calls]
+
+
+def _row_loop(host: Func, number: int, extents: Mapping[str, int]) -> tuple[str, Loop, int] | None:
+    """The outermost long dimension, the loop that its splits have led to, and the rows in one step of that loop."""
+    stage = host.stages[number]
+    on_gpu = any(loop.kind.startswith("gpu") for loop in stage.loops)
+    if stage.specializations or stage.fused_with != INLINE or on_gpu:
+        return None
+    candidates = [*(rvar.var for rvar in stage.rvars[-1:]), *host.pure_vars(stage)]
+    long = [var for var in candidates if extents[var] >= 16] or candidates
+    for var in reversed(long):
+        name, rows = _outermost_part(stage, var, extents)
+        index = next((index for index, loop in enumerate(stage.loops) if loop.var == name), None)
+        if index is None or rows is None or stage.loops[index].kind not in ("serial", "parallel"):
+            continue
+        outward = stage.loops[index:-1]
+        # A loop that Halide named cannot be found again in a later build; RVars cannot change their order.
+        unnamed = any(loop.var not in host.args and re.fullmatch(r"[vr]\d+", loop.name) for loop in outward)
+        crossed = stage.loops[index].is_rvar and any(loop.is_rvar for loop in outward[1:])
+        if not unnamed and not crossed:
+            return var, stage.loops[index], math.ceil(rows)
+    return None
+
+
+def _outermost_part(stage: Stage, var: str, extents: Mapping[str, int]) -> tuple[str, float | None]:
+    rows: float | None = 1
+    for split in stage.splits:
+        if split.kind == "fuse" and var in (split.outer, split.inner):
+            # Tiles fused into one loop run row by row, so a run of them is a strip of whole rows of tiles.
+            var, rows = (split.old, rows) if var == split.outer else (OUTERMOST, None)
+        elif split.kind != "fuse" and var == split.old:
+            factor = (
+                1
+                if split.kind == "rename"
+                else split.factor.value
+                if split.factor and split.factor.op == "const"
+                else None
+            )
+            var, rows = split.outer, rows * factor if rows and factor else None
+    return var, rows

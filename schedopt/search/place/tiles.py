@@ -1,0 +1,141 @@
+"""The CPU style: parallel tiles or strips, with members computed for each tile or slid down it."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from schedopt.model.intervals import End
+from schedopt.search.place.context import Context
+from schedopt.search.place.kernels import Kernel, Kernels
+from schedopt.search.place.loops import LoopWriter, Tiling
+from schedopt.search.place.roles import Role
+from schedopt.search.place.sliding import windows
+from schedopt.search.place.style import Fusion, Options, Written
+from schedopt.search.place.tile_cost import Tile, TileCosts, cache_cycles, centred, code_size, whole_buffer_cycles
+
+_WIDTHS = (1024, 512, 256, 128, 64, 32)
+_HEIGHTS = (256, 128, 64, 32, 16, 8, 4, 2, 1)
+_REDUCTION_STEPS = (16, 4, 1)
+_LAUNCH_CYCLES = 25_000  # to wake the thread pool
+_TASK_CYCLES = 400
+_SLIDING_ROW_CYCLES = 30  # for each member
+_CYCLES_PER_TERM = 150  # a price on code, which costs compile time
+_SCRATCH_TOLL = 0.03  # the share of time worth paying to halve a tile's memory
+_FREE_SCRATCH = 8 << 10
+
+
+@dataclass(frozen=True)
+class Caution:
+    """Features to leave out, once Halide's lowered code has shown that one of them does harm."""
+
+    sliding: bool = True
+    rounding_up: bool = True
+    clones: bool = True
+
+
+class TileStyle:
+    def __init__(self, context: Context, kernels: Kernels, caution: Caution, roles: Mapping[str, Role]) -> None:
+        self._roles = roles
+        self._context, self._kernels, self._caution = context, kernels, caution
+        self._costs = TileCosts(context, kernels)
+        self._writer = LoopWriter(context, kernels, caution.rounding_up)
+
+    def options(self, fusion: Fusion) -> Sequence[Options] | None:
+        if any(self._roles[name].authored for name in fusion.members):
+            return None
+        kernels = {name: self._kernels.of(name, inlined) for name, inlined in fusion.funcs.items()}
+        stages = [self._stage_options(fusion, kernels, stage) for stage in range(len(kernels[fusion.host]))]
+        fixed = _CYCLES_PER_TERM * sum(map(code_size, kernels.values()))
+        if fusion.host not in self._context.graph.outputs:
+            fixed += whole_buffer_cycles(self._context.buffer_bytes[fusion.host]) / self._context.case.threads
+        return [replace(stages[0], cycles=stages[0].cycles + fixed), *stages[1:]]
+
+    def write(self, fusion: Fusion, tilings: Sequence[object], labels: Mapping[str, str]) -> Written:
+        return self._writer.group(fusion, [tiling for tiling in tilings if isinstance(tiling, Tiling)], labels)
+
+    def _stage_options(self, fusion: Fusion, kernels: Mapping[str, list[Kernel]], stage: int) -> Options:
+        context, kernel = self._context, kernels[fusion.host][stage]
+        extents = context.extents(fusion.host, stage)
+        feeds = not kernel.body.accesses.keys().isdisjoint(fusion.members)
+        row, shapes = self._shapes(fusion.host, stage, kernel, extents, feeds)
+        sizes = {var: np.array([shape.get(var, extents[var]) for shape in shapes], float) for var in extents}
+        counts = {var: np.ceil(extents[var] / size) for var, size in sizes.items()}
+        even = {var: np.ceil(extents[var] / counts[var]) for var in extents if np.any(counts[var] > 1)}
+        tile = self._costs.of(fusion, stage, centred(context.regions.whole[fusion.host].loops[stage], even))
+        tiles = math.prod(counts.values(), start=np.ones(len(shapes)))
+        pure = context.graph.funcs[fusion.host].pure_vars(context.graph.funcs[fusion.host].stages[stage])
+        tasks = math.prod((counts[var] for var in pure), start=np.ones(len(shapes)))
+        # The tiles that were priced are all alike; the ones that are allocated have the full size.
+        full = math.prod((sizes[var] / even[var] for var in even), start=1)
+        ways = [(tile.cycles + cache_cycles(sum(tile.stored.values()), tile.live), tile.live * full)]
+        slid = self._windows(fusion, kernels, row)
+        if slid and row:
+            ways.append(self._slid(tile, slid, even.get(row, extents[row])))
+        cycles, scratch, parallel = (
+            np.concatenate(parts) for parts in zip(*(self._timed(*way, tiles, tasks) for way in ways), strict=True)
+        )
+        if feeds and not extents:
+            cycles = cycles + math.inf
+
+        def tiling(index: int) -> Tiling:
+            slides = slid if index >= len(shapes) else None
+            return Tiling(
+                shapes[index % len(shapes)], row, bool(parallel[index]), slides or {}, frozenset(tile.computed)
+            )
+
+        return Options(cycles, scratch, tiling)
+
+    def _shapes(
+        self, host: str, stage: int, kernel: Kernel, extents: Mapping[str, int], feeds: bool
+    ) -> tuple[str | None, list[dict[str, int]]]:
+        """The Var that runs down the rows, and the tile sizes to try. A Var left out is not split."""
+        func = self._context.graph.funcs[host]
+        pure = [var for var in func.pure_vars(func.stages[stage]) if var not in kernel.unrolled]
+        column = kernel.vector or (pure[0] if len(pure) > 1 else None)
+        rest = [var for var in pure if var != column]
+        row = next((var for var in rest if extents[var] >= 32), max(rest, key=extents.__getitem__, default=None))
+
+        def splits(var: str | None, sizes: Sequence[int]) -> list[dict[str, int]]:
+            return [{}, *({var: size} for size in sizes if var and size < extents[var])]
+
+        others = {var: 1 for var in rest if var != row and extents[var] > 1}
+        rvars = [rvar.var for rvar in func.stages[stage].rvars if rvar.var not in kernel.unrolled]
+        choices = (
+            splits(column, [width for width in _WIDTHS if width >= kernel.lanes] + [kernel.lanes] * (not row)),
+            splits(row, _HEIGHTS),
+            [{}, others] if others else [{}],
+            splits(rvars[-1] if rvars and feeds else None, _REDUCTION_STEPS),
+        )
+        return row, [a | b | c | d for a, b, c, d in itertools.product(*choices)]
+
+    def _windows(
+        self, fusion: Fusion, kernels: Mapping[str, list[Kernel]], row: str | None
+    ) -> dict[str, tuple[int, int]] | None:
+        if not self._caution.sliding or row is None or len(kernels[fusion.host]) > 1:
+            return None
+        bodies = {name: [kernel.body for kernel in stages] for name, stages in kernels.items()}
+        return windows(self._context.graph, bodies, row)
+
+    @staticmethod
+    def _slid(tile: Tile, held: Mapping[str, tuple[int, int]], rows: End) -> tuple[End, End]:
+        """The work is that of the tile, but each member holds only its window, folded to a power of two."""
+        live = 0
+        for name, (dim, count) in held.items():
+            low, high = tile.computed[name].stored[dim]
+            live = live + tile.stored[name] / (high - low + 1) * 2 ** (count - 1).bit_length()
+        return tile.cycles + cache_cycles(sum(tile.stored.values()), live) + rows * len(
+            held
+        ) * _SLIDING_ROW_CYCLES, live
+
+    def _timed(self, cycles: End, live: End, tiles: np.ndarray, tasks: np.ndarray) -> tuple[np.ndarray, ...]:
+        threads = self._context.case.threads
+        serial = cycles * tiles * (1 + _SCRATCH_TOLL * np.log2(1 + live / _FREE_SCRATCH))
+        # On average the threads wait for half a task at the end.
+        shared = (
+            serial * (1 / np.minimum(tasks, threads) + 0.5 / tasks) + _LAUNCH_CYCLES + _TASK_CYCLES * tasks / threads
+        )
+        parallel = shared < serial
+        return np.minimum(shared, serial), live * np.where(parallel, np.minimum(tasks, threads), 1), parallel
