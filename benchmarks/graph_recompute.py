@@ -31,7 +31,7 @@ SECONDS = 60
 def first_over_limit(dag: nx.DiGraph, order: list[int], limit: int) -> list[int] | None:
     """The plain strategy: at the first point over the limit, drops the idle buffer that saves most for its cost."""
     graph, costs = Dag(dag), [cost for _, cost in dag.nodes(data="cost", default=1)]
-    while len(order) < 12 * len(dag):
+    for _ in range(len(dag) + 1000):  # past this it only chases its own repetitions
         over = next((position for position, live in enumerate(graph.profile(order)) if live > limit), None)
         if over is None:
             return order

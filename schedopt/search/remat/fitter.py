@@ -47,6 +47,6 @@ def _solved(problem: Problem, effort: float) -> Solution:
 def _front(problem: Problem, effort: float) -> list[Plan]:
     count = len(problem.steps)
     front = Front(Flow(problem))
-    budget = effort * min(max(count * 35_000, 1_000_000), 50e6 / (1 + count / 4000))
+    budget = effort * min(max(count * 35_000, 1_000_000), 28e6 / (1 + count / 4000))
     front.search([_solved(problem, effort).order, tuple(range(count))], peak_floor(problem), budget)
     return front.plans
