@@ -56,10 +56,14 @@ def job_for(candidate: Candidate, predicted: Footprint) -> Job:
 
 
 def measurement(outcome: Outcome, predicted: Footprint) -> Measurement:
+    device = predicted.device_bytes if outcome.device_bytes is None else outcome.device_bytes
+    host = max(outcome.heap_bytes + predicted.peak_bytes - predicted.heap_bytes, predicted.stack_bytes)
     return Measurement(
-        peak_bytes=max(outcome.heap_bytes + predicted.peak_bytes - predicted.heap_bytes, predicted.stack_bytes),
+        peak_bytes=device if predicted.gpu else host,
         heap_bytes=outcome.heap_bytes,
         stack_bytes=predicted.stack_bytes,
         times=tuple(outcome.times),
         compile_seconds=outcome.compile_seconds,
+        device_bytes=device,
+        peak_is_measured=not predicted.gpu or outcome.device_bytes is not None,
     )

@@ -5,8 +5,10 @@ from pathlib import Path
 import halide as hl
 
 from schedopt.bridge.child import Child
+from schedopt.bridge.environment import is_gpu
 from schedopt.bridge.parameters import Settings
 from schedopt.bridge.snapshot import Snapshot
+from schedopt.errors import ScheduleError
 from schedopt.model.case import Case
 
 AUTOSCHEDULERS = ("adams2019", "mullapudi2016", "li2018", "anderson2021")
@@ -15,6 +17,10 @@ _GPU_PARALLELISM = 80  # streaming multiprocessors, as Anderson2021 assumes by d
 
 def autoscheduled(snapshot: Snapshot, name: str, case: Case, target: str, timeout: float) -> Snapshot:
     """`snapshot` has no schedule. Its estimates are set to the sizes of `case`."""
+    if name == "anderson2021" and not is_gpu(target):
+        raise ScheduleError("anderson2021 schedules only for a GPU; give a target such as host-opencl or host-cuda")
+    if name == "adams2019" and is_gpu(target):
+        raise ScheduleError("adams2019 schedules only for a CPU; on a GPU target, anderson2021 takes its place")
     with Child(name, timeout) as child:
         data = child.call(_schedule, snapshot.data, Settings.of(snapshot.parameters), name, case, target)
     return Snapshot(data, snapshot.parameters)
@@ -32,7 +38,7 @@ def _schedule(data: bytes, settings: Settings, name: str, case: Case, target: st
     for param, value in case.params.items():
         parameter = snapshot.parameters[param]
         parameter.set_estimate(hl.cast(parameter.type(), hl.f64(value) if isinstance(value, float) else value))
-    on_gpu = hl.Target(target).has_gpu_feature()
+    on_gpu = is_gpu(target)
     options = {"parallelism": str(_GPU_PARALLELISM if on_gpu else case.threads)}
     if on_gpu and name == "mullapudi2016":
         options["experimental_gpu_schedule"] = "1"

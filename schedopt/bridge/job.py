@@ -81,9 +81,17 @@ class Run:
 
     def with_feature(self, feature: str, runs: int) -> None:
         """Runs a build that reports on itself to this process's output."""
-        reporting = Compiled(self._snapshot, f"{self._job.target}-{feature}")
+        self._reporting = Compiled(self._snapshot, f"{self._job.target}-{feature}")
+        for buffer in self._arguments:
+            if isinstance(buffer, hl.Buffer) and buffer.has_device_allocation():
+                buffer.copy_to_host()
+                buffer.device_free()  # the other build may have a runtime of its own
+                buffer.set_host_dirty()
         for _ in range(runs):
-            reporting(*self._arguments)
+            self.report_again()
+
+    def report_again(self) -> None:
+        self._reporting(*self._arguments)
 
     def outputs(self) -> list[np.ndarray]:
         for output in self._outputs:
@@ -105,6 +113,7 @@ class Run:
             # Wide integers stay small, since they are often summed or used as indices.
             bits = item.type.bits - (item.type.code == "int") if item.type.bits <= 16 else 8
             view[...] = noise if item.type.is_float else np.floor(noise * 2**bits)
+        buffer.set_host_dirty()
         return buffer
 
     def _allocate(self, name: str, element: Type, box: Box) -> "hl.Buffer":

@@ -13,10 +13,12 @@ from schedopt.bridge.environment import halide_errors
 from schedopt.bridge.evaluate import Scope, Shape, Unknown, Value
 from schedopt.bridge.printed_expr import parse
 from schedopt.bridge.simulate import Simulation
+from schedopt.bridge.simulate_gpu import GpuSimulation
 from schedopt.bridge.snapshot import Snapshot
 from schedopt.bridge.statement import Block, Call, Statement
 from schedopt.bridge.work import count_work
 from schedopt.model.case import Box, Case, extents
+from schedopt.model.gpu import gpu_api
 from schedopt.model.graph import Graph
 from schedopt.model.trace import Trace
 
@@ -25,20 +27,29 @@ class Lowered:
     def __init__(self, snapshot: Snapshot, target: str) -> None:
         self.snapshot = snapshot
         self.graph = snapshot.graph
+        self._gpu_api = gpu_api(target)
         self.text = _statement_text(snapshot, target)
         self.statement = Statement(self.text, _names_in(self.graph))
         self._externs = {func.extern: func.extern_scalars for func in self.graph.funcs.values() if func.extern}
 
     def trace(self, case: Case) -> Trace:
-        simulation = Simulation(case.threads, self._externs)
-        simulation.run(self.statement.root, self._scope(case))
+        simulation: Simulation
+        if self._gpu_api:
+            simulation = GpuSimulation(case.threads, self._externs, self.statement, self.graph)
+            simulation.start(self._scope(case))
+            live_at_peak, gpu = simulation.device_at_peak, simulation.use(pooled=self._gpu_api == "cuda")
+        else:
+            simulation = Simulation(case.threads, self._externs)
+            simulation.run(self.statement.root, self._scope(case))
+            live_at_peak, gpu = simulation.live_at_peak, None
         return Trace(
             events=tuple(simulation.events),
             peaks=simulation.peaks,
-            live_at_peak=simulation.live_at_peak,
+            live_at_peak=live_at_peak,
             produced=tuple(self.statement.produced),
             uses={func: frozenset(names) for func, names in self.statement.uses.items()},
             work=count_work(self.statement.root, self._scope(case)),
+            gpu=gpu,
         )
 
     def required(self, case: Case) -> dict[str, Box]:

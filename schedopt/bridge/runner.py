@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from schedopt.bridge.child import Child
+from schedopt.bridge.device import logged_peak, logs_device_memory, require_runnable
 from schedopt.bridge.job import Job, Run
 from schedopt.errors import RunError
 
@@ -18,6 +19,7 @@ _FEWEST_RUNS, _MOST_RUNS, _SECONDS_EACH = 5, 200, 1.0
 @dataclass
 class Outcome:
     heap_bytes: int = 0
+    device_bytes: int | None = None  # where the runtime can tell
     times: list[float] = field(default_factory=list)
     compile_seconds: float = 0.0
     outputs: list[np.ndarray] = field(default_factory=list)
@@ -34,6 +36,8 @@ def run_jobs(
     progress: Callable[[str], None] = lambda _: None,
 ) -> dict[str, Outcome]:
     """With no count of `runs`, each job is timed for about a second. One that fails has its `error` set."""
+    for job in jobs.values():
+        require_runnable(job.target)
     outcomes = {name: Outcome() for name in jobs}
     with contextlib.ExitStack() as stack:
         children: dict[str, Child] = {}
@@ -61,6 +65,8 @@ def run_jobs(
         for name in working() if profile else []:
             progress(f"counting the allocations of {name}")
             attempt(name, _count_heap)
+            if logs_device_memory(jobs[name].target) and outcomes[name].error is None:
+                attempt(name, _count_device)
     return outcomes
 
 
@@ -79,3 +85,14 @@ def _count_heap(child: Child, outcome: Outcome) -> None:
     if not peaks:
         raise RunError("Halide's profiler printed no report")
     outcome.heap_bytes = max(map(int, peaks))
+
+
+def _count_device(child: Child, outcome: Outcome) -> None:
+    """The first run puts inputs and outputs on the device, so that the second makes only intermediates."""
+    child.method(Run.with_feature, "debug", 1)
+    child.take_output()
+    child.method(Run.report_again)
+    log = child.take_output()
+    if "Entering Pipeline" not in log:
+        raise RunError("Halide's debug runtime printed no log")
+    outcome.device_bytes = logged_peak(log)

@@ -10,8 +10,8 @@ import numpy as np
 from schedopt.bridge.evaluate import Scope, Unknown, Value
 from schedopt.bridge.extern_bounds import answer_query
 from schedopt.bridge.printed_expr import parse
-from schedopt.bridge.statement import Allocate, Block, Call, Free, Let
-from schedopt.errors import PipelineError, SchedoptWarning
+from schedopt.bridge.statement import Allocate, Block, Call, Free, Let, Store
+from schedopt.errors import SchedoptWarning
 from schedopt.model.expr import Type
 from schedopt.model.trace import Allocation, Event
 
@@ -20,7 +20,7 @@ _SAMPLES = 20_000  # iterations of a loop nest whose allocations change from one
 
 
 @dataclass(frozen=True)
-class _Context:
+class Context:
     active: Value = True  # which of the sampled iterations reach this statement
     axes: int = 0
     samples: int = 0
@@ -39,7 +39,7 @@ class Simulation:
         self.live_at_peak: tuple[Allocation, ...] = ()
         self._branch_peaks: list[dict[str, int]] = []
 
-    def run(self, block: Block, scope: Scope, context: _Context = _Context()) -> Scope:
+    def run(self, block: Block, scope: Scope, context: Context = Context()) -> Scope:
         """Returns the scope at the block's end."""
         scope = Scope(parent=scope)
         for node in block.body:
@@ -50,12 +50,14 @@ class Simulation:
             elif isinstance(node, Free):
                 self._free(node.name)
             elif isinstance(node, Call):
-                self._call(node, scope)
+                self._call(node, scope, context)
+            elif isinstance(node, Store):
+                self._store(node, scope, context)
             elif node.has_events:
                 self._enter(node, scope, context)
         return scope
 
-    def _enter(self, block: Block, scope: Scope, context: _Context) -> None:
+    def _enter(self, block: Block, scope: Scope, context: Context) -> None:
         if block.kind == "produce":
             self.events.append(Event("begin", block.name))
             self.run(block, scope, context)
@@ -69,7 +71,7 @@ class Simulation:
         else:
             self.run(block, scope, context)
 
-    def _choose(self, block: Block, scope: Scope, context: _Context) -> None:
+    def _choose(self, block: Block, scope: Scope, context: Context) -> None:
         try:
             condition = scope.value(block.header)
             taken, passed = np.logical_and(context.active, condition), context.active & np.logical_not(condition)
@@ -80,7 +82,7 @@ class Simulation:
         if block.otherwise and np.any(passed):
             self._enter(block.otherwise, scope, replace(context, active=passed))
 
-    def _loop(self, loop: Block, scope: Scope, context: _Context) -> None:
+    def _loop(self, loop: Block, scope: Scope, context: Context) -> None:
         try:
             first, extent = map(scope.evaluate, parse(loop.header))
         except Unknown:
@@ -99,7 +101,7 @@ class Simulation:
             context = replace(context, axes=context.axes + 1, samples=samples)
         self.run(loop, scope, context)
 
-    def _fork(self, fork: Block, scope: Scope, context: _Context) -> None:
+    def _fork(self, fork: Block, scope: Scope, context: Context) -> None:
         """Branches overlap in time, so each one's peak is held while the later ones run."""
         held = []
         for branch in fork.body:
@@ -114,14 +116,8 @@ class Simulation:
         for name in held:
             self._release(name)
 
-    def _allocate(self, node: Allocate, scope: Scope, context: _Context) -> None:
-        try:
-            size = np.maximum(scope.value(node.elements), 0) * node.element_bytes
-        except Unknown as unknown:
-            raise PipelineError(
-                f"the size of {node.name} depends on {unknown}, which is not known before a run; "
-                "bind the inputs, or bound() that Func"
-            ) from None
+    def _allocate(self, node: Allocate, scope: Scope, context: Context) -> None:
+        size = node.bytes_in(scope)
         on_stack = node.is_constant and node.memory != "Heap" and (size <= STACK_LIMIT or node.memory == "Register")
         if not on_stack and node.condition is not None:
             with contextlib.suppress(Unknown):
@@ -152,7 +148,10 @@ class Simulation:
         memory = self._live.pop(name)[0].memory
         self._totals[memory] = sum(size for held, size in self._live.values() if held.memory == memory)
 
-    def _call(self, call: Call, scope: Scope) -> None:
+    def _store(self, store: Store, scope: Scope, context: Context) -> None:
+        """No size on the host depends on a store."""
+
+    def _call(self, call: Call, scope: Scope, context: Context) -> None:
         if call.function not in self._externs or "bounds_query" not in call.text:
             return
         arguments = [_value_or_zero(scope, tree) for tree in parse(call.text)[0][2:]]

@@ -5,6 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
+from schedopt.bridge.evaluate import Scope, Unknown, Value
 from schedopt.errors import PipelineError
 
 
@@ -19,10 +22,28 @@ class Allocate(NamedTuple):
     elements: str
     memory: str
     condition: str | None
+    new: str = ""  # the expression that supplies the memory, if not Halide's allocator
 
     @property
     def is_constant(self) -> bool:
         return _CONSTANT.fullmatch(self.elements) is not None
+
+    def bytes_in(self, scope: Scope) -> Value:
+        try:
+            return np.maximum(scope.value(self.elements), 0) * self.element_bytes
+        except Unknown as unknown:
+            raise PipelineError(
+                f"the size of {self.name} depends on {unknown}, which is not known before a run; "
+                "bind the inputs, or bound() that Func"
+            ) from None
+
+
+class Store(NamedTuple):
+    """Kept only where it tells the size of a GPU's shared memory."""
+
+    name: str
+    position: str
+    value: str
 
 
 class Free(NamedTuple):
@@ -54,8 +75,12 @@ class Block:
     def is_loop(self) -> bool:
         return self.kind in _LOOPS
 
+    @property
+    def is_on_device(self) -> bool:
+        return self.kind.startswith("gpu_")
 
-Node = Let | Allocate | Free | Call | Block
+
+Node = Let | Allocate | Store | Free | Call | Block
 
 _LOOPS = {"for", "parallel", "gpu_block", "gpu_thread", "gpu_lane"}
 _CONSTANT = re.compile(r"[\d *+()]+")
@@ -67,6 +92,7 @@ _INDEX = re.compile(r"\[[^\[\]]*\]")
 _OPERATION = re.compile(r" [-+<>=!&|%]+ |[*/@]|\w\(")
 _BROADCAST = re.compile(r"\bx\d+\(")
 _LANES = re.compile(r"(\d+)\)(?: aligned\(\d+, -?\d+\))?\]")
+_STORE = re.compile(r"([\w$.]+)\[(.*?)(?: aligned\(\d+, -?\d+\))?\] = (.*)")
 _PLAIN_NAME = re.compile(r"[\w$.]*")
 
 
@@ -80,6 +106,8 @@ class Statement:
         self.root = Block("plain")
         self.produced: dict[str, None] = {}
         self.uses: dict[str, set[str]] = {}
+        self.counters: set[str] = set()  # in which the host works out a size of shared memory
+        self._shared: set[str] = set()
         self._fill(self.root, iter(self.alias(text).split("\n")), set())
 
     def alias(self, text: str) -> str:
@@ -131,7 +159,7 @@ class Statement:
         if line.startswith("if ("):
             return Block("if", header=line[3:-2])
         if loop := _LOOP.fullmatch(line):
-            return Block(loop[1], loop[2], loop[3])
+            return Block(loop[1], loop[2], loop[3], has_events=loop[1].startswith("gpu_"))
         return Block("plain")
 
     def _simple(self, block: Block, line: str, uses: set[str]) -> None:
@@ -140,11 +168,13 @@ class Statement:
             block.body.append(allocate)
             block.has_events = True
             block.sized_depth = max(block.sized_depth, -1 if allocate.is_constant else 0)
+            if allocate.memory == "GPUShared":
+                self._shared.add(allocate.name)
         elif line.startswith("free "):
             block.body.append(Free(self.real(line[5:])))
             block.has_events = True
         elif line.startswith("custom_new ") and isinstance(block.body[-1], Allocate):
-            block.body[-1] = block.body[-1]._replace(memory="Heap")
+            block.body[-1] = block.body[-1]._replace(memory="Heap", new=line[13:-2])
         elif line.startswith("let "):
             name, _, value = line[4:].partition(" = ")
             block.body.append(Let(name, value))
@@ -152,9 +182,15 @@ class Statement:
                 self._note_computation(block, value, uses)
         elif (call := _CALL.match(line)) and " = " not in line.partition("(")[0]:
             block.body.append(Call(call[1], line))
-            block.has_events |= "device" in call[1] or "bounds_query" in line
+            block.has_events |= "device" in call[1] or "_host" in call[1] or "bounds_query" in line
             uses.update(self._buffers_in(line))
+        elif ".shared_size[0] = " in line and (store := _STORE.fullmatch(line)):
+            block.body.append(Store(store[1], store[2], store[3]))
+            self.counters.add(store[1])
+            block.has_events, block.sized_depth = True, max(block.sized_depth, 0)
         elif "] = " in line and ".cache_key[" not in line:
+            if self._shared and (store := _STORE.match(line)) and self.real(store[1]) in self._shared:
+                block.body.append(Store(self.real(store[1]), store[2], ""))
             self._note_computation(block, line, uses)
             lanes = _LANES.search(line[: line.index("] = ") + 1]) if "ramp(" in line else None
             block.lanes = max(block.lanes, int(lanes[1]) if lanes else 1)

@@ -1,9 +1,10 @@
 """What a schedule costs, as users see it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
 from schedopt.model.case import Case
+from schedopt.model.gpu import GpuUse
 from schedopt.model.graph import OUTERMOST, ROOT, Level
 from schedopt.model.level_problem import LevelSteps
 from schedopt.model.nest_problem import NestProblem
@@ -31,7 +32,10 @@ class LoopLevel:
 
 @dataclass(frozen=True)
 class Footprint:
-    """Predicted from Halide's lowered code. Inputs and outputs are not counted."""
+    """Predicted from Halide's lowered code. Inputs and outputs are not counted.
+
+    On a GPU target the peak and the lifetimes are those of device memory, and heap and stack are the host's.
+    """
 
     peak_bytes: int
     heap_bytes: int
@@ -44,6 +48,7 @@ class Footprint:
     lifetimes: tuple[Lifetime, ...] = field(repr=False)
     live_at_peak: tuple[Allocation, ...] = field(repr=False)
     levels: tuple[LoopLevel, ...] = field(repr=False)
+    gpu: GpuUse | None = field(default=None, repr=False)
 
     def live_bytes(self) -> list[int]:
         """During each step."""
@@ -53,6 +58,11 @@ class Footprint:
         ]
 
     def __str__(self) -> str:
+        if self.gpu:
+            return (
+                f"predicted device peak {format_bytes(self.peak_bytes)} at {self.case} "
+                f"(host {format_bytes(self.heap_bytes + self.stack_bytes)}; {self.gpu})"
+            )
         return (
             f"predicted peak {format_bytes(self.peak_bytes)} (heap {format_bytes(self.heap_bytes)}, "
             f"stack {format_bytes(self.stack_bytes)}) at {self.case} on {self.case.threads} threads"
@@ -95,7 +105,22 @@ def footprint(levels: Mapping[Level, LevelSteps], trace: Trace, case: Case, labe
             for level, groups in nest.levels.items()
             if groups or level == ROOT
         ),
+        gpu=trace.gpu and _relabelled(trace.gpu, label),
     )
+
+
+def _relabelled(gpu: GpuUse, label: Callable[[str], str]) -> GpuUse:
+    kernels = tuple(
+        replace(
+            kernel,
+            func=label(kernel.func),
+            shared={label(name): size for name, size in kernel.shared.items()},
+            private=tuple(map(label, kernel.private)),
+        )
+        for kernel in gpu.kernels
+    )
+    transfers = tuple(transfer._replace(name=label(transfer.name)) for transfer in gpu.transfers)
+    return GpuUse(kernels, transfers, {label(name): size for name, size in gpu.mirrors.items()}, gpu.pool_bytes)
 
 
 def _spans(trace: Trace) -> dict[str, tuple[int, int]]:

@@ -10,7 +10,7 @@ from schedopt.model.case import Case, extents
 from schedopt.model.graph import ROOT, Level
 from schedopt.model.levels import Group, Nest
 from schedopt.model.steps import Buffer, Problem, Step
-from schedopt.model.trace import HOST, Allocation, Trace
+from schedopt.model.trace import Allocation, Trace
 
 _HOST = ""  # the last step of an inner level: the rest of the host's loop body
 EDGE = "an ordering edge that the pipeline already has puts it after another group, and edges cannot be removed"
@@ -22,7 +22,7 @@ _EFFECTS = "it prints, traces or has another side effect, so it keeps its order 
 class Sizes:
     """One trace, indexed."""
 
-    def __init__(self, nest: Nest, trace: Trace, case: Case, memory: Sequence[str] = HOST) -> None:
+    def __init__(self, nest: Nest, trace: Trace, case: Case, memory: Sequence[str] = ()) -> None:
         graph = nest.graph
         self.trace = trace
         self.scratch = trace.scratch(memory)

@@ -4,7 +4,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from schedopt.model.gpu import GpuUse
+
 HOST = ("heap", "stack")
+DEVICE = ("device",)
 
 
 class Allocation(NamedTuple):
@@ -32,21 +35,29 @@ class Trace:
     produced: tuple[str, ...]  # Funcs in the order that they are finished, taken branches or not
     uses: Mapping[str, frozenset[str]]  # the buffers that each Func's own statements name
     work: Mapping[str, float]  # scalar operations and loads of each Func
+    gpu: GpuUse | None = None  # on a GPU target
+
+    @property
+    def memory(self) -> tuple[str, ...]:
+        """The kinds that the peak counts."""
+        return DEVICE if self.gpu else HOST
 
     @property
     def peak_bytes(self) -> int:
-        return self.peaks["host"]
+        return self.peaks["device" if self.gpu else "host"]
 
-    def allocations(self, memory: Collection[str] = HOST) -> dict[str, Allocation]:
+    def allocations(self, memory: Collection[str] = ()) -> dict[str, Allocation]:
         """The largest instance of each."""
+        memory = memory or self.memory
         largest: dict[str, Allocation] = {}
         for _, name, allocation in self.events:
             if allocation and allocation.memory in memory and allocation.bytes >= largest.get(name, allocation).bytes:
                 largest[name] = allocation
         return largest
 
-    def scratch(self, memory: Collection[str] = HOST) -> dict[str, int]:
+    def scratch(self, memory: Collection[str] = ()) -> dict[str, int]:
         """For each Func, the most bytes that are allocated inside its computation and live at once."""
+        memory = memory or self.memory
         most: dict[str, int] = {}
         running: list[tuple[str, dict[str, int]]] = []
         for kind, name, allocation in self.events:

@@ -10,6 +10,7 @@ from schedopt.model.nest_problem import NestProblem, Orders
 from schedopt.model.reuse import reuse_distance
 from schedopt.model.steps import Problem, peak_bytes
 from schedopt.model.trace import Trace
+from schedopt.search.gpu_order import refined
 from schedopt.search.order import least_regret, most_local, solve, trade_off
 
 Levels = Mapping[Level, LevelSteps]
@@ -26,7 +27,8 @@ class Ordering:
 def lowest_peak(levels: Levels, trace: Trace, case: Case, effort: float, locality: float = 0.0) -> Ordering:
     """The lowest peak, and among orders within `locality` of it, the shortest reuse distance."""
     whole = NestProblem(levels, trace, case)
-    orders, gap = {}, 0
+    orders: dict[Level, tuple[int, ...]] = {}
+    gap = 0
     for level, steps in levels.items():
         problem = whole.problem(level)
         found = solve(problem, effort)
@@ -35,14 +37,15 @@ def lowest_peak(levels: Levels, trace: Trace, case: Case, effort: float, localit
         orders[level] = _most_local(problem, steps.given, lowest, peak_bytes(problem, lowest), effort)
         whole.settle(level, orders[level])
         gap += whole.peaks[level] - bound
+    chosen = whole
     if locality:
         limits = {level: int(peak * (1 + locality)) for level, peak in whole.peaks.items()}
-        relaxed = NestProblem(levels, trace, case)
+        chosen = NestProblem(levels, trace, case)
         for level, steps in levels.items():
-            orders[level] = _most_local(relaxed.problem(level), steps.given, orders[level], limits[level], effort)
-            relaxed.settle(level, orders[level])
-        return Ordering(_changed(levels, orders), relaxed.peak, max(0, whole.peak - gap))
-    return Ordering(_changed(levels, orders), whole.peak, max(0, whole.peak - gap))
+            orders[level] = _most_local(chosen.problem(level), steps.given, orders[level], limits[level], effort)
+            chosen.settle(level, orders[level])
+    final = refined(levels, orders, chosen.problem(ROOT), trace, case, effort) if trace.gpu else orders
+    return Ordering(_changed(levels, final), chosen.peak, max(0, whole.peak - gap))
 
 
 def lowest_regret(levels: Levels, traces: Sequence[Trace], cases: Sequence[Case], effort: float) -> Orders:
@@ -59,6 +62,9 @@ def lowest_regret(levels: Levels, traces: Sequence[Trace], cases: Sequence[Case]
         orders[level] = min(regrets, key=regrets.__getitem__)
         for whole in wholes:
             whole.settle(level, orders[level])
+    if traces[0].gpu:  # the order inside blocks suits all sizes alike
+        inner = refined(levels, orders, wholes[0].problem(ROOT), traces[0], cases[0], effort)
+        return _changed(levels, {**inner, ROOT: orders[ROOT]})
     return _changed(levels, orders)
 
 

@@ -1,0 +1,24 @@
+import pytest
+from schedopt_pipelines import EXAMPLES
+from support.gpu import OPENCL
+
+from schedopt.api.study import Study
+from schedopt.bridge.autoschedulers import autoscheduled
+from schedopt.errors import ScheduleError
+
+
+def run(name, target):
+    study = Study(EXAMPLES["blur"].build((256, 128), scheduled=False).pipeline, None, None, target, None)
+    snapshot = autoscheduled(study.snapshot, name, study.cases[0], study.target, 120)
+    return Study(snapshot, None, None, target, None).given.footprints[0]
+
+
+@pytest.mark.parametrize("name", ["anderson2021", "mullapudi2016", "li2018"])
+def test_an_autoscheduler_makes_kernels_for_a_gpu_target(name):
+    assert run(name, OPENCL).gpu.kernels
+
+
+@pytest.mark.parametrize(("name", "target", "way_out"), [("anderson2021", "host", "GPU"), ("adams2019", OPENCL, "CPU")])
+def test_an_autoscheduler_for_the_other_kind_of_target_says_so(name, target, way_out):
+    with pytest.raises(ScheduleError, match=f"only for a {way_out}"):
+        run(name, target)
