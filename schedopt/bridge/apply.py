@@ -107,8 +107,8 @@ class Editor:
         if kinds[:1] == ("stage",):
             label, stage = split_stage(str(directive.args[0]))
             host = self.funcs[label]
-            # A level with no stage is that loop in every stage, but a fused loop belongs to one.
-            index = stage if stage or directive.name == "compute_with" else -1
+            # Halide computes at a loop in every stage that has it, so there the stage only says which RVar is meant.
+            index = stage if directive.name == "compute_with" else -1
             level = hl.LoopLevel(host, var_handle(host, stage, str(directive.args[1])), index)
             return [level, *(_member("align", str(arg)) for arg in directive.args[2:])]
         args: list[object] = []

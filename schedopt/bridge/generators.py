@@ -63,8 +63,8 @@ def generate(generator: Any, target: str, params: Mapping[str, str]) -> Generate
             given = ", ".join(f"{name}={value}" for name, value in settings.items())
             raise UsageError(f"the generator cannot take {given}: {error}") from None
         pipeline = instance._build_pipeline()
-    inputs = [instance._get_input_parameter(name)._to_argument() for name in instance._inputs_dict]
-    known = [*own, *(argument.name for argument in inputs if argument.is_scalar())]
+    inputs = {name: instance._get_input_parameter(name) for name in instance._inputs_dict}
+    known = [*own, *(name for name, parameter in inputs.items() if not parameter.is_buffer())]
     if unknown := [name for name in params if name not in (*settings, *known)]:
         raise UsageError(f"the generator has no parameter {unknown[0]!r}; it has {', '.join(known) or 'none'}")
-    return Generated(pipeline, inputs, list(settings))
+    return Generated(pipeline, [parameter._to_argument() for parameter in inputs.values()], list(settings))

@@ -50,7 +50,9 @@ def stage_handle(func: "hl.Func", stage: int) -> "hl.Stage":
 
 
 def loop_paths(func: "hl.Func", stage: int) -> str:
-    """The loops as they stand, innermost first, as in `x.xi x.xo y __outermost`."""
+    """The loops as they stand, innermost first, as in `x.xi x.xo y __outermost`. Halide does not show an extern's."""
+    if func.is_extern():
+        return ""
     return str(stage_handle(func, stage).dump_argument_list()).removeprefix("Vars: ").strip()
 
 

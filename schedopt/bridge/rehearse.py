@@ -136,7 +136,7 @@ class _Run:
                 return f"the name of a Var cannot hold a dot, as {var} does"
             is_taken = is_there and name not in [self._name(label, stage, old) for old in directive.of_kind("var")]
             return f"{label} already has a loop {var}; has this schedule been applied before?" if is_taken else ""
-        if is_there:
+        if is_there or (name and func.is_extern()):
             return ""
         makers = (item for item in self.lost if (item.directive.func, item.directive.stage) == (label, stage))
         if maker := next((item for item in makers if var in item.directive.of_kind("new")), None):

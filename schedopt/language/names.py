@@ -19,6 +19,7 @@ from schedopt.model.graph import OUTERMOST, Func, Graph, Loop, depth_first
 
 POSITION = re.compile(r"(args|r|unnamed)\[([0-9]{1,4})\]")
 DIMENSIONS = ("r.x", "r.y", "r.z", "r.w")  # of the RDom, whatever its name
+_MAX_MADE_LABEL = 60  # a clone for a clone for a clone would otherwise name them all
 _DERIVED = re.compile(r"(.+?)(_intm|_[0-9]+_d_def__)", re.DOTALL)
 _UNNAMED = re.compile(r"(f(?=[0-9]+$)|lambda(?=_)|[pb](?=[0-9]+_[id]))_?([0-9]+)(_im|_d__|)(?:\$[0-9]+)?")
 
@@ -71,7 +72,7 @@ class MadeLabels:
 def made_label(func: str, verb: str, readers: Sequence[str] = ()) -> str:
     """What to call a wrapper, clone or intermediate that its author did not name."""
     words = {"rfactor": ["intm"], "recompute": ["again"]}.get(verb, [verb.strip("_"), *sorted(readers)[:1]])
-    return "_".join([func, *words]).replace("#", "_")
+    return "_".join([func, *words]).replace("#", "_")[:_MAX_MADE_LABEL]
 
 
 def canonical(label: str) -> str:
@@ -133,7 +134,8 @@ def _label_wrappers(graph: Graph, labels: Labels) -> bool:
     before = len(labels.of)
     for name, label in sorted(labels.of.items(), key=lambda item: item[1]):
         wrappers = graph.funcs[name].wrappers
-        for wrapper in dict.fromkeys(wrappers.values()):
+        by_reader = sorted(wrappers, key=lambda user: labels.of.get(user, ""))
+        for wrapper in dict.fromkeys(wrappers[user] for user in by_reader):
             users = [
                 user for user, target in wrappers.items() if target == wrapper and (user in graph.funcs or not user)
             ]

@@ -19,7 +19,7 @@ class _Site(NamedTuple):
     loop: Loop
 
     def is_at(self, level: Level) -> bool:
-        return (self.func, self.loop.name) == (level.func, level.var) and level.stage in (-1, self.stage)
+        return (self.func, self.loop.name) == (level.func, level.var)
 
 
 _Sites = list[_Site] | None  # outermost first; None where fused, specialized or extern loops leave it to Halide

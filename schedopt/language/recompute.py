@@ -48,22 +48,6 @@ def delays(parts: Parts) -> list[Directive]:
     ]
 
 
-def with_direct_clones(directives: Sequence[Directive]) -> list[Directive]:
-    """The expansion where there is no pipeline to look at: each reader is taken to call the Func itself."""
-    parts = parted(directives)
-    copies: dict[str, list[_Copy]] = {}
-    for item in parts.recomputes:
-        func, *readers = item.funcs()
-        copies.setdefault(func, []).append(_Copy(item.result, item.line, readers))
-    original = {copy.label: func for func, each in copies.items() for copy in each}
-
-    def readers_first(func: str) -> list[str]:
-        return [original[reader] for copy in copies[func] for reader in copy.readers if reader in original]
-
-    clones = [clone for func in depth_first(copies, readers_first) for clone in _chain(func, copies[func])]
-    return [*parts.before, *clones, *parts.after, *delays(parts)]
-
-
 @dataclass
 class _Copy:
     label: str
@@ -112,6 +96,8 @@ class Expansion:
             return f"{label} is itself a copy; recompute {self._labels[name]} again instead"
         for reader in readers:
             path = self._path(name, self._names[reader])
+            if not path and any(self._is_clone_of(at, name) for at in self._read_through_inlined(reader)):
+                return f"{reader} already reads a clone of {label}; has this schedule been applied before?"
             if not path:
                 direct = [self._labels.get(user, user) for user in self._graph.consumers.get(name, ())]
                 return (
@@ -139,6 +125,13 @@ class Expansion:
                 leading.add(at)
                 path.append(at)
         return path[::-1]
+
+    def _read_through_inlined(self, reader: str) -> Iterator[str]:
+        funcs = self._graph.funcs
+        return depth_first(funcs[self._names[reader]].reads, lambda at: funcs[at].reads if self._is_inlined(at) else ())
+
+    def _is_clone_of(self, name: str, original: str) -> bool:
+        return name != original and self._graph.funcs[name].origin == self._graph.funcs[original].origin
 
     def _is_inlined(self, name: str) -> bool:
         return self._graph.compute_level(name) == INLINE

@@ -9,7 +9,7 @@ from itertools import count
 
 from schedopt.language.directives import ENUMS, ORDERING, TAKES_A_LIST, VAR_KINDS, Directive, split_stage
 from schedopt.language.names import DIMENSIONS, POSITION, may_be_generated
-from schedopt.language.recompute import with_direct_clones
+from schedopt.language.recompute import delays, parted
 from schedopt.language.spelling import spelled_out
 from schedopt.language.text import statements
 
@@ -23,7 +23,7 @@ _RESERVED = """
     static_cast struct switch template this thread_local throw true typedef typeid typename typeof union unsigned using
     virtual void volatile wchar_t xor xor_eq
     errno far i386 interface linux max min near small stderr stdin stdout unix
-    callees find_funcs funcs hl isinstance order pipeline re rvar std unnamed waits
+    callees copies find_funcs funcs hl isinstance order other pipeline re recompute rvar std unnamed
 """
 
 
@@ -31,11 +31,8 @@ class SourceWriter(ABC):
     """A subclass spells each piece in its language, and notes in `helpers` those that it calls."""
 
     def __init__(self, directives: Sequence[Directive]) -> None:
-        spelled = spelled_out(directives)
-        self.directives = with_direct_clones(spelled)
+        self._parts = parted(spelled_out(directives))
         self.helpers: set[str] = set()
-        self._sources = {item.result: item.funcs()[0] for item in spelled if item.name == "recompute"}
-        self._readers = {item.result: item.funcs()[1:] for item in spelled if item.name == "recompute"}
         self._taken = {*keyword.kwlist, *_RESERVED.split()}
         self._identifiers: dict[tuple[str, str], str] = {}
         self._found: list[str] = []
@@ -43,9 +40,9 @@ class SourceWriter(ABC):
 
     def body(self) -> list[str]:
         """Every Func is looked up before any is changed. Edges come last, since clones would inherit them."""
-        runs = statements([item for item in self.directives if item.name not in ORDERING])
-        calls = [line for run in runs for line in self._statement(run)]
-        ordering = [item for item in self.directives if item.name in ORDERING]
+        before, recomputes, after = self._parts
+        calls = [*self._statements(before), *self._recomputes(recomputes), *self._statements(after)]
+        ordering = [*(item for item in after if item.name in ORDERING), *delays(self._parts)]
         edges = self.ordering([chain for item in ordering for chain in self._chains(item)]) if ordering else []
         blocks = [block for block in (self._found + self._declared, calls, edges) if block]
         return [line for block in blocks for line in (*block, "")]
@@ -64,6 +61,10 @@ class SourceWriter(ABC):
         self._identifiers[kind, label] = name
         return name
 
+    def _statements(self, directives: Sequence[Directive]) -> list[str]:
+        runs = statements([item for item in directives if item.name not in ORDERING])
+        return [line for run in runs for line in self._statement(run)]
+
     def _statement(self, run: Sequence[Directive]) -> Iterator[str]:
         subject = self._stage(run[0].func, run[0].stage)
         line = ""
@@ -76,15 +77,26 @@ class SourceWriter(ABC):
         is_new = made and ("func", made) not in self._identifiers
         yield self.declare("Func", self._identifier("func", made), line) if is_new else self.statement(line)
 
+    def _recomputes(self, directives: Sequence[Directive]) -> list[str]:
+        """What is inlined is not known here, so a helper works out the clones when it runs."""
+        if not directives:
+            return []
+        self.helpers |= {"recompute", "callees"}
+        numbers = {item.result: str(index) for index, item in enumerate(directives)}
+        requests = [[numbers.get(label) or self.func(label) for label in item.funcs()] for item in directives]
+        lines = self.recomputing([self.listing(request, "request") for request in requests])
+        named = [(self._identifier("func", label), self.item("copies", index)) for label, index in numbers.items()]
+        return [*lines, *(self.declare("Func", name, value) for name, value in named)]
+
     def _stage(self, label: str, stage: int) -> str:
         return self.func(label) + (f".update({stage - 1})" if stage else "")
 
     def _call(self, directive: Directive) -> str:
         args = [self._argument(directive, index) for index in range(len(directive.args))]
         if directive.kinds()[:1] == ("stage",) and directive.name != "compute_with":
-            label, stage = split_stage(str(directive.args[0]))
-            if stage or str(directive.args[1]).startswith("unnamed["):
-                args = [f"{self.halide('LoopLevel')}({self.func(label)}, {args[1]}, {stage or -1})"]
+            args[0] = self.func(directive.funcs()[1])  # the stage only says which RVar is meant
+            if args[1].startswith("unnamed("):
+                args = [f"{self.halide('LoopLevel')}({', '.join(args)})"]
         if args and directive.name in TAKES_A_LIST:
             args = [self.listing(args, directive.kinds()[0])]
         return self.method(directive, args)
@@ -141,6 +153,8 @@ class SourceWriter(ABC):
     def statement(self, expression: str) -> str: ...
     @abstractmethod
     def method(self, directive: Directive, args: list[str]) -> str: ...
+    @abstractmethod
+    def recomputing(self, requests: Sequence[str]) -> list[str]: ...
     @abstractmethod
     def waiting(self, func: str, reader: str) -> str: ...
     @abstractmethod

@@ -14,7 +14,7 @@ _TOKEN = re.compile(
     |(?P<word>(?![0-9])[\w$]+(?:\#[0-9]+(?:of[0-9]+)?(?![\w$]))?)
     |(?P<quoted>"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')
     |(?P<mark>::|[.,;=()\[\]{}])
-    |(?P<stray>[-+]?[0-9][\w$.]*|.)""",
+    |(?P<stray>[-+]?[0-9][\w$.]*|/\*|.)""",
     re.VERBOSE,
 )
 MAX_NAME = 1000
@@ -49,6 +49,8 @@ def tokens(text: str) -> Iterator[Token]:
 
 
 def _stray(text: str) -> str:
+    if text == "/*":
+        return "a comment is not closed"
     if text in "\"'":
         return "a quoted name is not closed"
     if text[-1].isalnum() or len(text) > 1:

@@ -1,0 +1,106 @@
+"""The text, the Python and the C++ of a schedule, each applied to another build, all lower as the plan does."""
+
+import inspect
+from typing import NamedTuple
+
+import pytest
+from schedopt_pipelines import EXAMPLES
+from support import written, zoo
+from support.emitted import run_cpp, run_python
+
+import schedopt
+from schedopt import MemoryLimitError, Schedule
+from schedopt.api.study import Study
+from schedopt.bridge.snapshot import Snapshot
+from schedopt.language.names import label_funcs
+
+SMALL = {"levels": 2, "frames": 2, "skips": 3, "stages": 3, "steps": 2, "references": 2, "search_radius": 1}
+MOVES = {
+    "order": {"moves": ["order"]},
+    "recompute": {"moves": ["order", "recompute"], "memory_limit": "60%"},
+    "place": {"moves": ["order", "place"]},
+}
+FEATURES = ["tuples", "zero_dimensional", "wrappers", "clones", "rfactor", "memoize", "store_at"]
+NAMES = [
+    *(f"{name} {move}" for name in EXAMPLES for move in MOVES),
+    *(f"zoo {name}" for name in FEATURES),
+    *(f"written {name}" for name in written.SCHEDULES),
+]
+
+
+class Job(NamedTuple):
+    build: object
+    sizes: object
+    schedule: Schedule
+    expected: tuple
+
+
+def outcome(candidate):
+    """The order in which Halide produces the Funcs, and the peak."""
+    labels = label_funcs(candidate.graph).of
+    return [labels[name] for name in candidate.lowered.statement.produced], candidate.peak
+
+
+def lowered(pipeline, sizes):
+    return outcome(Study(pipeline, sizes, None, "host", 2).given)
+
+
+def planned(build, sizes, **options):
+    try:
+        plan = schedopt.optimize_schedule(build(), sizes, target="host", threads=2, effort=0.1, **options)
+    except MemoryLimitError as error:
+        plan = error.plan
+    assert outcome(plan.candidate)[1] == plan.after.peak_bytes
+    return Job(build, sizes, Schedule.parse(str(plan.schedule)), outcome(plan.candidate))
+
+
+def job_for(name):
+    kind, _, which = name.partition(" ")
+    if kind == "zoo":
+        return planned(lambda: zoo.build(which), zoo.SIZE, moves=["order"])
+    if kind == "written":
+        build, text = written.SCHEDULES[which]
+        Schedule.parse(text).apply(pipeline := build())
+        return Job(build, written.SIZE, Schedule.parse(text), lowered(pipeline, written.SIZE))
+    example = EXAMPLES[kind]
+    options = {key: value for key, value in SMALL.items() if key in inspect.signature(example.build).parameters}
+    return planned(lambda: example.build((256, 192), which != "place", **options).pipeline, None, **MOVES[which])
+
+
+@pytest.fixture(scope="module")
+def jobs(tmp_path_factory):
+    jobs = {name: job_for(name) for name in NAMES}
+    wanted = [(job.schedule, Snapshot.of(job.build())) for job in jobs.values()]
+    return dict(
+        zip(jobs, zip(jobs.values(), run_cpp(tmp_path_factory.mktemp("cpp"), wanted), strict=True), strict=True)
+    )
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_form_lowers_as_planned(jobs, name):
+    job, from_cpp = jobs[name]
+    if not job.schedule.directives:
+        assert not name.startswith(("zoo", "written"))
+        assert from_cpp.graph.order
+        return
+    job.schedule.apply(from_text := job.build())
+    assert lowered(from_text, job.sizes) == job.expected
+    assert lowered(run_python(job.schedule.to_python(), job.build()), job.sizes) == job.expected
+    assert lowered(from_cpp, job.sizes) == job.expected
+
+
+def test_source_is_deterministic_and_holds_only_what_it_uses():
+    first, second = (schedopt.optimize_schedule(zoo.build("unnamed"), zoo.SIZE).schedule for _ in range(2))
+    assert (str(first), first.to_python(), first.to_cpp()) == (str(second), second.to_python(), second.to_cpp())
+    plain = Schedule.parse("blur.compute_root().vectorize(x, 8)")
+    for source in (plain.to_python(), plain.to_cpp()):
+        assert "blur.compute_root().vectorize(x, 8)" in source
+        assert not any(word in source for word in ("set_estimate", "clone_in", "_d_def__", "import schedopt"))
+
+
+def test_emitted_python_changes_nothing_if_a_func_is_missing():
+    pipeline = written.branches()
+    before = Snapshot.of(pipeline).data
+    with pytest.raises(KeyError, match="gone"):
+        run_python(Schedule.parse("a.compute_root(); gone.compute_root()").to_python(), pipeline)
+    assert Snapshot.of(pipeline).data == before
