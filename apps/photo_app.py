@@ -113,9 +113,16 @@ def _run(flags: argparse.Namespace, process: Callable[[Job], tuple[np.ndarray, s
     if flags.save_schedule:
         with replacing(flags.save_schedule) as temporary:
             temporary.write_text(str(plan.schedule), encoding="utf-8")
-    saved = plan.before.peak_bytes - plan.after.peak_bytes
-    print(plan)
-    print(f"Wrote {flags.output}. Predicted peak saved, against storing every stage: {format_bytes(max(0, saved))}.")
+    print(f"Wrote {flags.output}.\n{_saving(plan)}")
+
+
+def _saving(plan: schedopt.Plan) -> str:
+    before, after = plan.before.peak_bytes, plan.after.peak_bytes
+    limit = "" if plan.memory_limit is None else f", within the limit of {format_bytes(plan.memory_limit)}"
+    return (
+        f"Predicted peak {format_bytes(before)} -> {format_bytes(after)}{limit}: "
+        f"{format_bytes(abs(before - after))} {'saved' if after <= before else 'added'} against storing every stage."
+    )
 
 
 def _search(flags: argparse.Namespace) -> dict[str, Any]:

@@ -54,7 +54,7 @@ def run(app: str, photo: Path, output: Path, *flags: str) -> Run:
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
         said = child.stdout.read() if child.stdout else ""
         _, status, usage = os.wait4(child.pid, 0)
-    predicted = re.search(r"-> (\S+ \S+)", said)
+    predicted = re.search(r"-> (\S+ \w+)", said)
     if status or not predicted:
         sys.exit(f"{app} failed")
     resident = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -29,6 +29,7 @@ def show(
     memory_limit: Annotated[
         str | None, typer.Option(metavar="SIZE", help="The limit to mark in the pictures, and to optimize for.")
     ] = None,
+    moves: flags.Moves = None,
     given_only: Annotated[
         bool, typer.Option("--given-only", help="Leave the optimized plan out of the pictures.")
     ] = False,
@@ -42,8 +43,8 @@ def show(
     from schedopt.report.tables import lifetimes
 
     check_reports(chart, html, as_json=as_json)
-    if memory_limit is not None and not (chart or html):
-        raise UsageError("show marks --memory-limit in a picture; add --chart or --html, or use `schedopt optimize`")
+    if (memory_limit, moves) != (None, None) and not (chart or html):
+        raise UsageError("in show, --memory-limit and --moves apply to the pictures; add --chart or --html")
     with progress("lowering"):
         study = Source(pipeline, size, param, target, threads, image).study()
         found = footprints(study)
@@ -52,13 +53,19 @@ def show(
     elif html != STDOUT:
         emit(*map(lifetimes, found))
     if chart or html:
-        _draw(pipeline, study, chart, html, memory_limit, given_only)
+        _draw(pipeline, study, chart, html, memory_limit, moves, given_only)
     elif not as_json:
         hint(f"\nNext: schedopt optimize {shlex.quote(pipeline)}")
 
 
 def _draw(
-    title: str, study: "Study", chart: Path | None, html: Path | None, memory_limit: str | None, given_only: bool
+    title: str,
+    study: "Study",
+    chart: Path | None,
+    html: Path | None,
+    memory_limit: str | None,
+    moves: str | None,
+    given_only: bool,
 ) -> None:
     from schedopt.api.analyze import footprints
     from schedopt.api.optimize import plan_for
@@ -71,29 +78,29 @@ def _draw(
     if not given_only:
         try:
             with progress("searching"):
-                plan = plan_for(study, memory_limit, None, 0.0, 1.0)
+                plan = plan_for(study, memory_limit, moves, 0.0, 1.0)
         except MemoryLimitError as error:  # The picture of the smallest plan shows what stands in the way.
             plan, missed = error.plan, error
     if plan:
-        panels = before_and_after(plan, "given" if study.graph.is_scheduled else "all at root", "optimized")
+        panels = before_and_after(plan, "given" if study.placed is None else "root", "optimized")
     else:
         panels = [Panel("given", max(footprints(study), key=lambda footprint: footprint.peak_bytes))]
     limit = None if memory_limit is None else parse_limit(memory_limit, panels[0].footprint.peak_bytes)
     if chart:
         save_chart(chart, panels, limit)
     if html:
-        save(html, page_html(title, panels, limit, frontier_around(plan, None, 1.0) if plan else []))
+        save(html, page_html(title, panels, limit, frontier_around(plan, moves, 1.0) if plan else []))
     if missed:
         raise missed
 
 
 def frontier_around(plan: "Plan", moves: str | None, effort: float) -> list["Plan"]:
-    """The frontier of the moves that were open to `plan`."""
+    """The frontier of the moves that were open to `plan`: all of them would take minutes on a large pipeline."""
     from schedopt.api.frontier import frontier_of, undominated
     from schedopt.api.options import read_moves
     from schedopt.cli.output import progress
 
     study = plan.candidate.study
-    allowed = read_moves(moves, is_scheduled=study.graph.is_scheduled, has_limit=plan.memory_limit is not None)
+    allowed = read_moves(moves, is_scheduled=study.placed is None, has_limit=plan.memory_limit is not None)
     with progress("tracing the frontier"):
         return undominated([plan, *frontier_of(study, allowed, effort)])

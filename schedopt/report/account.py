@@ -14,6 +14,7 @@ _SHOWN = 5
 
 class ScheduleSource(Protocol):
     def to_python(self) -> str: ...
+    def to_cpp(self) -> str: ...
 
 
 class PlanFacts(Protocol):
@@ -43,7 +44,7 @@ def plan_account(plan: PlanFacts) -> str:
     before, after = plan.before, plan.after
     lines = [
         f"Predicted peak {format_bytes(before.peak_bytes)} -> {format_bytes(after.peak_bytes)} "
-        f"({change(before.peak_bytes, after.peak_bytes)}) at {after.case} on {threads(after.case.threads)}."
+        f"({change(before.peak_bytes, after.peak_bytes)}) {setting(after)}."
     ]
     if plan.memory_limit is not None:
         verdict = "meets" if after.peak_bytes <= plan.memory_limit else "misses"
@@ -78,6 +79,10 @@ def change(before: float, after: float) -> str:
     if after < before / 2:
         return f"{before / after:,.1f}x less"
     return f"{abs(after / before - 1):.1%} {'less' if after < before else 'more'}"
+
+
+def setting(footprint: Footprint) -> str:
+    return f"at {footprint.case} on {'the device' if footprint.gpu else threads(footprint.case.threads)}"
 
 
 def relative_work(plan: PlanFacts) -> float:

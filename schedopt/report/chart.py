@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from schedopt.model.footprint import Lifetime
 from schedopt.model.units import format_bytes
-from schedopt.report.account import change, printable, threads
+from schedopt.report.account import change, printable, setting
 from schedopt.report.drawing import ALARM, INK, MUTED, Drawing, count_in_bytes, styled
 from schedopt.report.panel import Panel
 
@@ -79,7 +79,7 @@ class _Chart:
 
     def _heading(self, axes: Axes, panel: Panel) -> None:
         footprint, base = panel.footprint, self.first.footprint
-        facts = [f"Predicted live bytes at {_short(str(footprint.case), 24)} on {threads(footprint.case.threads)}"]
+        facts = [f"Predicted live bytes {_short(setting(footprint), 42)}"]
         if panel.measured:
             facts.append(f"measured peak {format_bytes(panel.measured.peak_bytes)}")
         saving = "" if panel is self.first else f" ({change(base.peak_bytes, footprint.peak_bytes)})"

@@ -33,7 +33,7 @@ def frontier_chart(plans: Sequence[PlanFacts], limit: int | None) -> Drawing:
         count_in_bytes(axes.xaxis, right)
         if limit is not None and limit < right:
             axes.axvline(limit, color=ALARM, lw=1, ls=(0, (4, 2)))
-            axes.annotate(" limit", (limit, 0.93), xycoords=("data", "axes fraction"), color=ALARM)
+            axes.annotate("limit", (limit, 0), (4, 4), textcoords="offset points", color=ALARM)
         for number, point in enumerate(zip(peaks, costs, strict=True)):
             marker, colour, name, rise = ("o", _ACCENT, str(number), 6) if number else ("s", MUTED, "before", -13)
             axes.plot(*point, marker, color=colour, mec="white", ms=7, clip_on=False, gid=f"tip{number}")

@@ -26,10 +26,8 @@ class Panel:
 
     @cached_property
     def buffers(self) -> list[Lifetime]:
-        """Those that count towards the peak, in the order allocated."""
-        lifetimes = self.footprint.lifetimes
-        on_device = [life for life in lifetimes if life.memory == "device"]
-        return sorted(on_device or lifetimes, key=lambda life: life.start)
+        """In the order allocated."""
+        return sorted(self.footprint.lifetimes, key=lambda life: life.start)
 
     @cached_property
     def live(self) -> list[int]:
