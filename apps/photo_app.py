@@ -113,15 +113,16 @@ def _run(flags: argparse.Namespace, process: Callable[[Job], tuple[np.ndarray, s
     if flags.save_schedule:
         with replacing(flags.save_schedule) as temporary:
             temporary.write_text(str(plan.schedule), encoding="utf-8")
-    print(f"Wrote {flags.output}.\n{_saving(plan)}")
+    print(f"Wrote {flags.output}.\n{_saving(plan, 'schedule' in search)}")
 
 
-def _saving(plan: schedopt.Plan) -> str:
+def _saving(plan: schedopt.Plan, has_file: bool) -> str:
     before, after = plan.before.peak_bytes, plan.after.peak_bytes
+    stages = "the stages that the file does not place" if has_file else "every stage"
     limit = "" if plan.memory_limit is None else f", within the limit of {format_bytes(plan.memory_limit)}"
     return (
         f"Predicted peak {format_bytes(before)} -> {format_bytes(after)}{limit}: "
-        f"{format_bytes(abs(before - after))} {'saved' if after <= before else 'added'} against storing every stage."
+        f"{format_bytes(abs(before - after))} {'saved' if after <= before else 'added'} against storing {stages}."
     )
 
 

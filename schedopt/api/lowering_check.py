@@ -17,16 +17,18 @@ from schedopt.language.directives import ORDERING, Directive
 from schedopt.language.names import Labels, base_name
 from schedopt.language.order_rules import dependencies
 from schedopt.model.case import contains
-from schedopt.model.graph import INLINE, ROOT, Graph
+from schedopt.model.graph import INLINE, ROOT, Graph, depth_first
 
 _CYCLE = "it makes a cycle"
 _WARM_UP = "this order would run a Func in the warm-up of a sliding window"
+_UNREAD = "with it, nothing would read"
 _MAX_MESSAGE = 600
 _ANY_GPU = "-cuda-cuda_capability_50-opencl-metal-vulkan"
 
 
 class LoweringCheck:
-    ORDER_FAULTS = (_CYCLE, _WARM_UP)
+    ORDER_FAULTS = (_CYCLE, _WARM_UP, _UNREAD)
+    UNREAD = _UNREAD
 
     def __init__(self, snapshot: Snapshot, target: str | None = None) -> None:
         self._snapshot, self._target = snapshot, target_name(target)
@@ -46,6 +48,8 @@ class LoweringCheck:
         if not nx.is_directed_acyclic_graph(precedes):
             cycle = ", ".join(labels.of.get(name, name) for name, _ in nx.find_cycle(precedes))
             return f"{_CYCLE} of {cycle}; name the reader that runs first before the others"
+        if unread := [labels.of.get(name, name) for name in _stored_but_unread(result.graph)]:
+            return f"{_UNREAD} {unread[0]} itself; to compute it late, write {unread[0]}.just_before(reader) instead"
         try:
             lowered = Lowered(result, self._target_for(result.graph))
             rest = [item for item in directives if item.name not in ORDERING]
@@ -71,6 +75,13 @@ class LoweringCheck:
         if not grown:
             return ""
         return f"{_WARM_UP}, which needs a larger region of {', '.join(grown)}; put the sliding Func first"
+
+
+def _stored_but_unread(graph: Graph) -> list[str]:
+    """Those that only an edge leads to, on which Halide would crash."""
+    reached = depth_first(graph.outputs, lambda name: graph.funcs[name].reads + graph.funcs[name].after)
+    unread = [graph.funcs[name] for name in reached if name not in graph.consumers]
+    return [func.name for func in unread if func.compute != INLINE or len(func.stages) != 1]
 
 
 def _orders_beside_a_window(graph: Graph) -> bool:

@@ -44,7 +44,7 @@ class Moves:
     def first(self) -> Attempt:
         """What is best if memory is no object. An author's placement changes only when asked, or to meet a limit."""
         places = "place" in self.allowed and (self._study.placed is not None or self.limit is None)
-        return self.placing.fastest() if places else self.reordered
+        return self.placing.balanced() if places else self.reordered
 
     def fits(self, attempt: Attempt) -> bool:
         return self.limit is None or attempt.peak <= self.limit

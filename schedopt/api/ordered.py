@@ -7,7 +7,6 @@ from schedopt.errors import PipelineError, ScheduleError
 from schedopt.language.directives import Directive
 from schedopt.language.ordering import order_directives
 from schedopt.model.graph import ROOT
-from schedopt.model.level_problem import EDGE
 from schedopt.model.nest_problem import NestProblem, Orders
 from schedopt.model.units import format_bytes
 from schedopt.search.reorder import Ordering, lowest_peak, lowest_regret
@@ -58,7 +57,7 @@ def with_orders(candidate: Candidate, orders: Orders | None, best: tuple[Orderin
         f"{candidate.labels.of.get(leader, leader)} stays in place: {reason}"
         for steps in candidate.levels.values()
         for leader, reason in steps.held.items()
-        if len(steps.leaders) > (1 if steps.level == ROOT else 2) and (reason != EDGE or costs_memory)
+        if len(steps.leaders) > (1 if steps.level == ROOT else 2) and costs_memory
     ]
     predicted = [
         NestProblem.settled(candidate.levels, trace, case, orders).peak
@@ -103,6 +102,8 @@ def _fault(before: Candidate, after: Candidate, orders: Orders, predicted: list[
         return f"the better order would need a larger region of {', '.join(grown)}"
     pairs = list(zip(before.traces, after.traces, predicted, strict=True))
     for old, new, expected in pairs:
+        if old.gpu and new.gpu and new.gpu.shared_bytes > old.gpu.shared_bytes:
+            return "the order that was found takes more shared memory in Halide's lowered code"
         as_predicted = new.peak_bytes <= expected * (1 + _AGREEMENT)
         if new.peak_bytes >= old.peak_bytes and not as_predicted:
             return f"its lowered code takes {format_bytes(new.peak_bytes)}, not the {format_bytes(expected)} predicted"

@@ -11,6 +11,7 @@ from schedopt.bridge.environment import vector_bytes
 from schedopt.errors import PipelineError, ScheduleError
 from schedopt.model.case import extents
 from schedopt.search.place.context import Context
+from schedopt.search.place.gpu_support import check_limits
 from schedopt.search.place.outcome import Outcome
 from schedopt.search.place.placer import Placer
 from schedopt.search.place.tiles import Caution
@@ -29,8 +30,8 @@ class Placing:
         self._placers: dict[Caution, Placer] = {}
         self._attempts: dict[tuple[object, ...], Attempt | str] = {}
 
-    def fastest(self) -> Attempt:
-        return self._first_sound(lambda placer: next(placer.outcomes()))
+    def balanced(self) -> Attempt:
+        return self._first_sound(Placer.balanced)
 
     def within(self, limit: int) -> Attempt:
         """The fastest found that fits, or else the smallest. The search's own estimate of the peak may be low."""
@@ -46,7 +47,7 @@ class Placing:
         """Up to `count` plans, from the fastest to the smallest."""
         outcomes = list(self._placer(_CAUTIONS[0]).outcomes())
         picks = {round(index * (len(outcomes) - 1) / max(1, count - 1)) for index in range(count)}
-        return (self.within(outcomes[pick].peak) if pick else self.fastest() for pick in sorted(picks))
+        return (self.within(outcomes[pick].peak) if pick else self.balanced() for pick in sorted(picks))
 
     def alternatives(self, limit: int | None) -> Iterator[Attempt]:
         """Plans that the cost model ranks close to the best, for a run to decide among."""
@@ -54,7 +55,7 @@ class Placing:
         def outcomes() -> Iterator[Outcome]:
             for caution in _CAUTIONS[:2]:
                 placer = self._placer(caution)
-                best = next(placer.outcomes()) if limit is None else placer.fastest_within(limit)
+                best = placer.balanced() if limit is None else placer.fastest_within(limit)
                 yield from (best, best.leaning(-0.1), best.leaning(0.1))
             yield from islice(self._placer(_CAUTIONS[0]).outcomes(), 1, 4)
 
@@ -80,6 +81,8 @@ class Placing:
         if key not in self._attempts:
             try:
                 candidate = self._study.given.extended(written.directives)
+                if self._study.placed is not None:  # an author's kernels may suit a larger device
+                    check_limits(candidate.lowered.trace, self._study.probes, self._study.target)
                 grown = candidate.inputs_grown_from(self._study.reference)
                 self._attempts[key] = (
                     f"the placement found would need a larger region of {', '.join(grown)}"

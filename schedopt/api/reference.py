@@ -6,18 +6,19 @@ from schedopt.errors import PipelineError
 from schedopt.language.directives import Directive
 from schedopt.language.names import Labels
 from schedopt.model.bodies import MAX_TERMS, Bodies, TooLarge
+from schedopt.model.gpu import gpu_api
 from schedopt.model.graph import INLINE, Graph
 from schedopt.model.regions import must_inline
+from schedopt.search.place.gpu_loops import plain_kernels
 from schedopt.search.place.roles import State, assign_roles
 
 
-def root_directives(graph: Graph, labels: Labels, placed: Collection[str]) -> list[Directive]:
+def root_directives(graph: Graph, labels: Labels, placed: Collection[str], target: str) -> list[Directive]:
     roles = assign_roles(graph, must_inline(graph), placed)
-    return [
-        Directive(labels.of[name], "compute_root")
-        for name in graph.order
-        if State.ROOT in roles[name].states and graph.compute_level(name) == INLINE
-    ]
+    whole = [name for name in graph.order if State.ROOT in roles[name].states]
+    roots = [Directive(labels.of[name], "compute_root") for name in whole if graph.compute_level(name) == INLINE]
+    free = [name for name in whole if not roles[name].authored]
+    return roots + (plain_kernels(graph, labels, free, whole, target) if gpu_api(target) else [])
 
 
 def check_inlining(graph: Graph) -> None:

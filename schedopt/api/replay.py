@@ -175,6 +175,8 @@ def _suspects(fit: _Fit, fault: str) -> Iterator[list[Directive]]:
     ]
     named = named or fit.directives[::-1]
     named.sort(key=lambda item: (item.name == "compute_root", mentions.get(item.func, 0), item.name in MAKERS))
+    if fault.startswith(LoweringCheck.UNREAD):
+        yield from ([item] for item in named if item.name == "clone_in")
     if fault.startswith(LoweringCheck.ORDER_FAULTS):
         named = [item for item in fit.directives[::-1] if item.name in ORDERING]
         yield from ([item] for item in named[:_MAX_SUSPECTS])

@@ -54,7 +54,7 @@ class Study:
         """What plans are set against: the schedule given, or with none, every Func at root."""
         if self.placed is None:
             return self.given
-        return self.given.extended(root_directives(self.given.graph, self.given.labels, self.placed))
+        return self.given.extended(root_directives(self.given.graph, self.given.labels, self.placed, self.target))
 
     @cached_property
     def cases(self) -> list[Case]:

@@ -5,14 +5,14 @@ from itertools import chain, pairwise
 
 import halide as hl
 
-from schedopt.bridge.edge import callees, realize_after
+from schedopt.bridge.edge import realize_after, stored_callees
 from schedopt.bridge.environment import halide_errors
 from schedopt.bridge.handles import listed_funcs, stage_handle, var_handle, with_funcs_edited
 from schedopt.bridge.snapshot import Snapshot
 from schedopt.errors import ScheduleError
-from schedopt.language.directives import ENUMS, ORDERING, TAKES_A_LIST, VAR_KINDS, Directive, split_stage
+from schedopt.language.directives import ENUMS, MAKERS, ORDERING, TAKES_A_LIST, VAR_KINDS, Directive, split_stage
 from schedopt.language.names import Labels, label_funcs
-from schedopt.model.graph import Graph
+from schedopt.model.graph import INLINE, Graph
 
 
 def scheduled(snapshot: Snapshot, directives: Sequence[Directive]) -> tuple[Snapshot, Labels]:
@@ -58,6 +58,7 @@ class Editor:
         self.labels, self._graph = labels, graph
         self.funcs: dict[str, hl.Func] = {}
         self._wrapped = {name for name, func in graph.funcs.items() if func.wrappers}
+        self._inlined = {name for name in graph.funcs if graph.compute_level(name) == INLINE}
         self.adopt(funcs)
 
     def adopt(self, funcs: Iterable["hl.Func"]) -> None:
@@ -84,12 +85,22 @@ class Editor:
     def call(self, directive: Directive) -> None:
         func, args = self.funcs[directive.func], self._arguments(directive)
         made = getattr(stage_handle(func, directive.stage) if directive.stage else func, directive.name)(*args)
-        if directive.name in ("in_", "clone_in"):
-            self._wrapped.add(func.name())
+        self._note(directive.name, func.name(), made.name() if directive.name in MAKERS else "")
         if directive.result:
             self.funcs[directive.result] = made
             if (known := self.labels.of.setdefault(made.name(), directive.result)) != directive.result:
                 self.labels.synonyms[directive.result] = known
+
+    def _note(self, verb: str, name: str, made: str) -> None:
+        """Keeps track of what the bindings cannot be asked."""
+        if verb in ("in_", "clone_in"):
+            self._wrapped.add(name)
+        if verb in ("compute_root", "compute_at"):
+            self._inlined.discard(name)
+        elif verb == "compute_inline":
+            self._inlined.add(name)
+        elif made and made not in self.labels.of and (verb != "clone_in" or name in self._inlined):
+            self._inlined.add(made)
 
     def _require(self, directive: Directive) -> None:
         if unknown := [label for label in directive.funcs() if label not in self.funcs]:
@@ -99,7 +110,7 @@ class Editor:
         self._require(directive)
         if directive.name == "just_before":
             func, reader = (self.funcs[label] for label in directive.funcs())
-            return [(other, func) for other in callees(reader) if other.name() != func.name()]
+            return [(other, func) for other in stored_callees(reader, self._inlined) if other.name() != func.name()]
         return [pair for labels in directive.chains() for pair in pairwise(self.funcs[label] for label in labels)]
 
     def _arguments(self, directive: Directive) -> list[object]:

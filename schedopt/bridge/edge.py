@@ -1,10 +1,11 @@
 """The ordering edge: an ordinary directive that makes Halide realize one Func before another.
 
 Halide counts a call inside a schedule's Expr as a dependency, and never evaluates an estimate.
-The emitted Python and C++ do the same as these functions.
+An edge to a stored Func that nothing reads crashes Halide. The emitted Python and C++ do the same as these functions.
 """
 
 import re
+from collections.abc import Container
 
 import halide as hl
 
@@ -35,7 +36,20 @@ def realize_after(func: "hl.Func", first: "hl.Func", is_wrapped: bool, estimate:
         buffer.set_extent_constraint_estimate(0, kept[1])
 
 
-def callees(func: "hl.Func") -> list["hl.Func"]:
+def stored_callees(func: "hl.Func", inlined: Container[str]) -> list["hl.Func"]:
+    """The nearest, through the Funcs that are inlined."""
+    found: dict[str, hl.Func] = {}
+
+    def visit(caller: "hl.Func") -> None:
+        for callee in _callees(caller):
+            if found.setdefault(callee.name(), callee) is callee and callee.name() in inlined:
+                visit(callee)
+
+    visit(func)
+    return [callee for name, callee in found.items() if name not in inlined]
+
+
+def _callees(func: "hl.Func") -> list["hl.Func"]:
     """The Funcs that the definitions of `func` name. The bindings cannot walk an Expr, but can print one."""
     exprs = list(func.values())
     for update in range(func.num_update_definitions()):

@@ -37,6 +37,7 @@ def show(
 ) -> None:
     """Show each buffer's lifetime, and what is live at the peak. Runs nothing."""
     from schedopt.api.analyze import footprints
+    from schedopt.api.recursion import deep
     from schedopt.cli.output import STDOUT, check_reports, emit, emit_json, hint, progress
     from schedopt.cli.source import Source
     from schedopt.report.data import footprint_data
@@ -47,7 +48,11 @@ def show(
         raise UsageError("in show, --memory-limit and --moves apply to the pictures; add --chart or --html")
     with progress("lowering"):
         study = Source(pipeline, size, param, target, threads, image).study()
-        found = footprints(study)
+        # With no schedule, a plan is set against every Func at root, so the table shows that too.
+        at_root = bool(chart or html) and not given_only and study.placed is not None
+        found = deep(lambda: study.reference.footprints)() if at_root else footprints(study)
+    if at_root:
+        hint("The pipeline has no schedule; this is with every Func stored at root.")
     if as_json:
         emit_json(footprint_data(found[0]) if len(found) == 1 else [footprint_data(each) for each in found])
     elif html != STDOUT:

@@ -115,6 +115,14 @@ inline void order(std::vector<Func> funcs) {
     }
 }
 """,
+    "inlined": """
+inline bool is_inlined(const Pipeline &pipeline, const Internal::Function &function) {
+    std::vector<Func> outputs = pipeline.outputs();
+    auto is_it = [&](const Func &output) { return output.name() == function.name(); };
+    bool is_output = std::any_of(outputs.begin(), outputs.end(), is_it);
+    return !is_output && function.schedule().compute_level().var_name().empty();
+}
+""",
     "recompute": r"""
 // Clones each request's first Func for the others, through inlined Funcs. A number is an earlier request's copy.
 using Request = std::vector<std::variant<int, Func>>;
@@ -123,19 +131,14 @@ inline std::vector<Func> recompute(const Pipeline &pipeline, const std::vector<R
     std::map<Key, Internal::Function> funcs;
     std::map<std::string, std::map<Key, std::set<Key>>> readers;
     std::map<Key, bool> seen;
-    auto is_inlined = [&](const Internal::Function &function) {
-        std::vector<Func> outputs = pipeline.outputs();
-        auto is_it = [&](const Func &output) { return output.name() == function.name(); };
-        bool is_output = std::any_of(outputs.begin(), outputs.end(), is_it);
-        return !is_output && function.schedule().compute_level().var_name().empty();
-    };
     // Notes what `key` reads on the way to `source`, and returns whether there is a way.
     std::function<bool(Key, Key, std::string)> link = [&](Key key, Key source, std::string reader) {
         if (seen.emplace(key, false).second) {
             for (const auto &[name, callee] : Internal::find_direct_calls(funcs.at(key))) {
                 Key read = name == source.first ? source : Key(name, reader);
                 funcs[read] = callee;
-                if (name != key.first && (read == source || (is_inlined(callee) && link(read, source, reader)))) {
+                bool is_through = is_inlined(pipeline, callee);
+                if (name != key.first && (read == source || (is_through && link(read, source, reader)))) {
                     readers[name][read].insert(key);
                     seen[key] = true;
                 }
@@ -198,6 +201,20 @@ inline std::vector<Func> callees(const Func &func) {
         found.push_back(call.second);
     }
     return found;
+}
+""",
+    "stored_callees": """
+// Puts `func` after the other stored Funcs that `reader` calls, directly or through inlined ones.
+inline void just_before(const Pipeline &pipeline, const Func &func, const Func &reader) {
+    std::set<std::string> seen{func.name()};
+    std::function<void(Func)> visit = [&](Func caller) {
+        for (const Func &callee : callees(caller)) {
+            if (seen.insert(callee.name()).second) {
+                is_inlined(pipeline, callee.function()) ? visit(callee) : order({callee, func});
+            }
+        }
+    };
+    visit(reader);
 }
 """,
 }

@@ -73,7 +73,7 @@ class _Cpp(SourceWriter):
         return wrapped(f"std::vector<Func> copies = recompute(pipeline, {self.listing(requests)});", 4)
 
     def waiting(self, func: str, reader: str) -> str:
-        return f"for (Func &other : callees({reader})) if (other.name() != {func}.name()) order({{other, {func}}});"
+        return f"just_before(pipeline, {func}, {reader});"
 
     def ordering(self, chains: Sequence[list[str] | str]) -> list[str]:
         self.helpers.add("order")

@@ -91,7 +91,7 @@ _OF_A_FUNC = {
     "clone_in": "func+",
     "after": "func+",
     "after_unwrapped": "func",  # `after`, with no check that the two share a loop level
-    "just_before": "func",  # after everything else that this reader calls
+    "just_before": "func",  # after every other stored Func that this reader calls
 }
 _ALONE = {"order": "func+", "recompute": "func func+"}
 SIGNATURES = _OF_A_STAGE | _OF_AN_UPDATE | _OF_A_FUNC | _ALONE

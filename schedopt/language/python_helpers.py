@@ -68,7 +68,7 @@ def callees(func):
     calls = {name: re.search(rf"[ (!)]{re.escape(name)}\(", text) for name in funcs if name != func.name()}
     return [funcs[name] for name in sorted(filter(calls.get, calls), key=lambda name: calls[name].start())]
 ''',
-    "recompute": '''
+    "inlined": '''
 def inlined_names(pipeline):
     """The bindings cannot read a schedule, so this reads each compute level in Halide 21's serialized form."""
     data = hl.serialize_pipeline(pipeline)
@@ -80,8 +80,21 @@ def inlined_names(pipeline):
     funcs = [follow(start + 4 + 4 * index) for index in range(number(start))]
     inlined = {text(field(func, 0)) for func in funcs if not text(field(field(field(func, 6), 1), 2))}
     return inlined - {output.name() for output in pipeline.outputs()}
+''',
+    "stored_callees": '''
+def stored_callees(func, inlined, found):
+    """The nearest, through the Funcs that are inlined."""
+    for callee in callees(func):
+        if found.setdefault(callee.name(), callee) is callee and callee.name() in inlined:
+            stored_callees(callee, inlined, found)
+    return [callee for name, callee in found.items() if name not in inlined]
 
 
+def just_before(pipeline, func, reader):
+    others = stored_callees(reader, inlined_names(pipeline), {})
+    return [[other, func] for other in others if other.name() != func.name()]
+''',
+    "recompute": '''
 def recompute(pipeline, *requests):
     """Clones each request's first Func for the others, through inlined Funcs. A number is an earlier request's copy."""
     inlined, funcs, readers = inlined_names(pipeline), {}, {}  # by key: a Func's name, and which copy of it

@@ -60,7 +60,7 @@ class _Python(SourceWriter):
         return wrapped(f"copies = recompute(pipeline, {', '.join(requests)})", 4)
 
     def waiting(self, func: str, reader: str) -> str:
-        return f"*([other, {func}] for other in callees({reader}) if other.name() != {func}.name())"
+        return f"*just_before(pipeline, {func}, {reader})"
 
     def ordering(self, chains: Sequence[list[str] | str]) -> list[str]:
         self.helpers.add("order")

@@ -169,5 +169,8 @@ class Expansion:
         path = self._inner_readers.get(wait.func)
         if not path:
             return [wait]
-        others = dict.fromkeys(callee for at in path for callee in self._graph.funcs[at].reads if callee not in path)
+        funcs = self._graph.funcs
+        callees = (callee for at in path for callee in funcs[at].reads)
+        reached = depth_first(callees, lambda at: funcs[at].reads if self._is_inlined(at) else ())
+        others = [name for name in reached if name not in path and not self._is_inlined(name)]
         return [replace(wait, name="after_unwrapped", args=(self._labels[name],)) for name in others]

@@ -23,7 +23,7 @@ _RESERVED = """
     static_cast struct switch template this thread_local throw true typedef typeid typename typeof union unsigned using
     virtual void volatile wchar_t xor xor_eq
     errno far i386 interface linux max min near small stderr stdin stdout unix
-    callees copies find_funcs funcs hl isinstance order other pipeline re recompute rvar std unnamed
+    callees copies find_funcs funcs hl isinstance is_inlined just_before order pipeline re recompute rvar std unnamed
 """
 
 
@@ -81,7 +81,7 @@ class SourceWriter(ABC):
         """What is inlined is not known here, so a helper works out the clones when it runs."""
         if not directives:
             return []
-        self.helpers |= {"recompute", "callees"}
+        self.helpers |= {"callees", "inlined", "recompute"}
         numbers = {item.result: str(index) for index, item in enumerate(directives)}
         requests = [[numbers.get(label) or self.func(label) for label in item.funcs()] for item in directives]
         lines = self.recomputing([self.listing(request, "request") for request in requests])
@@ -132,7 +132,7 @@ class SourceWriter(ABC):
     def _chains(self, directive: Directive) -> Iterable[list[str] | str]:
         if directive.name != "just_before":
             return [[self.func(label) for label in chain] for chain in directive.chains()]
-        self.helpers.add("callees")
+        self.helpers |= {"callees", "inlined", "stored_callees"}
         return [self.waiting(*map(self.func, directive.funcs()))]
 
     @abstractmethod

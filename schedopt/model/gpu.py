@@ -35,6 +35,10 @@ def gpu_api(target: str) -> str | None:
     )
 
 
+def limits_of(target: str) -> Limits:
+    return LIMITS[gpu_api(target) or ""]
+
+
 @dataclass(frozen=True)
 class Kernel:
     func: str  # whose stage it computes

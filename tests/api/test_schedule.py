@@ -78,6 +78,7 @@ def test_version_1_applies_as_it_did():
         (ROOTS + "a.in_()\na.clone_in(out)", "line 3: .*already has a clone or a wrapper"),
         (ROOTS + "b = a.in_()", "already a Func b"),
         (ROOTS + "recompute(a, in_=b)", "line 2: .*b does not read a.*its readers: out"),
+        (ROOTS + "recompute(a, in_=out)", "line 2: .*nothing would read a itself"),
         ("recompute(a, in_=out)", "line 1: .*is inlined"),
         (ROOTS + "out.split(x, xo, xi, 0)", "line 2: out.split"),
     ],
@@ -138,6 +139,10 @@ def test_a_written_order_holds(feature):
 def test_an_extern_stage_takes_loop_directives():
     pipeline = applied(zoo.build("extern"), "z_staged.split(args[1], yo, yi, 8)")
     assert ".yo" in Lowered(Snapshot.of(pipeline), "host").text
+
+
+def test_just_before_waits_for_the_readers_other_inputs():
+    assert produced(applied(branches(), ROOTS + "a.just_before(out)")) == ["b", "c", "a", "out"]
 
 
 def test_recompute_frees_the_first_copy():

@@ -58,6 +58,14 @@ def test_show_draws_the_smallest_plan_when_none_fits(run, tmp_path):
     assert "optimized: " in (tmp_path / "chart.svg").read_text("utf-8")
 
 
+def test_a_pipeline_with_no_schedule_is_drawn_at_root(run, tmp_path):
+    (tmp_path / "bare.py").write_text(SOURCE.replace("func.compute_root()", "pass"))
+    status, out, _ = run("show", "--chart", "chart.svg", pipeline="bare.py:pipeline")
+    assert status == 0
+    assert "peak 640.0 KiB" in out
+    assert "root: 640.0 KiB" in (tmp_path / "chart.svg").read_text("utf-8")
+
+
 def test_show_can_leave_the_plan_out(run, tmp_path):
     assert run("show", "--given-only", "--chart", "chart.png", "--html", "page.html")[0] == 0
     assert PIL.Image.open(tmp_path / "chart.png").format == "PNG"

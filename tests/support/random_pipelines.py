@@ -77,7 +77,7 @@ def _define(rng, func, a, b, dtype):
     elif kind == "box":
         func[x, y] = (a[x - 1, y - 1] + a[x + 1, y - 1] + a[x - 1, y + 1] + b[x + 1, y + 1]) / 4
     elif kind == "mix":
-        func[x, y] = hl.select(a[x, y] > b[x, y], a[x, y] / 2, hl.max(b[x, y], 3))
+        func[x, y] = hl.select(a[x, y] > b[x, y], a[x, y] / 2, b[x, y])
     elif kind == "down":
         func[x, y] = (a[2 * x, 2 * y] + a[2 * x + 1, 2 * y + 1] + a[2 * x - 1, 2 * y]) / 3
     elif kind == "up":

@@ -33,7 +33,7 @@ def skip():
     e, f, a, b, c, half, out = funcs("e f a b c half out")
     e[x, y] = source()[x, y] + 1
     f[x, y] = e[x - 1, y] + e[x + 1, y]
-    half[x, y] = f[x, y] / 2
+    half[x, y] = hl.sum(f[x + hl.RDom([(0, 1)]).x, y]) / 2
     a[x, y] = hl.f64(f[x, y - 1] + f[x, y + 1])
     b[x, y] = a[x - 1, y] + a[x + 1, y]
     c[x, y] = hl.f32(b[x, y - 1] + b[x, y + 1]) + half[x, y]

@@ -126,7 +126,7 @@ class Outcome:
                 written = search.style_of(host).write(group.fusion, tilings, mine)
                 directives += written.directives
                 reasons |= written.reasons
-            reasons[mine[host]] = self._why_whole(host)
+            reasons.setdefault(mine[host], self._why_whole(host))
         return Written(directives, {label: reason for label, reason in reasons.items() if reason})
 
     def _copies(self) -> dict[str, dict[str, int]]:

@@ -3,7 +3,9 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
+from schedopt.model.gpu import gpu_api
 from schedopt.search.place.context import Context
+from schedopt.search.place.gpu import GpuStyle
 from schedopt.search.place.kernels import Kernels
 from schedopt.search.place.outcome import Outcome
 from schedopt.search.place.roles import assign_roles
@@ -12,10 +14,14 @@ from schedopt.search.place.strips import StripStyle
 from schedopt.search.place.style import Style
 from schedopt.search.place.tiles import Caution, TileStyle
 
-_FIRST_RENT = 0.02  # cycles a byte
-_RENT_GROWTH = 2.5
-_PATIENCE = 14  # rounds with no lower peak, in which the rent grows some hundred thousand times
+_FIRST_RENT = 0.1  # cycles a byte
+_RENT_GROWTH = 3
+_PATIENCE = 10  # rounds with no lower peak, in which the rent grows sixty thousand times
 _ROUNDS = 150
+_MEMORY_WEIGHT = 0.1  # halving the peak is worth 7% of the time
+_MOST_SLOWDOWN = 1.3
+_SMALL_BYTES = 32 << 10
+_ROOM_KIB = [round(16 * 1.5**step) for step in range(24)]
 
 
 class Placer:
@@ -40,6 +46,8 @@ class Placer:
         )
         kernels = Kernels(context, fixed)
         own: Style = TileStyle(context, kernels, caution, roles)
+        if gpu_api(context.target):
+            own = GpuStyle(context, caution, roles, on_host=own)
         authored = StripStyle(context, kernels, roles, inner_bytes)
         self._effort = effort
         self._search = Search(context, roles, lambda host: authored if roles[host].authored else own)
@@ -52,6 +60,21 @@ class Placer:
         for outcome in self._descent:
             self._found.append(outcome)
             yield outcome
+
+    def balanced(self) -> Outcome:
+        """The plan for when no limit is set: a little time is given up where that saves much memory."""
+        tried: list[Outcome] = []
+        for outcome in self.outcomes():
+            floor = max(outcome.held.values())
+            ways = [outcome.within(floor + (room << 10)) for room in _ROOM_KIB]
+            tried += ways
+            fastest = min(way.cycles for way in tried)
+            if min(way.cycles for way in ways) > _MOST_SLOWDOWN * fastest or floor < _SMALL_BYTES:
+                break
+        return min(
+            (way for way in tried if way.cycles <= _MOST_SLOWDOWN * fastest),
+            key=lambda way: way.cycles * (way.peak + _SMALL_BYTES) ** _MEMORY_WEIGHT,
+        )
 
     def fastest_within(self, limit: int) -> Outcome:
         """Or the smallest found, if none fits."""

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from schedopt.model.bodies import Body
 from schedopt.model.graph import Graph
 
-MOST_MEMBERS = 8  # Halide's time to lower a sliding chain grows steeply with its length
+# Strips end in a guard, under which Halide warms a window up with a select; behind two of those it stops sliding.
+_LONGEST_CHAIN = 2
 
 
 def windows(graph: Graph, bodies: Mapping[str, Sequence[Body]], row: str) -> dict[str, tuple[int, int]] | None:
@@ -14,9 +15,7 @@ def windows(graph: Graph, bodies: Mapping[str, Sequence[Body]], row: str) -> dic
     `bodies` has the host first, then the members, consumers first. `row` is the host's Var.
     """
     host, *members = bodies
-    if not 0 < len(members) <= MOST_MEMBERS:
-        return None
-    sliding_var, lead = {host: row}, {host: 0}
+    sliding_var, lead, chain = {host: row}, {host: 0}, {host: 0}
     oldest: dict[str, int] = {}
     dims: dict[str, int] = {}
     for name, stages in bodies.items():
@@ -31,9 +30,10 @@ def windows(graph: Graph, bodies: Mapping[str, Sequence[Body]], row: str) -> dic
                 dim, low, high = found
                 sliding_var[producer] = graph.funcs[producer].args[dim]
                 lead[producer] = max(lead.get(producer, lead[name] + high), lead[name] + high)
+                chain[producer] = max(chain.get(producer, 0), chain[name] + (high > low))
                 oldest[producer] = min(oldest.get(producer, lead[name] + low), lead[name] + low)
     held = {name: (dims[name], lead[name] - oldest[name] + 1) for name in members}
-    return held if any(rows > 1 for _, rows in held.values()) else None
+    return held if 0 < max(chain.values()) <= _LONGEST_CHAIN else None
 
 
 def _rows_read(body: Body, producer: str, row: str) -> tuple[int, int, int] | None:

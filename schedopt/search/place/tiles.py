@@ -23,8 +23,6 @@ _LAUNCH_CYCLES = 25_000  # to wake the thread pool
 _TASK_CYCLES = 400
 _SLIDING_ROW_CYCLES = 30  # for each member
 _CYCLES_PER_TERM = 150  # a price on code, which costs compile time
-_SCRATCH_TOLL = 0.03  # the share of time worth paying to halve a tile's memory
-_FREE_SCRATCH = 8 << 10
 
 
 @dataclass(frozen=True)
@@ -132,7 +130,7 @@ class TileStyle:
 
     def _timed(self, cycles: End, live: End, tiles: np.ndarray, tasks: np.ndarray) -> tuple[np.ndarray, ...]:
         threads = self._context.case.threads
-        serial = cycles * tiles * (1 + _SCRATCH_TOLL * np.log2(1 + live / _FREE_SCRATCH))
+        serial = cycles * tiles
         # On average the threads wait for half a task at the end.
         shared = (
             serial * (1 / np.minimum(tasks, threads) + 0.5 / tasks) + _LAUNCH_CYCLES + _TASK_CYCLES * tasks / threads

@@ -1,0 +1,216 @@
+"""The GPU style: a kernel for each stage of a host, with members in its blocks' shared memory or in its threads."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from schedopt.language.directives import Directive
+from schedopt.language.names import label_funcs
+from schedopt.model.gpu import limits_of
+from schedopt.model.intervals import End
+from schedopt.model.regions import Needs, volume
+from schedopt.search.place import gpu_cost as cost
+from schedopt.search.place.context import Context
+from schedopt.search.place.gpu_loops import WARP, Axes, Launch
+from schedopt.search.place.gpu_support import commutes, has_atomics, why_on_host
+from schedopt.search.place.gpu_threads import Member, ThreadAnalysis
+from schedopt.search.place.gpu_writer import GpuWriter
+from schedopt.search.place.roles import Role
+from schedopt.search.place.style import Fusion, Options, Style, Written
+from schedopt.search.place.tiles import Caution
+
+_SCALE = 10  # brings a byte's price near the CPU's, for which the search's rents are set
+_CYCLES_PER_TERM = 2  # a price on code, which costs compile time
+_LANES = (64, 256, 1024)
+_FEW_THREADS = 1 << 14  # with more, a reduction gains nothing from being split
+_MOST_BUFFERS = 24  # Metal binds 31 to a kernel
+_ROOM = 0.9  # of the shared memory, since Halide's regions may be a row larger than ours
+
+
+@dataclass(frozen=True)
+class _Ways:
+    launches: list[Launch]
+    cycles: np.ndarray
+    scratch: np.ndarray
+    members: frozenset[str] = frozenset()
+
+
+class GpuStyle:
+    def __init__(self, context: Context, caution: Caution, roles: Mapping[str, Role], on_host: Style) -> None:
+        """`on_host` takes the groups that no kernel can compute."""
+        self._context, self._roles, self._on_host = context, roles, on_host
+        self._limits = limits_of(context.target)
+        self._shared_room = self._limits.shared_bytes * (_ROOM if caution.sliding else 0.5 * caution.rounding_up)
+        self._splits_reductions = caution.sliding
+        self._analysis, self._costs = ThreadAnalysis(context), cost.KernelCosts(context)
+        self._writer = GpuWriter(context, self._analysis, label_funcs(context.graph))
+
+    def options(self, fusion: Fusion) -> Sequence[Options] | None:
+        context = self._context
+        if any(self._roles[name].authored for name in fusion.members):
+            return None
+        if self._why_on_host(fusion):
+            found = self._on_host.options(fusion)
+            return found and [Options(each.cycles * _SCALE, each.scratch * 0, each.tiling) for each in found]
+        stages = [self._ways(fusion, number) for number in range(len(context.graph.funcs[fusion.host].stages))]
+        # A member is computed at one loop, which belongs to one kernel.
+        if sum(len(ways.members) for ways in stages) > len(frozenset().union(*(ways.members for ways in stages))):
+            return None
+        bodies = [body for name, inlined in fusion.funcs.items() for body in context.stage_bodies(name, inlined)]
+        fixed = _CYCLES_PER_TERM * sum(len(body.terms) + 25 for body in bodies)
+        if fusion.host not in context.graph.outputs:
+            fixed += cost.whole_buffer_toll(context.buffer_bytes[fusion.host])
+        if len({name for body in bodies for name in body.accesses} - fusion.funcs.keys()) > _MOST_BUFFERS:
+            fixed *= 100
+        return [
+            Options((ways.cycles + fixed * (number == 0)) * _SCALE, ways.scratch, ways.launches.__getitem__)
+            for number, ways in enumerate(stages)
+        ]
+
+    def write(self, fusion: Fusion, tilings: Sequence[object], labels: Mapping[str, str]) -> Written:
+        if reason := self._why_on_host(fusion):
+            written = self._on_host.write(fusion, tilings, labels)
+            return Written(written.directives, written.reasons | {labels[fusion.host]: reason})
+        written = self._writer.group(fusion, [tiling for tiling in tilings if isinstance(tiling, Launch)], labels)
+        return replace(written, directives=[Directive(labels[fusion.host], "compute_root"), *written.directives])
+
+    def _why_on_host(self, fusion: Fusion) -> str:
+        context = self._context
+        for name, inlined in fusion.funcs.items():
+            terms = (term for body in context.stage_bodies(name, inlined) for term in body.terms)
+            if reason := why_on_host(context.graph.funcs[name], terms, context.target):
+                return reason
+        return ""
+
+    def _ways(self, fusion: Fusion, number: int) -> _Ways:
+        context, func = self._context, self._context.graph.funcs[fusion.host]
+        body = context.stage_bodies(func.name, fusion.inlined[0])[number]
+        feeds = not body.accesses.keys().isdisjoint(fusion.members)
+        ways = [self._tiled(fusion, number, self._analysis.axes(func.name, number, body), feeds)]
+        extents, stage = context.extents(func.name, number), func.stages[number]
+        points = math.prod(extents[var] for var in func.pure_vars(stage))
+        if self._splits_reductions and points < _FEW_THREADS and commutes(func, stage, context.target) and not feeds:
+            if has_atomics(func.types[0], context.target):
+                ways.append(self._atomic(fusion, number, self._analysis.axes(func.name, number, body, rvars=True)))
+            if len(func.args) <= 2:
+                ways.append(self._partial_results(fusion, number, points))
+        return _Ways(
+            [launch for each in ways for launch in each.launches],
+            np.concatenate([each.cycles for each in ways]),
+            np.concatenate([each.scratch for each in ways]),
+            ways[0].members,
+        )
+
+    def _launches(self, axes: Axes, feeds: bool) -> list[Launch]:
+        """A tile a little narrower than the threads leaves room for its members' halo in the same warps."""
+        most = min(self._limits.threads, 256)
+        if len(axes.threads) < 2:
+            shapes = [(count,) for count in (WARP, 128)] if axes.threads else [()]
+            return [Launch(axes, shape, shape) for shape in shapes]
+        shapes = [(WARP, most // WARP), (16, 8), (8, 8)]
+        launches = [Launch(axes, shape, shape) for shape in shapes]
+        for across, down in shapes[:2] if feeds else ():
+            widths = [times * across - halo for times in (1, 2) for halo in (0, 2, 4, 8, 16) if halo < across]
+            launches += [Launch(axes, (across, down), (w, times * down)) for w in widths for times in (1, 2, 3, 4)]
+        return launches
+
+    def _tiled(self, fusion: Fusion, number: int, axes: Axes, feeds: bool, extra: float = 0) -> _Ways:
+        context, host = self._context, (fusion.host, number)
+        launches = self._launches(axes, feeds)
+        counts = list(np.array([launch.threads for launch in launches], float).T) or [np.ones(1)]
+        sizes = list(np.array([launch.tile for launch in launches], float).T)
+        tile = self._analysis.tile(host, axes, sizes)
+        members, needs = self._analysis.members(fusion, number, axes, tile)
+        extents, func = context.extents(*host), context.graph.funcs[fusion.host]
+        held = {var: 1 for var in func.pure_vars(func.stages[number]) if var not in axes.unrolled}
+        held |= dict(zip(axes.threads, sizes, strict=True))
+        blocks = math.prod((np.ceil(extents[var] / size) for var, size in held.items()), start=np.ones(len(launches)))
+        real = {var: (1, np.minimum(held.get(var, extent), extent)) for var, extent in extents.items()}
+        operations, longest = self._block_work(fusion, host, axes, real, members, counts, extra)
+        shared = self._shared_bytes(fusion, number, members)
+        cycles = cost.kernel_cycles(operations * blocks, longest, self._moved(fusion.host, needs, blocks), shared)
+        allowed = (shared <= self._shared_room) & bool(axes.threads or not members) & ~np.isnan(cycles)
+        return _Ways(launches, np.where(allowed, cycles, np.inf), np.zeros(len(launches)), frozenset(members))
+
+    def _block_work(
+        self,
+        fusion: Fusion,
+        host: tuple[str, int],
+        axes: Axes,
+        ranges: Mapping[str, tuple[End, End]],
+        members: Mapping[str, Member],
+        counts: Sequence[End],
+        extra: float,
+    ) -> tuple[End, End]:
+        """The operations of one block, and of its busiest thread."""
+        stages = {host: (axes, ranges)}
+        for name, member in members.items():
+            stages |= {(name, at): (each, member.computed.loops[at]) for at, each in enumerate(member.axes)}
+        barriers = (len(stages) - 1) * cost.BARRIER_OPERATIONS
+        total, longest = barriers * math.prod(counts), barriers
+        for stage, (spread, loops) in stages.items():
+            each = self._costs.operations(stage, fusion.funcs, spread, fusion.host) + extra
+            pure = self._context.graph.funcs[stage[0]].args
+            per_point = volume(ends for var, ends in loops.items() if var in spread.unrolled or var not in pure)
+            for name in (name for name, member in members.items() if member.owner == stage):
+                for at, own in enumerate(members[name].computed.loops):
+                    operations = self._costs.operations((name, at), fusion.funcs, Axes(()), fusion.host)
+                    each = each + operations * np.max(volume(own.values())) / per_point
+            paid, busiest = cost.thread_slots(loops, spread, counts)
+            total, longest = total + paid * each, longest + busiest * each
+        return total, longest
+
+    def _shared_bytes(self, fusion: Fusion, number: int, members: Mapping[str, Member]) -> End:
+        """In the order of the members, a new buffer takes the slot that fell free last, as in Halide."""
+        context, funcs = self._context, self._context.graph.funcs
+        shared = [name for name in reversed(members) if not members[name].owner]
+        steps = {name: index for index, name in enumerate([*shared, fusion.host])}
+        last_read: dict[str, int] = {}
+        for name in (*members, fusion.host):
+            owner = members[name].owner if name in members else None
+            for body in context.stage_bodies(name, fusion.funcs[name]):
+                for read in body.accesses:
+                    last_read[read] = max(last_read.get(read, 0), steps[owner[0] if owner else name])
+        slots: list[tuple[int, object, End]] = []
+        for name in shared:
+            size = volume(members[name].computed.stored) * funcs[name].point_bytes
+            free = [at for at, (until, kind, _) in enumerate(slots) if until < steps[name] and kind == funcs[name].types]
+            size = np.maximum(size, slots.pop(free[-1])[2]) if free else size
+            slots.append((last_read[name], funcs[name].types, size))
+        return sum(size for _, _, size in slots)
+
+    def _moved(self, host: str, needs: Needs, blocks: End) -> End:
+        """What neighbouring blocks both read comes from the cache."""
+        context = self._context
+        read = (
+            np.fmin(volume(region) * context.element_bytes(name) * blocks, context.buffer_bytes.get(name, 0))
+            for name, region in needs.items()
+        )
+        return context.buffer_bytes[host] + sum(read)
+
+    def _atomic(self, fusion: Fusion, number: int, axes: Axes) -> _Ways:
+        context = self._context
+        ways = self._tiled(fusion, number, axes, feeds=False, extra=cost.ATOMIC_OPERATIONS)
+        updates = math.prod(context.extents(fusion.host, number).values())
+        addresses = context.buffer_bytes[fusion.host] / context.element_bytes(fusion.host)
+        launches = [replace(launch, atomic=True) for launch in ways.launches]
+        return _Ways(launches, ways.cycles + cost.contention_cycles(updates, addresses), ways.scratch)
+
+    def _partial_results(self, fusion: Fusion, number: int, points: int) -> _Ways:
+        context, stage = self._context, self._context.graph.funcs[fusion.host].stages[number]
+        extents, axes = context.extents(fusion.host, number), Axes((stage.rvars[0].var,))
+        lanes = np.array(_LANES, float)
+        each = self._costs.operations((fusion.host, number), fusion.funcs, axes, fusion.host)
+        first, updates = extents[axes.threads[0]], math.prod(extents.values())
+        scratch = lanes * context.buffer_bytes[fusion.host]
+        serial = np.ceil(first / lanes) * updates / first / points
+        merged = context.buffer_bytes[fusion.host] / context.element_bytes(fusion.host)
+        cycles = (
+            cost.kernel_cycles(0, 0, scratch)
+            + cost.kernel_cycles(serial * lanes * points * each, serial * each, 2 * scratch + 4 * updates)
+            + cost.kernel_cycles(WARP * lanes * merged * each, lanes * each * merged / points, scratch)
+            + cost.whole_buffer_toll(1) * scratch
+        )
+        return _Ways([Launch(axes, (), (), lanes=count) for count in _LANES], cycles, scratch)

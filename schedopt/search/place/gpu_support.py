@@ -1,0 +1,64 @@
+"""What a GPU target can run, and which reductions it may spread over threads."""
+
+from collections.abc import Callable, Iterable
+
+from schedopt.errors import ScheduleError
+from schedopt.model.case import Case
+from schedopt.model.expr import Expr, Type, postorder
+from schedopt.model.gpu import gpu_api, limits_of
+from schedopt.model.graph import Func, Stage
+from schedopt.model.terms import Term
+from schedopt.model.trace import Trace
+
+_WIDE_AND_NARROW = ("int8", "int16", "int64", "float16", "float64")
+# The feature that each type needs in a kernel; None if there is no such feature.
+_FEATURES: dict[str | None, dict[str, str | None]] = {
+    "opencl": {"float64": "cl_doubles", "float16": "cl_half"},
+    "metal": {"int64": None, "float64": None},
+    "vulkan": {name: f"vk_{name}" for name in _WIDE_AND_NARROW},
+    "webgpu": {"int64": None, "float16": None, "float64": None},
+    "d3d12compute": {"int64": None, "float64": None},
+}
+_HOST_CALLS = ("require",)
+
+
+def why_on_host(func: Func, nodes: Iterable[Expr | Term], target: str) -> str:
+    """`nodes` are those of all its stages. Empty if it can be a kernel."""
+    if func.is_memoized or func.is_async or func.is_traced:
+        return "it is memoized, async or traced, which only the host can do"
+    features, api = _FEATURES.get(gpu_api(target), {}), gpu_api(target)
+    for node in nodes:
+        if node.op == "effect" or (node.op == "call" and node.name in _HOST_CALLS):
+            return f"it calls {node.name}, which only the host can do"
+        name = str(node.type).removeprefix("u")
+        name = "int8" if name == "bool" and node.op in ("func", "image") else name
+        if name in features and features[name] not in target.split("-"):
+            way_out = f" without the target feature {features[name]}" if features[name] else ""
+            return f"it stays on the host, since {api} kernels have no {name}{way_out}"
+    return ""
+
+
+def check_limits(trace: Callable[[Case], Trace], cases: Iterable[Case], target: str) -> None:
+    for use in (trace(case).gpu for case in cases if gpu_api(target)):
+        for kernel in use.kernels if use else ():
+            if not kernel.fits(limits := limits_of(target)):
+                raise ScheduleError(
+                    f"a block of {kernel.func} takes {kernel.threads} threads and {kernel.shared_bytes:,} bytes of "
+                    f"shared memory, and the target allows {limits.threads} and {limits.shared_bytes:,}"
+                )
+
+
+def commutes(func: Func, stage: Stage, target: str) -> bool:
+    """Whether the update is f(site) = f(site) op value, with an op for which the order of the values is immaterial."""
+    if len(stage.values) != 1 or not stage.rvars:
+        return False
+    value = stage.values[0]
+    if value.op not in ("add", "min", "max") or (value.type.is_float and "strict_float" in target.split("-")):
+        return False
+    own = [arg for arg in value.args if arg.op == "func" and arg.name == func.name and arg.args == stage.args]
+    others = [*(arg for arg in value.args if arg not in own), *stage.args, *filter(None, [stage.predicate])]
+    return len(own) == 1 and not any(node.op == "func" and node.name == func.name for node in postorder(others))
+
+
+def has_atomics(element: Type, target: str) -> bool:
+    return element.bits == 32 and gpu_api(target) in ("cuda", "opencl")

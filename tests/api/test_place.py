@@ -1,0 +1,156 @@
+import halide as hl
+import numpy as np
+import pytest
+from support import zoo
+from support.halide_runs import assert_identical, image, noise, profiled, realize, x, y
+from support.random_pipelines import stencils
+from support.references import assert_close, reference
+
+import schedopt
+from schedopt.api.study import Study
+from schedopt.bridge.snapshot import Snapshot
+from schedopt.images import read_image, resized
+from schedopt.model.bodies import Bodies
+from schedopt.model.regions import Regions
+from schedopt_pipelines import EXAMPLES, PHOTO
+
+STRICT = "host-strict_float"
+SMALL = {"exposure_fusion": {"levels": 2}, "local_laplacian": {"levels": 3}}
+
+
+def at_root(outputs):
+    return Study(outputs, (64, 48), None, None, None).reference.snapshot.pipeline()
+
+
+def moved_nothing(plan):
+    return any("no Func was moved" in note for note in plan.notes)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_pipelines_give_the_same_bits_at_every_size(seed):
+    outputs, _ = stencils(seed, dtype=[hl.Float(32), hl.Int(32), hl.UInt(16)][seed % 3])
+    plan = schedopt.optimize_schedule(outputs, sizes=(1200, 900), threads=4)
+    expected = at_root(outputs)
+    assert not moved_nothing(plan)
+    for size in [(1, 1), (37, 5), (2, 301), (1501, 67)]:
+        assert_identical(realize(expected, size, STRICT), realize(plan.pipeline, size, STRICT))
+
+
+@pytest.mark.parametrize("seed", range(8, 14))
+def test_no_larger_input_is_needed_than_the_algorithm_reads(seed):
+    outputs, param = stencils(seed, count=6, bounded=False)
+    plan = schedopt.optimize_schedule(outputs, sizes=(1200, 900), threads=4)
+    expected = at_root(outputs)
+    assert not moved_nothing(plan)
+    for size in [(1, 1), (131, 77)]:
+        param.reset()
+        expected.infer_input_bounds([hl.Buffer(output.type(), list(size)) for output in outputs], hl.Target(STRICT))
+        exact = np.asarray(param.get())
+        exact[...] = noise(*exact.shape[::-1])
+        assert_identical(realize(expected, size, STRICT), realize(plan.pipeline, size, STRICT))
+
+
+def assert_regions_match_halides(pipeline, sizes):
+    study = Study(pipeline, sizes, None, None, None)
+    regions = Regions(Bodies(study.graph), study.cases[0])
+    lowered = {}
+    for allocation in study.reference.traces[0].allocations().values():
+        lowered[allocation.func] = lowered.get(allocation.func, 0) + allocation.bytes
+    assert lowered
+    # Halide pads a buffer by three elements when it is read at a stride.
+    assert lowered == {name: pytest.approx(regions.stored_bytes(name), abs=24) for name in lowered}
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_our_regions_are_halides_on_every_built_in(name):
+    assert_regions_match_halides(EXAMPLES[name].build((333, 211), scheduled=False).pipeline, None)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_our_regions_are_halides_on_random_pipelines(seed):
+    assert_regions_match_halides(stencils(seed, count=10)[0], (101, 77))
+
+
+@pytest.mark.parametrize("name", [name for name in EXAMPLES if name != "exposure_fusion"])
+def test_every_built_in_matches_its_reference_far_from_the_estimate(name):
+    example = EXAMPLES[name]
+    built = example.build(scheduled=False)
+    plan = schedopt.optimize_schedule(built.pipeline, threads=4)
+    assert not moved_nothing(plan)
+    for size in [(1, 1), (67, 41)]:
+        inputs = example.make_inputs(resized(read_image(PHOTO).pixels, size))
+        buffers = {key: hl.Buffer(array) for key, array in inputs.items()}
+        for key, buffer in buffers.items():
+            built.inputs[key].set(buffer)
+        shapes = example.build(size, scheduled=False).output_sizes
+        outputs = [hl.Buffer(f.type(), list(shape)) for f, shape in zip(plan.pipeline.outputs(), shapes, strict=True)]
+        plan.pipeline.realize(outputs)
+        assert_close(name, [np.array(output) for output in outputs], reference(name, inputs))
+
+
+@pytest.mark.parametrize("name", ["blur", "unsharp", "harris", "stencil_chain"])
+def test_stencils_take_a_tenth_of_the_memory_of_root(name):
+    plan = schedopt.optimize_schedule(EXAMPLES[name].build(scheduled=False).pipeline, threads=2)
+    assert plan.after.peak_bytes * 10 < plan.before.peak_bytes
+    assert all(item.reason for item in (*plan.stored, *plan.inlined))
+
+
+@pytest.mark.parametrize("feature", sorted(set(zoo.FEATURES) - {"rfactor", "adjoints"}))
+def test_each_feature_is_placed_with_no_schedule_and_under_a_limit(feature):
+    original = zoo.build(feature)
+    expected = realize(original, zoo.SIZE, STRICT)
+    whole = schedopt.optimize_schedule(Snapshot.of(original).unscheduled().pipeline(), sizes=(2000, 1600))
+    assert not moved_nothing(whole)
+    assert_identical(expected, realize(whole.pipeline, zoo.SIZE, STRICT))
+    try:
+        limited = schedopt.optimize_schedule(original, sizes=zoo.SIZE, memory_limit="40%")
+    except schedopt.MemoryLimitError as error:
+        assert feature in ("extern", "hoist_storage", "inner_loop", "parallel", "specialize", "store_at", "zero_dimensional", "output_size_in_algorithm")
+        limited = error.plan
+    outputs, peak = profiled(limited.pipeline, zoo.SIZE, STRICT)
+    assert_identical(expected, outputs)
+    assert peak <= limited.after.heap_bytes
+
+
+def test_an_author_keeps_their_loops_and_gains_strips():
+    built = EXAMPLES["harris"].build()
+    plan = schedopt.optimize_schedule(built.pipeline, memory_limit="2MiB", threads=2)
+    assert plan.after.peak_bytes <= 2 << 20
+    assert {item.name for item in plan.schedule.directives} <= {"split", "serial", "reorder", "never_partition", "compute_at", "order", "after"}
+    assert all(item.level == "response.strip" for item in plan.stored)
+
+
+def test_a_lookup_that_nothing_bounds_stays_inline():
+    source = image(noise(64, 48))
+    curve, out = hl.Func("curve"), hl.Func("out")
+    curve[x] = hl.sin(hl.f32(x))
+    out[x, y] = curve[hl.i32(source[x, y])]
+    plan = schedopt.optimize_schedule(out)
+    assert "nothing bounds" in next(item.reason for item in plan.inlined if item.name == "curve")
+    assert_identical(realize(out, (64, 48), STRICT), realize(plan.pipeline, (64, 48), STRICT))
+
+
+def test_a_stored_copy_is_removed_but_one_in_another_layout_stays():
+    def plan_with(layout):
+        padded = hl.BoundaryConditions.repeat_edge(image(noise(640, 480)))
+        copy, out = hl.Func("copy"), hl.Func("out")
+        copy[x, y] = padded[x, y]
+        out[x, y] = copy[x - 1, y] + copy[x, y + 1]
+        copy.compute_root().reorder_storage(*layout).parallel(y)
+        return schedopt.optimize_schedule(out, moves={"place"})
+
+    assert "only a copy" in next(item.reason for item in plan_with((x, y)).inlined if item.name == "copy")
+    assert [item.name for item in plan_with((y, x)).stored] == ["copy"]
+
+
+def test_a_partial_schedule_is_kept_and_the_rest_is_searched():
+    built = EXAMPLES["harris"].build(scheduled=False)
+    plan = schedopt.optimize_schedule(built.pipeline, schedule="grey.compute_root()\nslope_x.compute_inline()")
+    levels = {item.name: item.level for item in (*plan.stored, *plan.inlined)}
+    assert (levels["grey"], levels["slope_x"]) == ("root", "inline")
+    assert plan.after.peak_bytes < 1.2 * next(item.bytes for item in plan.stored if item.name == "grey")
+
+
+def test_a_deep_pipeline_with_no_schedule_is_refused_by_analyze_before_halide_stalls():
+    with pytest.raises(schedopt.PipelineError, match="would stall Halide"):
+        schedopt.analyze(EXAMPLES["stencil_chain"].build(scheduled=False, stages=40).pipeline)
