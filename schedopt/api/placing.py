@@ -11,7 +11,7 @@ from schedopt.bridge.environment import vector_bytes
 from schedopt.errors import PipelineError, ScheduleError
 from schedopt.model.case import extents
 from schedopt.search.place.context import Context
-from schedopt.search.place.gpu_support import check_limits
+from schedopt.search.place.gpu.support import check_limits
 from schedopt.search.place.outcome import Outcome
 from schedopt.search.place.placer import Placer
 from schedopt.search.place.tiles import Caution

@@ -9,7 +9,7 @@ from schedopt.model.bodies import MAX_TERMS, Bodies, TooLarge
 from schedopt.model.gpu import gpu_api
 from schedopt.model.graph import INLINE, Graph
 from schedopt.model.regions import must_inline
-from schedopt.search.place.gpu_loops import plain_kernels
+from schedopt.search.place.gpu.loops import plain_kernels
 from schedopt.search.place.roles import State, assign_roles
 
 

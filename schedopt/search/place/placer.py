@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from schedopt.model.gpu import gpu_api
 from schedopt.search.place.context import Context
-from schedopt.search.place.gpu import GpuStyle
+from schedopt.search.place.gpu.style import GpuStyle
 from schedopt.search.place.kernels import Kernels
 from schedopt.search.place.outcome import Outcome
 from schedopt.search.place.roles import assign_roles

@@ -7,7 +7,7 @@ from schedopt.language.directives import Directive
 from schedopt.language.names import Labels
 from schedopt.model.gpu import limits_of
 from schedopt.model.graph import Func, Graph, depth_first
-from schedopt.search.place.gpu_support import why_on_host
+from schedopt.search.place.gpu.support import why_on_host
 from schedopt.search.place.loops import GUARD, StageLoops
 
 WARP = 32
@@ -127,7 +127,9 @@ def partial_results(func: Func, number: int, labels: tuple[str, str], launch: La
     return [*directives, Directive(label, "gpu_blocks" if merge else "gpu_single_thread", tuple(merge[:3]), number)]
 
 
-def plain_kernels(graph: Graph, labels: Labels, names: Sequence[str], stored: Collection[str], target: str) -> list[Directive]:
+def plain_kernels(
+    graph: Graph, labels: Labels, names: Sequence[str], stored: Collection[str], target: str
+) -> list[Directive]:
     """A kernel for each stage of each of `names`, chosen with no regard to sizes. `stored` are all that are not inlined."""
     rows = limits_of(target).threads // WARP
     directives = []

@@ -10,7 +10,7 @@ from schedopt.model.intervals import End, Ranges
 from schedopt.model.regions import lengths
 from schedopt.model.terms import Term
 from schedopt.search.place.context import Context
-from schedopt.search.place.gpu_loops import WARP, Axes
+from schedopt.search.place.gpu.loops import WARP, Axes
 from schedopt.search.place.operations import Pricer, stride
 
 _LANES = 4096  # operations in one cycle, over the whole device

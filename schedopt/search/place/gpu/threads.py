@@ -16,7 +16,7 @@ from schedopt.model.intervals import End, Ranges
 from schedopt.model.regions import Computed, Needs, Region, Regions, volume
 from schedopt.model.terms import Term
 from schedopt.search.place.context import Context
-from schedopt.search.place.gpu_loops import Axes
+from schedopt.search.place.gpu.loops import Axes
 from schedopt.search.place.style import Fusion
 
 StageName = tuple[str, int]
@@ -53,7 +53,11 @@ class ThreadAnalysis:
         unrolled: list[str] = []
         for var in pure:
             copies = math.prod(extents[other] for other in (*unrolled, var))
-            if var in constant and extents[var] <= _LONGEST_UNROLLED and copies * len(body.terms) <= _MOST_UNROLLED_TERMS:
+            if (
+                var in constant
+                and extents[var] <= _LONGEST_UNROLLED
+                and copies * len(body.terms) <= _MOST_UNROLLED_TERMS
+            ):
                 unrolled.append(var)
         free = [var for var in pure if var not in unrolled]
         if rvars:

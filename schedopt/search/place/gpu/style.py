@@ -11,12 +11,12 @@ from schedopt.language.names import label_funcs
 from schedopt.model.gpu import limits_of
 from schedopt.model.intervals import End
 from schedopt.model.regions import Needs, volume
-from schedopt.search.place import gpu_cost as cost
 from schedopt.search.place.context import Context
-from schedopt.search.place.gpu_loops import WARP, Axes, Launch
-from schedopt.search.place.gpu_support import commutes, has_atomics, why_on_host
-from schedopt.search.place.gpu_threads import Member, ThreadAnalysis
-from schedopt.search.place.gpu_writer import GpuWriter
+from schedopt.search.place.gpu import cost
+from schedopt.search.place.gpu.loops import WARP, Axes, Launch
+from schedopt.search.place.gpu.support import commutes, has_atomics, why_on_host
+from schedopt.search.place.gpu.threads import Member, ThreadAnalysis
+from schedopt.search.place.gpu.writer import GpuWriter
 from schedopt.search.place.roles import Role
 from schedopt.search.place.style import Fusion, Options, Style, Written
 from schedopt.search.place.tiles import Caution
@@ -176,7 +176,9 @@ class GpuStyle:
         slots: list[tuple[int, object, End]] = []
         for name in shared:
             size = volume(members[name].computed.stored) * funcs[name].point_bytes
-            free = [at for at, (until, kind, _) in enumerate(slots) if until < steps[name] and kind == funcs[name].types]
+            free = [
+                at for at, (until, kind, _) in enumerate(slots) if until < steps[name] and kind == funcs[name].types
+            ]
             size = np.maximum(size, slots.pop(free[-1])[2]) if free else size
             slots.append((last_read[name], funcs[name].types, size))
         return sum(size for _, _, size in slots)

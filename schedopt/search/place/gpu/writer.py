@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from schedopt.language.directives import Directive, stage_label
 from schedopt.language.names import Labels, made_label
 from schedopt.search.place.context import Context
-from schedopt.search.place.gpu_loops import Launch, kernel_loops, partial_results, shared_loops
-from schedopt.search.place.gpu_threads import ThreadAnalysis
+from schedopt.search.place.gpu.loops import Launch, kernel_loops, partial_results, shared_loops
+from schedopt.search.place.gpu.threads import ThreadAnalysis
 from schedopt.search.place.style import Fusion, Written
 
 
