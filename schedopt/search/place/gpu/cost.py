@@ -15,6 +15,7 @@ from schedopt.search.place.operations import Pricer, stride
 
 _LANES = 4096  # operations in one cycle, over the whole device
 _BYTES_PER_CYCLE = 300
+_BUS_BYTES_PER_CYCLE = 8
 _LAUNCH_CYCLES = 6000
 _LATENCY = 6  # cycles from one operation of a thread to its next
 _SHARED_BYTES_PER_CORE = 96 << 10  # blocks that take much of it leave few others to hide latency
@@ -35,11 +36,12 @@ class KernelCosts:
     def operations(self, stage: tuple[str, int], funcs: Mapping[str, frozenset[str]], axes: Axes, host: str) -> float:
         """Of one iteration of the stage's loops. `funcs` are those of the kernel, with what is inlined into each."""
         context, (name, number) = self._context, stage
-        whole = context.regions.whole[name].loops[number]
-        unrolled = tuple((var, range(int(whole[var][0]), int(whole[var][1]) + 1)) for var in axes.unrolled)
-        body = context.bodies.of(name, number, funcs[name], unrolled)
-        near = frozenset(other for other in (name, *body.accesses) if other in funcs and other != host)
-        if (key := (body, axes, near)) not in self._known:
+        reads = context.bodies.of(name, number, funcs[name]).accesses
+        near = frozenset(other for other in (name, *reads) if other in funcs and other != host)
+        if (key := (stage, funcs[name], axes, near)) not in self._known:
+            whole = context.regions.whole[name].loops[number]
+            unrolled = tuple((var, range(int(whole[var][0]), int(whole[var][1]) + 1)) for var in axes.unrolled)
+            body = context.bodies.of(name, number, funcs[name], unrolled)
             self._known[key] = self._count(name, body, next(iter(axes.threads), ""), near) / len(body.places)
         return self._known[key]
 
@@ -79,6 +81,10 @@ def kernel_cycles(operations: End, longest_thread: End, moved_bytes: End, shared
 
 def contention_cycles(updates: float, addresses: float) -> float:
     return _CONTENDED_CYCLES * updates / addresses
+
+
+def transfer_cycles(size: float) -> float:
+    return _LAUNCH_CYCLES + size / _BUS_BYTES_PER_CYCLE
 
 
 def whole_buffer_toll(size: float) -> float:

@@ -130,7 +130,7 @@ def partial_results(func: Func, number: int, labels: tuple[str, str], launch: La
 def plain_kernels(
     graph: Graph, labels: Labels, names: Sequence[str], stored: Collection[str], target: str
 ) -> list[Directive]:
-    """A kernel for each stage of each of `names`, chosen with no regard to sizes. `stored` are all that are not inlined."""
+    """A kernel for each stage of each of `names`, whatever the sizes. `stored` are all that are not inlined."""
     rows = limits_of(target).threads // WARP
     directives = []
     for func in map(graph.funcs.__getitem__, names):

@@ -13,9 +13,10 @@ from schedopt.model.intervals import End
 from schedopt.model.regions import Needs, volume
 from schedopt.search.place.context import Context
 from schedopt.search.place.gpu import cost
+from schedopt.search.place.gpu.block import Blocks, shapes
 from schedopt.search.place.gpu.loops import WARP, Axes, Launch
 from schedopt.search.place.gpu.support import commutes, has_atomics, why_on_host
-from schedopt.search.place.gpu.threads import Member, ThreadAnalysis
+from schedopt.search.place.gpu.threads import ThreadAnalysis
 from schedopt.search.place.gpu.writer import GpuWriter
 from schedopt.search.place.roles import Role
 from schedopt.search.place.style import Fusion, Options, Style, Written
@@ -25,6 +26,7 @@ _SCALE = 10  # brings a byte's price near the CPU's, for which the search's rent
 _CYCLES_PER_TERM = 2  # a price on code, which costs compile time
 _LANES = (64, 256, 1024)
 _FEW_THREADS = 1 << 14  # with more, a reduction gains nothing from being split
+_MOST_MEMBERS = 16  # a driver takes long to compile more, and their halos add up
 _MOST_BUFFERS = 24  # Metal binds 31 to a kernel
 _ROOM = 0.9  # of the shared memory, since Halide's regions may be a row larger than ours
 
@@ -45,6 +47,8 @@ class GpuStyle:
         self._shared_room = self._limits.shared_bytes * (_ROOM if caution.sliding else 0.5 * caution.rounding_up)
         self._splits_reductions = caution.sliding
         self._analysis, self._costs = ThreadAnalysis(context), cost.KernelCosts(context)
+        self._blocks = Blocks(context, self._costs)
+        self._host_reasons: dict[tuple[str, frozenset[str]], str] = {}
         self._writer = GpuWriter(context, self._analysis, label_funcs(context.graph))
 
     def options(self, fusion: Fusion) -> Sequence[Options] | None:
@@ -53,13 +57,18 @@ class GpuStyle:
             return None
         if self._why_on_host(fusion):
             found = self._on_host.options(fusion)
-            return found and [Options(each.cycles * _SCALE, each.scratch * 0, each.tiling) for each in found]
+            copying = cost.transfer_cycles(context.buffer_bytes[fusion.host])
+            return found and [Options((way.cycles + copying) * _SCALE, way.scratch * 0, way.tiling) for way in found]
+        bodies = [body for name, inlined in fusion.funcs.items() for body in context.stage_bodies(name, inlined)]
+        if len(fusion.members) > _MOST_MEMBERS or any(
+            not self._analysis.sized_by_params(body).isdisjoint(fusion.members) for body in bodies
+        ):
+            return None
         stages = [self._ways(fusion, number) for number in range(len(context.graph.funcs[fusion.host].stages))]
         # A member is computed at one loop, which belongs to one kernel.
         if sum(len(ways.members) for ways in stages) > len(frozenset().union(*(ways.members for ways in stages))):
             return None
-        bodies = [body for name, inlined in fusion.funcs.items() for body in context.stage_bodies(name, inlined)]
-        fixed = _CYCLES_PER_TERM * sum(len(body.terms) + 25 for body in bodies)
+        fixed: float = _CYCLES_PER_TERM * sum(len(body.terms) + 25 for body in bodies)
         if fusion.host not in context.graph.outputs:
             fixed += cost.whole_buffer_toll(context.buffer_bytes[fusion.host])
         if len({name for body in bodies for name in body.accesses} - fusion.funcs.keys()) > _MOST_BUFFERS:
@@ -79,8 +88,10 @@ class GpuStyle:
     def _why_on_host(self, fusion: Fusion) -> str:
         context = self._context
         for name, inlined in fusion.funcs.items():
-            terms = (term for body in context.stage_bodies(name, inlined) for term in body.terms)
-            if reason := why_on_host(context.graph.funcs[name], terms, context.target):
+            if (name, inlined) not in self._host_reasons:
+                terms = (term for body in context.stage_bodies(name, inlined) for term in body.terms)
+                self._host_reasons[name, inlined] = why_on_host(context.graph.funcs[name], terms, context.target)
+            if reason := self._host_reasons[name, inlined]:
                 return reason
         return ""
 
@@ -103,85 +114,23 @@ class GpuStyle:
             ways[0].members,
         )
 
-    def _launches(self, axes: Axes, feeds: bool) -> list[Launch]:
-        """A tile a little narrower than the threads leaves room for its members' halo in the same warps."""
-        most = min(self._limits.threads, 256)
-        if len(axes.threads) < 2:
-            shapes = [(count,) for count in (WARP, 128)] if axes.threads else [()]
-            return [Launch(axes, shape, shape) for shape in shapes]
-        shapes = [(WARP, most // WARP), (16, 8), (8, 8)]
-        launches = [Launch(axes, shape, shape) for shape in shapes]
-        for across, down in shapes[:2] if feeds else ():
-            widths = [times * across - halo for times in (1, 2) for halo in (0, 2, 4, 8, 16) if halo < across]
-            launches += [Launch(axes, (across, down), (w, times * down)) for w in widths for times in (1, 2, 3, 4)]
-        return launches
-
     def _tiled(self, fusion: Fusion, number: int, axes: Axes, feeds: bool, extra: float = 0) -> _Ways:
-        context, host = self._context, (fusion.host, number)
-        launches = self._launches(axes, feeds)
-        counts = list(np.array([launch.threads for launch in launches], float).T) or [np.ones(1)]
-        sizes = list(np.array([launch.tile for launch in launches], float).T)
-        tile = self._analysis.tile(host, axes, sizes)
-        members, needs = self._analysis.members(fusion, number, axes, tile)
-        extents, func = context.extents(*host), context.graph.funcs[fusion.host]
-        held = {var: 1 for var in func.pure_vars(func.stages[number]) if var not in axes.unrolled}
-        held |= dict(zip(axes.threads, sizes, strict=True))
-        blocks = math.prod((np.ceil(extents[var] / size) for var, size in held.items()), start=np.ones(len(launches)))
-        real = {var: (1, np.minimum(held.get(var, extent), extent)) for var, extent in extents.items()}
-        operations, longest = self._block_work(fusion, host, axes, real, members, counts, extra)
-        shared = self._shared_bytes(fusion, number, members)
-        cycles = cost.kernel_cycles(operations * blocks, longest, self._moved(fusion.host, needs, blocks), shared)
-        allowed = (shared <= self._shared_room) & bool(axes.threads or not members) & ~np.isnan(cycles)
-        return _Ways(launches, np.where(allowed, cycles, np.inf), np.zeros(len(launches)), frozenset(members))
-
-    def _block_work(
-        self,
-        fusion: Fusion,
-        host: tuple[str, int],
-        axes: Axes,
-        ranges: Mapping[str, tuple[End, End]],
-        members: Mapping[str, Member],
-        counts: Sequence[End],
-        extra: float,
-    ) -> tuple[End, End]:
-        """The operations of one block, and of its busiest thread."""
-        stages = {host: (axes, ranges)}
-        for name, member in members.items():
-            stages |= {(name, at): (each, member.computed.loops[at]) for at, each in enumerate(member.axes)}
-        barriers = (len(stages) - 1) * cost.BARRIER_OPERATIONS
-        total, longest = barriers * math.prod(counts), barriers
-        for stage, (spread, loops) in stages.items():
-            each = self._costs.operations(stage, fusion.funcs, spread, fusion.host) + extra
-            pure = self._context.graph.funcs[stage[0]].args
-            per_point = volume(ends for var, ends in loops.items() if var in spread.unrolled or var not in pure)
-            for name in (name for name, member in members.items() if member.owner == stage):
-                for at, own in enumerate(members[name].computed.loops):
-                    operations = self._costs.operations((name, at), fusion.funcs, Axes(()), fusion.host)
-                    each = each + operations * np.max(volume(own.values())) / per_point
-            paid, busiest = cost.thread_slots(loops, spread, counts)
-            total, longest = total + paid * each, longest + busiest * each
-        return total, longest
-
-    def _shared_bytes(self, fusion: Fusion, number: int, members: Mapping[str, Member]) -> End:
-        """In the order of the members, a new buffer takes the slot that fell free last, as in Halide."""
-        context, funcs = self._context, self._context.graph.funcs
-        shared = [name for name in reversed(members) if not members[name].owner]
-        steps = {name: index for index, name in enumerate([*shared, fusion.host])}
-        last_read: dict[str, int] = {}
-        for name in (*members, fusion.host):
-            owner = members[name].owner if name in members else None
-            for body in context.stage_bodies(name, fusion.funcs[name]):
-                for read in body.accesses:
-                    last_read[read] = max(last_read.get(read, 0), steps[owner[0] if owner else name])
-        slots: list[tuple[int, object, End]] = []
-        for name in shared:
-            size = volume(members[name].computed.stored) * funcs[name].point_bytes
-            free = [
-                at for at, (until, kind, _) in enumerate(slots) if until < steps[name] and kind == funcs[name].types
-            ]
-            size = np.maximum(size, slots.pop(free[-1])[2]) if free else size
-            slots.append((last_read[name], funcs[name].types, size))
-        return sum(size for _, _, size in slots)
+        context, host, funcs = self._context, (fusion.host, number), fusion.funcs
+        launches, threads, tiles = shapes(axes, self._limits.threads, feeds)
+        members, needs = self._analysis.members(fusion, number, axes, self._analysis.tile(host, axes, tiles))
+        shared = self._blocks.shared_bytes(funcs, fusion.host, members)
+        allowed = (shared <= self._shared_room) & bool(axes.threads or not members)
+        cycles = np.full(len(launches), np.inf)
+        if np.any(allowed):
+            extents, func = context.extents(*host), context.graph.funcs[fusion.host]
+            held: dict[str, End] = {var: 1 for var in func.pure_vars(func.stages[number]) if var not in axes.unrolled}
+            held |= dict(zip(axes.threads, tiles, strict=True))
+            blocks = math.prod(np.ceil(extents[var] / size) for var, size in held.items())
+            tile = {var: (1, np.minimum(held.get(var, extent), extent)) for var, extent in extents.items()}
+            operations, longest = self._blocks.work(funcs, host, axes, tile, members, threads, extra)
+            found = cost.kernel_cycles(operations * blocks, longest, self._moved(fusion.host, needs, blocks), shared)
+            cycles = np.where(allowed & ~np.isnan(found), found, cycles)
+        return _Ways(launches, cycles, np.zeros(len(launches)), frozenset(members))
 
     def _moved(self, host: str, needs: Needs, blocks: End) -> End:
         """What neighbouring blocks both read comes from the cache."""

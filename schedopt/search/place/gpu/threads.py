@@ -7,6 +7,7 @@ that stage need the same point of it. Regions are taken at a huge size, so that 
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from schedopt.model.bodies import Body
 from schedopt.model.case import Box
 from schedopt.model.intervals import End, Ranges
 from schedopt.model.regions import Computed, Needs, Region, Regions, volume
-from schedopt.model.terms import Term
+from schedopt.model.terms import Term, distinct
 from schedopt.search.place.context import Context
 from schedopt.search.place.gpu.loops import Axes
 from schedopt.search.place.style import Fusion
@@ -45,8 +46,20 @@ class ThreadAnalysis:
             self.regions = Regions(
                 context.bodies, replace(case, outputs=huge(case.outputs), inputs=huge(case.inputs), params=params)
             )
+        # The search asks the same of a body in each of many groups.
+        self.axes, self.sized_by_params = cache(self._axes), cache(self._sized_by_params)
+        self._point_needs, self._reads_linearly = cache(self._find_point_needs), cache(_reads_linearly)
 
-    def axes(self, name: str, number: int, body: Body, rvars: bool = False) -> Axes:
+    def _sized_by_params(self, body: Body) -> frozenset[str]:
+        """The Funcs read at indices that a scalar Param moves. No block could be sure to hold their regions."""
+        inputs = self._context.graph.inputs
+        return frozenset(
+            load.name
+            for load in body.loads
+            if any(term.op == "param" and term.name in inputs for term in distinct(load.args))
+        )
+
+    def _axes(self, name: str, number: int, body: Body, rvars: bool = False) -> Axes:
         """Threads lie along the first long dimensions, which are the ones nearest together in memory."""
         func, extents = self._context.graph.funcs[name], self._context.extents(name, number)
         constant, pure = self._context.constant[name], func.pure_vars(func.stages[number])
@@ -84,11 +97,11 @@ class ThreadAnalysis:
         body = self._context.stage_bodies(fusion.host, fusion.inlined[0])[number]
         needs: Needs = {}
         self.regions.read(body, tile, needs)
-        points = {host: self._point_needs(host, body, axes)}
+        points = {host: dict(self._point_needs(host, body, axes))}
         readers: dict[str, list[tuple[StageName, Body]]] = {name: [(host, body)] for name in body.accesses}
-        members = {}
+        members, inlined = {}, fusion.funcs
         for name in filter(needs.__contains__, fusion.members):
-            func, bodies = graph.funcs[name], self._context.stage_bodies(name, fusion.funcs[name])
+            func, bodies = graph.funcs[name], self._context.stage_bodies(name, inlined[name])
             computed = self.regions.compute(func, needs[name], bodies, needs)
             del needs[name]
             if owner := self._sole_owner(name, bodies, readers[name], points):
@@ -97,7 +110,8 @@ class ThreadAnalysis:
             else:
                 owners = [(name, index) for index in range(len(bodies))]
                 spread = [self._shared_axes(*pair, computed) for pair in zip(owners, bodies, strict=True)]
-                points |= {at: self._point_needs(at, *rest) for at, *rest in zip(owners, bodies, spread, strict=True)}
+                for at, each, across in zip(owners, bodies, spread, strict=True):
+                    points[at] = dict(self._point_needs(at, each, across))
                 members[name] = Member(None, computed, tuple(spread))
             for at, each in zip(owners, bodies, strict=True):
                 for producer in each.accesses.keys() - {name}:
@@ -111,7 +125,7 @@ class ThreadAnalysis:
         full = [var for var in axes.unrolled if np.all(volume([held[var]]) == volume([whole[var]]))]
         return Axes(axes.threads, tuple(full))
 
-    def _point_needs(self, stage: StageName, body: Body, axes: Axes) -> Needs:
+    def _find_point_needs(self, stage: StageName, body: Body, axes: Axes) -> Needs:
         """What one thread reads for one point, and after it, what its neighbour along each axis does."""
         if not axes.threads:
             return {}
@@ -126,7 +140,7 @@ class ThreadAnalysis:
         self, name: str, bodies: list[Body], readers: list[tuple[StageName, Body]], points: Mapping[StageName, Needs]
     ) -> StageName | None:
         owner, *others = {at for at, _ in readers}
-        if others or name not in points[owner] or not all(_reads_linearly(body, name) for _, body in readers):
+        if others or name not in points[owner] or not all(self._reads_linearly(body, name) for _, body in readers):
             return None
         func, region = self._context.graph.funcs[name], points[owner][name]
         stored = self.regions.compute(func, region, bodies, {}).stored
