@@ -23,7 +23,8 @@ _CYCLE = "it makes a cycle"
 _WARM_UP = "this order would run a Func in the warm-up of a sliding window"
 _UNREAD = "with it, nothing would read"
 _MAX_MESSAGE = 600
-_ANY_GPU = "-cuda-cuda_capability_50-opencl-metal-vulkan"
+_WIDEST_GPU = "-cuda-cuda_capability_50"  # its kernels have every type
+_ANY_GPU = f"{_WIDEST_GPU}-opencl-metal-vulkan"
 
 
 class LoweringCheck:
@@ -51,21 +52,25 @@ class LoweringCheck:
         if unread := [labels.of.get(name, name) for name in _stored_but_unread(result.graph)]:
             return f"{_UNREAD} {unread[0]} itself; to compute it late, write {unread[0]}.just_before(reader) instead"
         try:
-            lowered = Lowered(result, self._target_for(result.graph))
+            lowered = self._lowered(result)
             rest = [item for item in directives if item.name not in ORDERING]
             if len(rest) < len(directives) and _orders_beside_a_window(result.graph):
-                return self._warm_up(
-                    lowered, Lowered(scheduled(self._snapshot, rest)[0], self._target_for(result.graph))
-                )
+                return self._warm_up(lowered, self._lowered(scheduled(self._snapshot, rest)[0]))
         except PipelineError as error:
             return _in_our_words(str(error), labels)
         return ""
 
-    def _target_for(self, graph: Graph) -> str:
+    def _lowered(self, snapshot: Snapshot) -> Lowered:
         """A schedule does not say which GPU it is for, and lowering needs none to be present."""
-        loops = (loop for func in graph.funcs.values() for stage in func.stages for loop in stage.loops)
-        uses_gpu = any(loop.kind.startswith("gpu") for loop in loops)
-        return self._target + _ANY_GPU if uses_gpu and not is_gpu(self._target) else self._target
+        loops = (loop for func in snapshot.graph.funcs.values() for stage in func.stages for loop in stage.loops)
+        if is_gpu(self._target) or not any(loop.kind.startswith("gpu") for loop in loops):
+            return Lowered(snapshot, self._target)
+        try:
+            return Lowered(snapshot, self._target + _WIDEST_GPU)
+        except PipelineError as error:
+            if "no compatible target feature" not in str(error):
+                raise
+        return Lowered(snapshot, self._target + _ANY_GPU)
 
     def _warm_up(self, ordered: Lowered, unordered: Lowered) -> str:
         with warnings.catch_warnings(action="ignore", category=SchedoptWarning):
