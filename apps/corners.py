@@ -2,9 +2,9 @@
 
 import numpy as np
 from photo_app import App, Job
-from schedopt_pipelines import harris
 
 import schedopt
+from schedopt_pipelines import harris
 
 
 def corners(job: Job) -> tuple[np.ndarray, schedopt.Plan]:

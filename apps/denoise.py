@@ -2,9 +2,9 @@
 
 import numpy as np
 from photo_app import App, Job
-from schedopt_pipelines import nl_means
 
 import schedopt
+from schedopt_pipelines import nl_means
 
 
 def denoise(job: Job) -> tuple[np.ndarray, schedopt.Plan]:

@@ -2,9 +2,9 @@
 
 import numpy as np
 from photo_app import App, Job
-from schedopt_pipelines import exposure_fusion
 
 import schedopt
+from schedopt_pipelines import exposure_fusion
 
 
 def fuse_exposures(job: Job) -> tuple[np.ndarray, schedopt.Plan]:

@@ -13,12 +13,12 @@ from typing import Any
 
 import halide as hl
 import numpy as np
-from schedopt_pipelines import Built
 
 import schedopt
 from schedopt.files import check_destination, replacing
 from schedopt.images import Image, check_image_destination, read_frames, write_image
 from schedopt.model.units import format_bytes, parse_limit
+from schedopt_pipelines import Built
 
 MAX_FRAMES = 16
 # The moves open to a pipeline that keeps its plain stage-per-pass schedule.

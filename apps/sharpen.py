@@ -2,9 +2,9 @@
 
 import numpy as np
 from photo_app import App, Job
-from schedopt_pipelines import unsharp
 
 import schedopt
+from schedopt_pipelines import unsharp
 
 
 def sharpen(job: Job) -> tuple[np.ndarray, schedopt.Plan]:

@@ -2,9 +2,9 @@
 
 import numpy as np
 from photo_app import App, Job
-from schedopt_pipelines import local_laplacian
 
 import schedopt
+from schedopt_pipelines import local_laplacian
 
 
 def tone_map(job: Job) -> tuple[np.ndarray, schedopt.Plan]:

@@ -32,9 +32,8 @@ class Run(NamedTuple):
 
 
 def make_photo(path: Path, size: tuple[int, int]) -> None:
-    from schedopt_pipelines import PHOTO
-
     from schedopt.images import Image, read_image, resized, write_image
+    from schedopt_pipelines import PHOTO
 
     write_image(path, Image(resized(read_image(PHOTO).pixels, size)))
 

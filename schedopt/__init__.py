@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from schedopt.api.analyze import analyze
     from schedopt.api.best_order import best_order
     from schedopt.api.frontier import frontier
+    from schedopt.api.in_place import optimize_in_place
     from schedopt.api.measure import measure
     from schedopt.api.optimize import optimize_schedule
     from schedopt.api.plan import Plan
@@ -35,6 +36,7 @@ _HOMES = {
     "best_order": "api.best_order",
     "frontier": "api.frontier",
     "measure": "api.measure",
+    "optimize_in_place": "api.in_place",
     "optimize_schedule": "api.optimize",
     "tune": "api.tune",
 }
@@ -55,6 +57,7 @@ __all__ = [
     "best_order",
     "frontier",
     "measure",
+    "optimize_in_place",
     "optimize_schedule",
     "tune",
 ]

@@ -1,6 +1,7 @@
 """Lets the allowed moves compete: the fastest plan that fits wins."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 
 from schedopt.api.attempt import Attempt
@@ -61,7 +62,8 @@ class Moves:
                 attempts.append(Recomputing(attempts[1], self.effort).within(self.limit))
         if fitting := list(filter(self.fits, attempts)):
             return min(fitting, key=lambda attempt: attempt.cycles)
-        raise self._missed(self.plan(min(attempts, key=lambda attempt: attempt.peak)), self.limit)
+        notes = tuple(dict.fromkeys(note for attempt in attempts for note in attempt.notes))
+        raise self._missed(self.plan(replace(min(attempts, key=lambda at: at.peak), notes=notes)), self.limit)
 
     def plan(self, attempt: Attempt) -> Plan:
         notes = attempt.notes
@@ -79,6 +81,8 @@ class Moves:
             verdict = f"no plan was found with a peak of at most {wanted}"
         others = sorted({"recompute", "place"} - self.allowed)
         way_out = f"allow the move {' or '.join(others)}" if others else "use fewer threads or a smaller size"
+        if not others and self._study.placed is None:
+            way_out = "leave the pipeline unscheduled (--unscheduled), so that its loops can be chosen too"
         return MemoryLimitError(
             f"{verdict}: the smallest takes a predicted {smallest}, with {live_at_peak(plan.after)} live at its peak; "
             f"raise the limit, or {way_out}",

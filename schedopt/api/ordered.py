@@ -52,12 +52,13 @@ def with_orders(candidate: Candidate, orders: Orders | None, best: tuple[Orderin
     """Keeps the order as it stands if `orders` is None, or if Halide does not do as asked."""
     if orders is None:
         return Ordered(candidate, candidate, best)
-    costs_memory = any(ordering.lower_bound < ordering.peak for ordering in best)
+    # In a schedule of our own making, a group that is held is news only if that costs memory.
+    is_news = candidate.study.placed is None or any(ordering.lower_bound < ordering.peak for ordering in best)
     notes = [
         f"{candidate.labels.of.get(leader, leader)} stays in place: {reason}"
         for steps in candidate.levels.values()
         for leader, reason in steps.held.items()
-        if len(steps.leaders) > (1 if steps.level == ROOT else 2) and costs_memory
+        if len(steps.leaders) > (1 if steps.level == ROOT else 2) and is_news
     ]
     predicted = [
         NestProblem.settled(candidate.levels, trace, case, orders).peak

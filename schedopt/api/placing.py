@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 
 from schedopt.api.attempt import Attempt
@@ -35,12 +36,14 @@ class Placing:
 
     def within(self, limit: int) -> Attempt:
         """The fastest found that fits, or else the smallest. The search's own estimate of the peak may be low."""
-        attempts, aim = [], limit
+        attempts: list[Attempt] = []
+        aim = limit
         for _ in range(_TIGHTENINGS):
-            attempts.append(self._first_sound(lambda placer: placer.fastest_within(aim)))  # noqa: B023
-            if attempts[-1].peak <= limit or attempts[-1] in attempts[:-1]:
+            attempts.append(self._first_sound(partial(Placer.fastest_within, limit=aim)))
+            estimate = self._placer(_CAUTIONS[0]).fastest_within(aim).peak
+            if attempts[-1].peak <= limit or estimate > aim:
                 break
-            aim = int(aim * min(0.9, limit / attempts[-1].peak))
+            aim = int(estimate * min(0.9, limit / attempts[-1].peak))
         return min(attempts, key=lambda attempt: attempt.peak)
 
     def descent(self, count: int) -> Iterator[Attempt]:
@@ -83,12 +86,8 @@ class Placing:
                 candidate = self._study.given.extended(written.directives)
                 if self._study.placed is not None:  # an author's kernels may suit a larger device
                     check_limits(candidate.lowered.trace, self._study.probes, self._study.target)
-                grown = candidate.inputs_grown_from(self._study.reference)
-                self._attempts[key] = (
-                    f"the placement found would need a larger region of {', '.join(grown)}"
-                    if grown
-                    else Attempt(ordered(candidate, self._effort, self._locality), written.reasons)
-                )
+                notes = candidate.checked_against(self._study.reference)
+                self._attempts[key] = Attempt(ordered(candidate, self._effort, self._locality), written.reasons, notes)
             except (PipelineError, ScheduleError) as error:
                 self._attempts[key] = str(error)
         return self._attempts[key]

@@ -50,12 +50,11 @@ class Recomputing:
         made = repeats(self._source.levels[ROOT], sequence, self._source.labels)
         try:
             candidate = self._in_order(self._source.extended(made.directives), made.runs)
-            if grown := candidate.inputs_grown_from(self._source):
-                raise ScheduleError(f"it would need a larger region of {', '.join(grown)}")
+            notes = candidate.checked_against(self._source)
         except (PipelineError, ScheduleError) as error:
             return replace(self._start, notes=(*self._start.notes, f"nothing was computed again: {error}"))
         result = replace(ordered(candidate, self._effort), notes=self._start.result.notes)
-        return Attempt(result, {**self._start.reasons, **made.reasons}, self._start.notes)
+        return Attempt(result, {**self._start.reasons, **made.reasons}, (*self._start.notes, *notes))
 
     def _in_order(self, cloned: Candidate, runs: Sequence[dict[str, str]]) -> Candidate:
         nest, names = Nest(cloned.graph), {label: name for name, label in cloned.labels.of.items()}

@@ -13,6 +13,7 @@ from schedopt.bridge.apply import scheduled
 from schedopt.bridge.environment import MAX_THREADS, default_threads, target_name
 from schedopt.bridge.lower import Lowered
 from schedopt.bridge.snapshot import Snapshot
+from schedopt.errors import ScheduleError
 from schedopt.language.directives import ORDERING, Directive
 from schedopt.model.case import Case, contains
 from schedopt.model.footprint import Footprint, footprint
@@ -32,7 +33,7 @@ class Study:
         self.graph = self.snapshot.graph
         self.target = target_name(target)
         self.threads = read_threads(threads, default_threads(), MAX_THREADS)
-        self.pinned = () if schedule is None else resolved(schedule, self.snapshot)
+        self.pinned = () if schedule is None else resolved(schedule, self.snapshot, partial=True, target=self.target)
         self._asked = read_cases(self.graph, sizes, params)
         self._maker = CaseMaker(self.graph, self.snapshot.hints())
 
@@ -71,9 +72,9 @@ class Study:
 
     @cached_property
     def probes(self) -> list[Case]:
-        """The sizes asked for, and tiny and odd ones, each with inputs that are only just large enough."""
+        """The sizes asked for, then an odd one beside them and two small ones, with inputs only just large enough."""
         first = self.cases[0]
-        resizes = (lambda _: 1, lambda extent: min(extent, 37), lambda extent: extent + 1 if extent > 16 else extent)
+        resizes = (lambda extent: extent + 1 if extent > 16 else extent, lambda extent: min(extent, 37), lambda _: 1)
         others = [
             replace(
                 first, outputs={name: tuple((low, resize(n)) for low, n in box) for name, box in first.outputs.items()}
@@ -130,10 +131,10 @@ class Candidate:
     def footprint_at(self, case: Case) -> Footprint:
         return footprint(self.levels, self.lowered.trace(case), case, self.labels.of)
 
-    def inputs_grown_from(self, other: "Candidate") -> list[str]:
+    def inputs_grown_from(self, other: "Candidate", cases: Sequence[Case] | None = None) -> list[str]:
         """The inputs and outputs of which this needs a region that `other` does not."""
         grown = set()
-        for case in self.study.probes:
+        for case in self.study.probes if cases is None else cases:
             before, after = other.lowered.required(case), self.lowered.required(case)
             have = {**before, **case.inputs}
             grown |= {
@@ -142,3 +143,15 @@ class Candidate:
                 if not contains(before[name], after[name]) and not contains(have[name], after[name])
             }
         return sorted(grown)
+
+    def checked_against(self, other: "Candidate") -> tuple[str, ...]:
+        """Refuses to need larger inputs than `other`, and returns notes.
+
+        An author's tail strategy may overhang a region that has become smaller. That is only noted, if it happens
+        only on tiny images.
+        """
+        grown = self.inputs_grown_from(other)
+        if grown and (self.study.placed is not None or self.inputs_grown_from(other, self.study.probes[:-2])):
+            raise ScheduleError(f"it would need a larger region of {', '.join(grown)}")
+        note = f"on images of a few dozen pixels, the author's splits now need a larger region of {', '.join(grown)}"
+        return (note,) if grown else ()

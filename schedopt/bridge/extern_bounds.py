@@ -1,6 +1,7 @@
 """Asks an extern stage what region it needs, as Halide does before it computes anything."""
 
 import ctypes
+import faulthandler
 import multiprocessing
 from collections.abc import Sequence
 from functools import lru_cache
@@ -95,6 +96,7 @@ def _ask(symbol: str, question: tuple[_Argument, ...]) -> list[int] | None:
 
 
 def _call(symbol: str, question: tuple[_Argument, ...], reply: Connection) -> None:
+    faulthandler.disable()  # a crash here is an answer, not a report for the user
     arguments: list[Any] = []
     dims = []
     for kind, *rest in question:

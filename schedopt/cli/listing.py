@@ -5,10 +5,9 @@ from schedopt.cli import flags
 
 def list_pipelines(as_json: flags.Json = False) -> None:
     """List the built-in pipelines."""
-    from schedopt_pipelines import EXAMPLES
-
     from schedopt.cli.output import emit, emit_json, hint
     from schedopt.report.tables import table
+    from schedopt_pipelines import EXAMPLES
 
     if as_json:
         emit_json(

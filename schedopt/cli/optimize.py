@@ -20,6 +20,7 @@ def optimize(
     moves: flags.Moves = None,
     locality: flags.Locality = 0.0,
     effort: flags.Effort = 1.0,
+    schedule: flags.ScheduleFile = None,
     unscheduled: flags.Unscheduled = False,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Save the schedule here.")] = None,
     stats: Annotated[
@@ -41,7 +42,7 @@ def optimize(
     if output:
         check_destination(output)
     with progress("searching"):
-        source = Source(pipeline, size, param, target, threads, image)
+        source = Source(pipeline, size, param, target, threads, image, schedule)
         study = source.study(source.snapshot.unscheduled() if unscheduled else None)
         plan = plan_for(study, memory_limit, moves, locality, effort)
         plans = frontier_of(study, moves, effort) if frontier else []

@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from schedopt_pipelines import DEFAULT_SIZE, EXAMPLES, PHOTO, Built
-
 from schedopt.api.schedule import Schedule
 from schedopt.api.sizes import MAX_EXTENT, LeadingExtents
 from schedopt.api.study import Study
@@ -19,6 +17,7 @@ from schedopt.cli.photos import arrays_for, as_rgb8
 from schedopt.errors import UsageError
 from schedopt.images import read_frames, read_image, resized
 from schedopt.language.names import base_name
+from schedopt_pipelines import DEFAULT_SIZE, EXAMPLES, PHOTO, Built
 
 _EXTENTS = re.compile(r"\d{1,12}(\s*[x×*,]\s*\d{1,12})*", re.IGNORECASE)  # noqa: RUF001
 

@@ -9,6 +9,7 @@ A Func can be cloned only once, so all the recomputes are done together, and eac
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import NamedTuple
 
 from schedopt.language.clones import can_clone
@@ -82,6 +83,8 @@ class Expansion:
                 kept.append(item)
         waits = [each for item in delays(parts._replace(recomputes=kept)) for each in self._safe(item)]
         cloned = [name for name in reversed(graph.order) if name in self._copies]
+        for name in filter(self._is_inlined, cloned):
+            self._keep_in_use(name)
         clones = [clone for name in cloned for clone in _chain(labels.of[name], self._copies[name])]
         self.directives = [*parts.before, *clones, *parts.after, *waits]
 
@@ -163,6 +166,16 @@ class Expansion:
             self._inlined_copies[name, reader] = _Copy(label, line)
             self._copies.setdefault(name, []).append(self._inlined_copies[name, reader])
         return self._inlined_copies[name, reader]
+
+    def _keep_in_use(self, name: str) -> None:
+        """Halide fails on an unread Func that calls another, so an inlined one stands in for its own first copy."""
+        users = self._graph.consumers[name]
+        callers = {label for at in users for label in (self._labels[at], *(c.label for c in self._copies.get(at, ())))}
+        first = self._copies[name][0]
+        if first in self._inlined_copies.values() and callers <= {at for c in self._copies[name] for at in c.readers}:
+            self._copies[name].remove(first)
+            for copy in chain.from_iterable(self._copies.values()):
+                copy.readers = [self._labels[name] if at == first.label else at for at in copy.readers]
 
     def _safe(self, wait: Directive) -> list[Directive]:
         """A Func computed inside the reader may read the copy, which then cannot wait for it."""

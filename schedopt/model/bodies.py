@@ -135,7 +135,7 @@ class _Expansion:
 
     def _reduction(self, func: Func, bound: dict[str, Term], initial: list[Term]) -> list[Term]:
         parts = [self._terms.raw("site", func.types[0], tuple(bound.values())), *initial]
-        loops = []
+        loops: list[str] = []
         for number, stage in enumerate(func.stages[1:]):
             inner = {rvar.var: f"{func.name}.{number}.{rvar.var}" for rvar in stage.rvars}
             for rvar in stage.rvars:

@@ -53,7 +53,8 @@ class Regions:
     def compute(self, func: Func, region: Region, bodies: Sequence[Body], needs: Needs) -> Computed:
         """Computes `region` of `func`, and adds what that reads to `needs`."""
         region = self._bounded(func, region)
-        stored, loops = region, []
+        stored = region
+        loops: list[Ranges] = []
         for stage, body in zip(func.stages[::-1], bodies[::-1], strict=True):
             pure = func.pure_vars(stage)
             ranges = {var: ends for var, ends in zip(func.args, region, strict=True) if var in pure}

@@ -122,7 +122,7 @@ def test_bad_options_are_named(options, message):
 
 
 def test_bad_pipelines_are_named():
-    with pytest.raises(schedopt.PipelineError, match="missing.* is undefined"):
+    with pytest.raises(schedopt.PipelineError, match=r"missing.* is undefined"):
         schedopt.analyze(hl.Func("missing"))
     with pytest.raises(schedopt.UsageError, match="but got int"):
         schedopt.analyze(3)

@@ -40,7 +40,7 @@ def test_an_abort_or_a_hang_is_an_error_of_ours(symbol, message):
 def test_a_failed_run_names_halides_reason():
     out = hl.Func("out")
     out[x] = hl.require(x < 3, x, 12345)
-    with pytest.raises(schedopt.RunError, match="Requirement Failed.*12345"):
+    with pytest.raises(schedopt.RunError, match=r"Requirement Failed.*12345"):
         schedopt.measure(out, sizes=(8,))
 
 

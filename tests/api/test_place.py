@@ -15,7 +15,6 @@ from schedopt.model.regions import Regions
 from schedopt_pipelines import EXAMPLES, PHOTO
 
 STRICT = "host-strict_float"
-SMALL = {"exposure_fusion": {"levels": 2}, "local_laplacian": {"levels": 3}}
 
 
 def at_root(outputs):
@@ -105,7 +104,16 @@ def test_each_feature_is_placed_with_no_schedule_and_under_a_limit(feature):
     try:
         limited = schedopt.optimize_schedule(original, sizes=zoo.SIZE, memory_limit="40%")
     except schedopt.MemoryLimitError as error:
-        assert feature in ("extern", "hoist_storage", "inner_loop", "parallel", "specialize", "store_at", "zero_dimensional", "output_size_in_algorithm")
+        assert feature in (
+            "extern",
+            "hoist_storage",
+            "inner_loop",
+            "parallel",
+            "specialize",
+            "store_at",
+            "zero_dimensional",
+            "output_size_in_algorithm",
+        )
         limited = error.plan
     outputs, peak = profiled(limited.pipeline, zoo.SIZE, STRICT)
     assert_identical(expected, outputs)
@@ -116,7 +124,15 @@ def test_an_author_keeps_their_loops_and_gains_strips():
     built = EXAMPLES["harris"].build()
     plan = schedopt.optimize_schedule(built.pipeline, memory_limit="2MiB", threads=2)
     assert plan.after.peak_bytes <= 2 << 20
-    assert {item.name for item in plan.schedule.directives} <= {"split", "serial", "reorder", "never_partition", "compute_at", "order", "after"}
+    assert {item.name for item in plan.schedule.directives} <= {
+        "split",
+        "serial",
+        "reorder",
+        "never_partition",
+        "compute_at",
+        "order",
+        "after",
+    }
     assert all(item.level == "response.strip" for item in plan.stored)
 
 

@@ -39,7 +39,7 @@ def test_a_written_schedule_keeps_the_result(name):
 def test_version_1_applies_as_it_did():
     pipeline = skip()
     Schedule.load(SAVED).apply(pipeline)
-    order = [label.partition("_clone")[0] for label in produced(pipeline)]
+    order = [label.partition("_clone")[0] for label in produced(pipeline) if not label.startswith("sum")]
     assert order == ["e", "f", "a", "b", "c", "e_in_f", "f", "z_last", "out"]
 
 
@@ -156,7 +156,7 @@ def test_recompute_for_a_reader_that_computes_others_inside_it():
     pipeline = applied(skip(), "f.compute_root(); c.compute_root(); half.compute_root(); z_last.compute_root()")
     before = realize(pipeline, SIZE)
     applied(pipeline, "a.compute_at(c, y); b.compute_at(c, y); recompute(f, in_=c)")
-    assert [label.partition("_")[0] for label in produced(pipeline)][:5] == ["f", "half", "f", "a", "b"]
+    assert [label.partition("_")[0] for label in produced(pipeline)][:6] == ["f", "sum", "half", "f", "a", "b"]
     assert_identical(before, realize(pipeline, SIZE))
 
 

@@ -4,7 +4,6 @@ import inspect
 from typing import NamedTuple
 
 import pytest
-from schedopt_pipelines import EXAMPLES
 from support import written, zoo
 from support.emitted import run_cpp, run_python
 
@@ -13,6 +12,7 @@ from schedopt import MemoryLimitError, Schedule
 from schedopt.api.study import Study
 from schedopt.bridge.snapshot import Snapshot
 from schedopt.language.names import label_funcs
+from schedopt_pipelines import EXAMPLES
 
 SMALL = {"levels": 2, "frames": 2, "skips": 3, "stages": 3, "steps": 2, "references": 2, "search_radius": 1}
 MOVES = {

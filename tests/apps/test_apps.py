@@ -8,11 +8,11 @@ import numpy as np
 import PIL.Image
 import pytest
 from numpy.testing import assert_array_equal
-from schedopt_pipelines import PHOTO
 from scipy.ndimage import gaussian_filter
 from support.references import assert_close, reference
 
 from schedopt.images import Image, read_image, to_depth, write_image
+from schedopt_pipelines import PHOTO
 
 APPS = Path(__file__).parents[2] / "apps"
 BADGE = read_image(PHOTO).pixels[320:365, 130:197]

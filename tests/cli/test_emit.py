@@ -3,11 +3,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from schedopt_pipelines import EXAMPLES
 from support.commands import command
 from support.emitted import compile_cpp, produced, run, run_python
 
 from schedopt import Schedule
+from schedopt_pipelines import EXAMPLES
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 UNEVEN = (f"{FIXTURES / 'generators.py'}:Uneven", "--size", "200x160", "--param", "offset=1")

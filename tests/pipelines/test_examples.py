@@ -6,10 +6,10 @@ import re
 import halide as hl
 import numpy as np
 import pytest
-from schedopt_pipelines import DEFAULT_SIZE, EXAMPLES, PHOTO
 from support.references import assert_close, gradients, reference
 
 from schedopt.images import read_image
+from schedopt_pipelines import DEFAULT_SIZE, EXAMPLES, PHOTO
 
 PHOTOGRAPH = read_image(PHOTO).pixels
 

@@ -96,3 +96,33 @@ def _define(rng, func, a, b, dtype):
         func[x, y] = a[x, y]
         func[x, rows.x] = (func[x, rows.x - 1] + func[x, rows.x]) / 2
     return kind in ("box", "mix", "update")
+
+
+def skipping(seed, count=9):
+    """A scheduled chain whose Funcs are read again late: some through inline Funcs, some with Funcs inside them."""
+    rng = random.Random(seed)
+    source = hl.BoundaryConditions.repeat_edge(image(noise(64, 48, seed=seed)))
+    r = hl.RDom([(0, 3)])
+    funcs = []
+    for index in range(count):
+        func, kind = hl.Func(f"link_{chr(97 + index)}"), rng.choice(["plain", "plain", "update", "inner", "tuple"])
+        value = hl.sqrt(hl.abs(_first(funcs[-1], x + 1, y) if funcs else source[x, y]) + index)
+        if index > count // 2:
+            early = funcs[max(0, count - 2 - index + rng.choice([0, 0, 1]))]
+            through = hl.Func(f"through_{chr(97 + index)}")
+            through[x, y] = _first(early, x, y) * 3
+            value += rng.choice([through[x, y - 1], _first(early, x, y)])
+        if kind == "inner":
+            inner = hl.Func(f"inner_{chr(97 + index)}")
+            inner[x, y] = value
+            inner.compute_at(func, y)
+            value = inner[x, y] + inner[x, y + 1]
+        func[x, y] = (value, hl.u8(x)) if kind == "tuple" else hl.cast(rng.choice(TYPES[1:]), value)
+        if kind == "update":
+            func[x, y] += hl.cast(func.type(), source[x + r.x, y])
+        funcs.append(func.compute_root())
+    return funcs[-1]
+
+
+def _first(func, *at):
+    return hl.f32(func[at] if func.outputs() == 1 else func[at][0])

@@ -57,7 +57,12 @@ class Kernels:
         extents, pure = context.extents(func.name, number), func.pure_vars(stage)
         stored_along = func.args[self.layouts.get(func.name, 0)] if func.args else None
         vectors: list[str | None] = [var for var in pure if extents[var] >= _NARROWEST_VECTOR]
-        if stored_along in vectors and not stage.rvars and extents[stored_along] >= 4 * _NARROWEST_VECTOR:
+        if (
+            stored_along
+            and stored_along in vectors
+            and not stage.rvars
+            and extents[stored_along] >= 4 * _NARROWEST_VECTOR
+        ):
             vectors = [stored_along]
         else:
             vectors = [*sorted(vectors, key=lambda var: var != stored_along), None]

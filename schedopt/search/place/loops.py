@@ -26,7 +26,7 @@ class Tiling:
 
     def __str__(self) -> str:
         sizes = [size for size in self.sizes.values() if size > 1]
-        if self.row in self.sizes and len(sizes) < 2:
+        if self.row and self.row in self.sizes and len(sizes) < 2:
             return f"strip of {self.sizes[self.row]} rows"
         return f"tile of {'x'.join(map(str, sizes))}" if sizes else "slice"
 
@@ -70,7 +70,8 @@ class LoopWriter:
     def group(self, fusion: Fusion, tilings: Sequence[Tiling], labels: Mapping[str, str]) -> Written:
         host, funcs = self._context.graph.funcs[fusion.host], fusion.funcs
         directives = [Directive(labels[host.name], "compute_root"), *self._storage(host, labels[host.name])]
-        reasons, level, row_loop = {}, "", ""
+        reasons: dict[str, str] = {}
+        level = row_loop = ""
         for number, (kernel, tiling) in enumerate(
             zip(self._kernels.of(host.name, funcs[host.name]), tilings, strict=True)
         ):
@@ -123,7 +124,7 @@ class LoopWriter:
             if var in loops.pure and tasks < _TASKS_PER_THREAD * self._context.case.threads:
                 shared.append(var)
         fuses_all = len(shared) == len(split) > 1
-        outer = []
+        outer: list[str] = []
         for var in split:
             name = loops.fresh("", "tile") if not outer and not fuses_all else loops.fresh(var, "tile")
             tile, loops.names[var] = loops.split(var, name, loops.fresh(var, "in"), sizes[var])

@@ -1,6 +1,6 @@
 """What may be done with each Func, given what its author has already said."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
@@ -122,15 +122,11 @@ def _levels(func: Func) -> tuple[Level, ...]:
 
 def _between_inner_funcs_and_hosts(graph: Graph) -> set[str]:
     """Whatever reads a Func that is computed inside a host must be inside that host too."""
-    found: set[str] = set()
-    for name in graph.order:
-        if host := graph.compute_level(name).func:
-            found.update(
-                depth_first(
-                    graph.consumers[name],
-                    lambda at, host=host: (
-                        graph.consumers[at] if at != host and graph.compute_level(at) == INLINE else ()
-                    ),
-                )  # type: ignore[misc]
-            )
-    return found
+
+    def inside(name: str, host: str) -> Iterable[str]:
+        def readers(at: str) -> Sequence[str]:
+            return graph.consumers[at] if at != host and graph.compute_level(at) == INLINE else ()
+
+        return depth_first(graph.consumers[name], readers)
+
+    return {other for name in graph.order if (host := graph.compute_level(name).func) for other in inside(name, host)}

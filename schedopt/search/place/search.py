@@ -61,7 +61,7 @@ class Search:
     def improve(self, names: Iterable[str] | None = None, effort: float = 1) -> None:
         pending = set(self._graph.order if names is None else names)
         for _ in range(max(1, round(_PASSES * effort))):
-            changed = set()
+            changed: set[str] = set()
             for name in reversed(self._graph.order):
                 if (name in pending or name in changed) and self._flip(name):
                     changed |= self._neighbourhood(name)
@@ -74,7 +74,7 @@ class Search:
             if State.INLINE in self.roles[name].states and self._graph.funcs[name].stages[0].rvars == ():
                 self._flip(name, [State.INLINE], self._is_trivial(name))
 
-    def set(self, name: str, state: State) -> None:
+    def _assign(self, name: str, state: State) -> None:
         self.states[name] = state
         (self._inlined.add if state == State.INLINE else self._inlined.discard)(name)
 
@@ -89,9 +89,9 @@ class Search:
         start, readers = self.states[name], self.hosts_of(name)
         prices = {start: self._price_around(name, readers)}
         for state in states:
-            self.set(name, state)
+            self._assign(name, state)
             prices[state] = self._price_around(name, readers) * 1.001 if self._can_copy(name, readers) else math.inf
-        self.set(name, min(prices, key=prices.__getitem__))
+        self._assign(name, min(prices, key=prices.__getitem__))
         return self.states[name] != start
 
     def _price_around(self, name: str, readers: Sequence[str]) -> float:
@@ -123,7 +123,7 @@ class Search:
         funcs, states = self._graph.funcs, self.states
         return list(depth_first(funcs[host].reads, lambda at: () if states[at] == State.ROOT else funcs[at].reads))
 
-    def _neighbourhood(self, name: str) -> "set[str]":
+    def _neighbourhood(self, name: str) -> set[str]:
         hosts = [*self.hosts_of(name), name]
         return {other for host in hosts for other in (host, *self._reached(host))} - {name}
 

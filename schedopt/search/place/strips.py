@@ -1,7 +1,6 @@
 """The style for loops that an author wrote: they stay, and serial strips are put around them."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -79,8 +78,9 @@ class StripStyle:
         label = labels[host.name]
         directives = [Directive(label, "compute_root")] * (graph.compute_level(host.name) == INLINE)
         taken = {loop.name for stage in host.stages for loop in stage.loops}
-        strip = next(name for n in range(len(taken) + 1) if not {name := "strip" + "_" * n, f"{name}_step"} & taken)
-        level, reasons = strip, {}
+        strip = next(name for n in range(len(taken) + 1) if (name := "strip" + "_" * n) not in taken)
+        level = strip
+        reasons: dict[str, str] = {}
         for number, strips in enumerate(tilings):
             if isinstance(strips, Strips):
                 level = f"r.{strip}" if strips.loop.is_rvar else strip
@@ -105,8 +105,9 @@ def _is_parallel(func: Func) -> bool:
 def _split(host: Func, number: int, label: str, strips: Strips, strip: str) -> list[Directive]:
     loops = host.stages[number].loops
     outside = [loop_label(host, number, loop) for loop in loops[loops.index(strips.loop) + 1 : -1]]
+    rows = loop_label(host, number, strips.loop)  # it keeps its name, since other Funcs may be computed at it
     calls: list[tuple[str, tuple[str | int, ...]]] = [
-        ("split", (loop_label(host, number, strips.loop), strip, f"{strip}_step", strips.steps, GUARD)),
+        ("split", (rows, strip, rows, strips.steps, GUARD)),
         ("serial", (strip,)),
         *([("reorder", (*outside, strip))] if outside else []),
         ("never_partition", (strip,)),
@@ -127,11 +128,8 @@ def _row_loop(host: Func, number: int, extents: Mapping[str, int]) -> tuple[str,
         index = next((index for index, loop in enumerate(stage.loops) if loop.var == name), None)
         if index is None or rows is None or stage.loops[index].kind not in ("serial", "parallel"):
             continue
-        outward = stage.loops[index:-1]
-        # A loop that Halide named cannot be found again in a later build; RVars cannot change their order.
-        unnamed = any(loop.var not in host.args and re.fullmatch(r"[vr]\d+", loop.name) for loop in outward)
-        crossed = stage.loops[index].is_rvar and any(loop.is_rvar for loop in outward[1:])
-        if not unnamed and not crossed:
+        # RVars cannot change their order.
+        if not (stage.loops[index].is_rvar and any(loop.is_rvar for loop in stage.loops[index + 1 : -1])):
             return var, stage.loops[index], math.ceil(rows)
     return None
 

@@ -46,7 +46,7 @@ class TileStyle:
             return None
         kernels = {name: self._kernels.of(name, inlined) for name, inlined in fusion.funcs.items()}
         stages = [self._stage_options(fusion, kernels, stage) for stage in range(len(kernels[fusion.host]))]
-        fixed = _CYCLES_PER_TERM * sum(map(code_size, kernels.values()))
+        fixed: float = _CYCLES_PER_TERM * sum(map(code_size, kernels.values()))
         if fusion.host not in self._context.graph.outputs:
             fixed += whole_buffer_cycles(self._context.buffer_bytes[fusion.host]) / self._context.case.threads
         return [replace(stages[0], cycles=stages[0].cycles + fixed), *stages[1:]]

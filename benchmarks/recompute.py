@@ -1,0 +1,70 @@
+"""Recomputing on real pipelines: measured peak and time beside the given schedule. Exits with 1 if a target is missed.
+
+python -m benchmarks.recompute
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from benchmarks.tables import finish, print_table, progress
+from schedopt import optimize_schedule
+from schedopt.api.comparison import compare
+from schedopt.api.study import Study
+from schedopt_pipelines import DEFAULT_SIZE, EXAMPLES
+
+PLANE = 4 * math.prod(DEFAULT_SIZE)
+MOVES = ("order", "recompute")
+
+
+class Trial(NamedTuple):
+    name: str
+    options: dict[str, int]
+    planes: float  # the limit
+    slowdown: float  # the most allowed
+    margin: int = 0  # the pixels by which the stencils make each stored plane wider and higher than the image
+
+
+def gradient(steps: int) -> Trial:
+    """Ten planes at 16 steps, and growing with the square root."""
+    return Trial("deconvolution", {"steps": steps, "channels": 1}, 2.5 * math.sqrt(steps), 1.6, margin=4 * steps)
+
+
+TRIALS = (Trial("skip_chain", {"skips": 8}, 3.3, 1.4), *map(gradient, (16, 36, 64)))
+
+
+def run(trial: Trial, lines: list[list[object]]) -> Iterator[str]:
+    title = f"{trial.name}, {' '.join(f'{count} {word}' for word, count in list(trial.options.items())[:1])}"
+    pipeline = EXAMPLES[trial.name].build(**trial.options).pipeline
+    limit = int(trial.planes * 4 * math.prod(extent + trial.margin for extent in DEFAULT_SIZE))
+    makers = {
+        "given": lambda: Study(pipeline, None, None, None, None).given,
+        "recomputed": lambda: optimize_schedule(pipeline, memory_limit=limit, moves=MOVES),
+        "any move": lambda: optimize_schedule(pipeline, memory_limit=limit),
+    }
+    given, *others = compare(makers, 600, 15, lambda step: progress(f"{title}: {step}"))
+    assert given.measured
+    for row in others:
+        assert row.measured and row.match
+        slowdown = row.measured.seconds / given.measured.seconds
+        planes = f"{given.measured.peak_bytes / PLANE:.1f} to {row.measured.peak_bytes / PLANE:.1f}"
+        work = row.plan.after.work / row.plan.before.work
+        lines.append(
+            [title, row.name, planes, f"{work:.2f}", f"{slowdown:.2f}", row.match, f"{row.schedule_seconds:.0f}"]
+        )
+        allowed = ("identical",) if row.name == "recomputed" else ("identical", "close")
+        if row.measured.peak_bytes > limit or slowdown > trial.slowdown or row.match.verdict not in allowed:
+            yield f"{title}, {row.name}"
+
+
+def main() -> None:
+    lines: list[list[object]] = []
+    missed = [miss for trial in TRIALS for miss in run(trial, lines)]
+    print_table(
+        ["pipeline", "plan", "measured planes", "predicted work", "measured time", "outputs", "search, s"], lines
+    )
+    finish(missed)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,63 @@
+"""Locality, frontier and tune."""
+
+import itertools
+
+import pytest
+from distributed import Client, LocalCluster
+from support.halide_runs import assert_identical, image, noise, realize
+from support.random_pipelines import branching
+
+import schedopt
+from schedopt_pipelines import EXAMPLES
+
+SIZE = (200, 160)
+
+
+def costs(plan):
+    return plan.after.peak_bytes, plan.after.work, plan.after.reuse_distance
+
+
+@pytest.mark.parametrize("seed", [1, 3, 6, 9])
+def test_locality_gives_up_no_more_peak_than_it_is_allowed(seed):
+    pipeline = branching(seed, count=8)[0]
+    lowest, strict, local = (schedopt.optimize_schedule(pipeline, SIZE, locality=at).after for at in (0, 0.01, 0.1))
+    assert strict.peak_bytes <= 1.01 * lowest.peak_bytes < local.peak_bytes <= 1.1 * lowest.peak_bytes
+    assert local.reuse_distance < 0.95 * lowest.reuse_distance
+
+
+def test_no_plan_of_the_frontier_beats_another_and_all_give_the_result():
+    source = image(noise(*SIZE))
+    built = EXAMPLES["skip_chain"].build(SIZE, skips=3)
+    built.inputs["input"].set(source.get())
+    plans = schedopt.frontier(built.pipeline)
+    assert plans[0].after.peak_bytes * 5 < plans[-1].after.peak_bytes
+    assert [costs(plan) for plan in plans] == sorted(map(costs, plans))
+    for first, second in itertools.permutations(plans, 2):
+        assert any(mine > theirs for mine, theirs in zip(costs(first), costs(second), strict=True))
+    expected = realize(built.pipeline, SIZE, "host-strict_float")
+    for plan in (plans[0], plans[len(plans) // 2], plans[-1]):
+        assert_identical(expected, realize(plan.pipeline, SIZE, "host-strict_float"))
+
+
+def blur():
+    return EXAMPLES["blur"].build((640, 480), scheduled=False).pipeline
+
+
+def test_tune_keeps_a_measured_plan_that_fits():
+    plan = schedopt.tune(blur(), memory_limit="64KiB", candidates=2, seconds=600, progress=False)
+    assert plan.measured.peak_bytes <= 64 << 10
+    assert "the fastest of 2 plans" in str(plan)
+
+
+def test_tune_runs_on_a_dask_cluster():
+    options = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(**options) as cluster, Client(cluster) as client:
+        plan = schedopt.tune(blur(), candidates=2, seconds=600, executor=client.get_executor(), progress=False)
+        assert client.run(lambda dask_worker: dask_worker.state.executed_count).popitem()[1] == 2
+    assert plan.measured.times
+
+
+def test_tune_with_no_time_says_that_nothing_was_run():
+    plan = schedopt.tune(blur(), seconds=0.001, progress=False)
+    assert plan.measured is None
+    assert "no run finished in time" in str(plan)
