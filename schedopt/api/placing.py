@@ -12,7 +12,7 @@ from schedopt.bridge.environment import vector_bytes
 from schedopt.errors import PipelineError, ScheduleError
 from schedopt.model.case import extents
 from schedopt.search.place.context import Context
-from schedopt.search.place.gpu.support import check_limits
+from schedopt.search.place.gpu.support import check_limits, host_notes
 from schedopt.search.place.outcome import Outcome
 from schedopt.search.place.placer import Placer
 from schedopt.search.place.tiles import Caution
@@ -86,7 +86,7 @@ class Placing:
                 candidate = self._study.given.extended(written.directives)
                 if self._study.placed is not None:  # an author's kernels may suit a larger device
                     check_limits(candidate.lowered.trace, self._study.probes, self._study.target)
-                notes = candidate.checked_against(self._study.reference)
+                notes = (*candidate.checked_against(self._study.reference), *host_notes(written.reasons))
                 self._attempts[key] = Attempt(ordered(candidate, self._effort, self._locality), written.reasons, notes)
             except (PipelineError, ScheduleError) as error:
                 self._attempts[key] = str(error)

@@ -21,7 +21,7 @@ ENUMS: dict[str, tuple[str, tuple[str, ...]]] = {
         ),
     ),
     "memory": ("MemoryType", ("Auto", "Heap", "Stack", "Register", "GPUShared", "GPUTexture", "LockedCache", "VTCM")),
-    "device": ("DeviceAPI", ("Default_GPU", "CUDA", "Vulkan", "OpenCL", "Metal")),
+    "device": ("DeviceAPI", ("Default_GPU", "CUDA", "Vulkan", "OpenCL", "Metal", "Host")),
     "align": ("LoopAlignStrategy", ("Auto", "AlignStart", "AlignEnd", "NoAlign")),
     "policy": ("Partition", ("Auto", "Never", "Always")),
     "bool": ("", ("True", "False")),

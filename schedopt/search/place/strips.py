@@ -57,6 +57,9 @@ class StripStyle:
         if found is None or any(graph.funcs[name].store.func or graph.funcs[name].hoist != INLINE for name in moved):
             return None
         row, loop, rows_per_step = found
+        on_gpu = any(each.kind.startswith("gpu") for each in host.stages[number].loops)
+        if on_gpu and not all(self._roles[name].authored for name in moved):
+            return None  # the loops that we would write for them are a CPU's
         steps = [count for count in _STEPS if count == 1 or count * rows_per_step < extents[row]]
         rows = np.minimum(np.array(steps, float) * rows_per_step, extents[row])
         tile = self._costs.of(fusion, number, centred(whole, {row: rows}), attached)
@@ -108,6 +111,8 @@ def _split(host: Func, number: int, label: str, strips: Strips, strip: str) -> l
     rows = loop_label(host, number, strips.loop)  # it keeps its name, since other Funcs may be computed at it
     calls: list[tuple[str, tuple[str | int, ...]]] = [
         ("split", (rows, strip, rows, strips.steps, GUARD)),
+        # Both halves of a loop over blocks are on the device, and only gpu_blocks can say otherwise.
+        *([("gpu_blocks", (strip, "Host"))] if strips.loop.kind == "gpu_block" else []),
         ("serial", (strip,)),
         *([("reorder", (*outside, strip))] if outside else []),
         ("never_partition", (strip,)),
@@ -118,15 +123,14 @@ def _split(host: Func, number: int, label: str, strips: Strips, strip: str) -> l
 def _row_loop(host: Func, number: int, extents: Mapping[str, int]) -> tuple[str, Loop, int] | None:
     """The outermost long dimension, the loop that its splits have led to, and the rows in one step of that loop."""
     stage = host.stages[number]
-    on_gpu = any(loop.kind.startswith("gpu") for loop in stage.loops)
-    if stage.specializations or stage.fused_with != INLINE or on_gpu:
+    if stage.specializations or stage.fused_with != INLINE:
         return None
     candidates = [*(rvar.var for rvar in stage.rvars[-1:]), *host.pure_vars(stage)]
     long = [var for var in candidates if extents[var] >= 16] or candidates
     for var in reversed(long):
         name, rows = _outermost_part(stage, var, extents)
         index = next((index for index, loop in enumerate(stage.loops) if loop.var == name), None)
-        if index is None or rows is None or stage.loops[index].kind not in ("serial", "parallel"):
+        if index is None or rows is None or stage.loops[index].kind not in ("serial", "parallel", "gpu_block"):
             continue
         # RVars cannot change their order.
         if not (stage.loops[index].is_rvar and any(loop.is_rvar for loop in stage.loops[index + 1 : -1])):

@@ -14,6 +14,7 @@ from schedopt.search.place.gpu.loops import WARP, Axes
 from schedopt.search.place.operations import Pricer, stride
 
 _LANES = 4096  # operations in one cycle, over the whole device
+_RESIDENT_THREADS = 40_000
 _BYTES_PER_CYCLE = 300
 _BUS_BYTES_PER_CYCLE = 8
 _LAUNCH_CYCLES = 6000
@@ -79,8 +80,10 @@ def kernel_cycles(operations: End, longest_thread: End, moved_bytes: End, shared
     return _LAUNCH_CYCLES + np.maximum(computing, moving) + 0.3 * np.minimum(computing, moving)
 
 
-def contention_cycles(updates: float, addresses: float) -> float:
-    return _CONTENDED_CYCLES * updates / addresses
+def contention_cycles(updates: float, addresses: float, points: float) -> float:
+    """The threads that run at once belong to few of the `points` of the pure Vars, and meet at their addresses."""
+    running = min(points, max(1, _RESIDENT_THREADS * points / updates))
+    return _CONTENDED_CYCLES * updates / max(1, addresses * running / points)
 
 
 def transfer_cycles(size: float) -> float:

@@ -1,7 +1,7 @@
 """Writes the directives of kernels."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from schedopt.language.directives import Directive
 from schedopt.language.names import Labels
@@ -63,10 +63,9 @@ def kernel_loops(func: Func, number: int, label: str, launch: Launch) -> Levels:
             blocks[index], loops.names[var] = loops.split(var, blocks[index], inner, launch.tile[index])
         steps, threads = _deal_out(loops, axes, launch.threads, stepped)
     rest = [loops.names[var] for var in loops.pure if var not in (*axes.threads, *axes.unrolled)]
-    _finish(loops, axes, [*steps, *threads, *blocks], rest)
-    while len(rest) > 1:
-        loops.add("fuse", rest[0], rest[1], fused := loops.fresh("", f"slice{len(rest)}"))
-        rest[:2] = [fused]
+    if not tiles_at_once or rest or axes.unrolled or loops.rvars:
+        _finish(loops, axes, [*steps, *threads, *blocks], rest)
+    rest = _fused(loops, rest)
     if not tiles_at_once:
         loops.add("gpu_threads", *threads)
     if outer := rest if tiles_at_once else [*blocks, *rest]:
@@ -96,10 +95,19 @@ def _deal_out(loops: StageLoops, axes: Axes, counts: Sequence[int], stepped: Seq
     return steps, [loops.names[var] for var in axes.threads]
 
 
+def _fused(loops: StageLoops, names: Sequence[str]) -> list[str]:
+    """At most one loop, since blocks have only three dimensions."""
+    names = list(names)
+    while len(names) > 1:
+        loops.add("fuse", names[0], names[1], fused := loops.fresh("", f"slice{len(names)}"))
+        names[:2] = [fused]
+    return names
+
+
 def _finish(loops: StageLoops, axes: Axes, middle: Sequence[str], outer: Sequence[str]) -> None:
     serial = [var for var in loops.rvars if var not in axes.threads]
     order = [*(loops.names[var] for var in (*axes.unrolled, *serial)), *middle, *outer]
-    if len(order) > 1 and (order != list(middle) or len(middle) > 2 * len(axes.threads)):
+    if len(order) > 1:
         loops.add("reorder", *order)
     for var in axes.unrolled:
         loops.add("unroll", loops.names[var])
@@ -110,21 +118,23 @@ def partial_results(func: Func, number: int, labels: tuple[str, str], launch: La
     label, partial = labels
     loops = StageLoops(func, number, label)
     lane = loops.fresh("", "lane")
-    dealt = loops.split(loops.rvars[0], "round", "lane", launch.lanes)[1]
+    dealt = loops.split(loops.rvars[0], "round", "dealt", launch.lanes)[1]
     directives = [*loops.directives, Directive(label, "rfactor", (dealt, lane), number, partial)]
     directives.append(Directive(partial, "compute_root"))
+    block, thread = loops.fresh("", "lane_block"), loops.fresh("", "lane_thread")
     for stage in (0, 1):
-        pure = StageLoops(func, number if stage else 0, label)
-        rest = [pure.names[var] for var in pure.pure]
-        calls: list[tuple[str, tuple[str | int, ...]]] = [
-            ("split", (lane, f"{lane}_block", f"{lane}_thread", min(launch.lanes, 2 * WARP), GUARD)),
-            ("reorder", (f"{lane}_thread", f"{lane}_block", *rest)),
-            ("gpu_threads", (f"{lane}_thread",)),
-            ("gpu_blocks", (f"{lane}_block", *rest[:2])),
-        ]
-        directives += [Directive(partial, name, args, stage) for name, args in calls]
-    merge = [loops.names[var] for var in loops.pure]
-    return [*directives, Directive(label, "gpu_blocks" if merge else "gpu_single_thread", tuple(merge[:3]), number)]
+        own = StageLoops(func, number if stage else 0, partial)
+        rest = [own.names[var] for var in own.pure]
+        own.add("split", lane, block, thread, min(launch.lanes, 2 * WARP), GUARD)
+        own.add("reorder", *(own.names[var] for var in own.rvars), thread, block, *rest)
+        own.add("gpu_threads", thread)
+        own.add("gpu_blocks", block, *_fused(own, rest))
+        own.add("never_partition_all")
+        directives += [replace(directive, stage=stage) for directive in own.directives]
+    merge = StageLoops(func, 0, label)  # it runs over every Var, even where the update scattered
+    blocks = _fused(merge, [merge.names[var] for var in merge.pure])
+    merge.add("gpu_blocks" if blocks else "gpu_single_thread", *blocks)
+    return [*directives, *(replace(directive, stage=number) for directive in merge.directives)]
 
 
 def plain_kernels(

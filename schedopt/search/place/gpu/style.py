@@ -15,7 +15,7 @@ from schedopt.search.place.context import Context
 from schedopt.search.place.gpu import cost
 from schedopt.search.place.gpu.block import Blocks, shapes
 from schedopt.search.place.gpu.loops import WARP, Axes, Launch
-from schedopt.search.place.gpu.support import commutes, has_atomics, why_on_host
+from schedopt.search.place.gpu.support import ON_HOST, commutes, has_atomics, why_on_host
 from schedopt.search.place.gpu.threads import ThreadAnalysis
 from schedopt.search.place.gpu.writer import GpuWriter
 from schedopt.search.place.roles import Role
@@ -81,7 +81,7 @@ class GpuStyle:
     def write(self, fusion: Fusion, tilings: Sequence[object], labels: Mapping[str, str]) -> Written:
         if reason := self._why_on_host(fusion):
             written = self._on_host.write(fusion, tilings, labels)
-            return Written(written.directives, written.reasons | {labels[fusion.host]: reason})
+            return Written(written.directives, written.reasons | {labels[fusion.host]: ON_HOST + reason})
         written = self._writer.group(fusion, [tiling for tiling in tilings if isinstance(tiling, Launch)], labels)
         return replace(written, directives=[Directive(labels[fusion.host], "compute_root"), *written.directives])
 
@@ -104,9 +104,9 @@ class GpuStyle:
         points = math.prod(extents[var] for var in func.pure_vars(stage))
         if self._splits_reductions and points < _FEW_THREADS and commutes(func, stage, context.target) and not feeds:
             if has_atomics(func.types[0], context.target):
-                ways.append(self._atomic(fusion, number, self._analysis.axes(func.name, number, body, rvars=True)))
-            if len(func.args) <= 2:
-                ways.append(self._partial_results(fusion, number, points))
+                axes = self._analysis.axes(func.name, number, body, rvars=True)
+                ways.append(self._atomic(fusion, number, axes, points))
+            ways.append(self._partial_results(fusion, number, points))
         return _Ways(
             [launch for each in ways for launch in each.launches],
             np.concatenate([each.cycles for each in ways]),
@@ -141,13 +141,13 @@ class GpuStyle:
         )
         return context.buffer_bytes[host] + sum(read)
 
-    def _atomic(self, fusion: Fusion, number: int, axes: Axes) -> _Ways:
+    def _atomic(self, fusion: Fusion, number: int, axes: Axes, points: int) -> _Ways:
         context = self._context
         ways = self._tiled(fusion, number, axes, feeds=False, extra=cost.ATOMIC_OPERATIONS)
         updates = math.prod(context.extents(fusion.host, number).values())
         addresses = context.buffer_bytes[fusion.host] / context.element_bytes(fusion.host)
         launches = [replace(launch, atomic=True) for launch in ways.launches]
-        return _Ways(launches, ways.cycles + cost.contention_cycles(updates, addresses), ways.scratch)
+        return _Ways(launches, ways.cycles + cost.contention_cycles(updates, addresses, points), ways.scratch)
 
     def _partial_results(self, fusion: Fusion, number: int, points: int) -> _Ways:
         context, stage = self._context, self._context.graph.funcs[fusion.host].stages[number]

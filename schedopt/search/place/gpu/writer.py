@@ -9,6 +9,8 @@ from schedopt.search.place.gpu.loops import Launch, kernel_loops, partial_result
 from schedopt.search.place.gpu.threads import ThreadAnalysis
 from schedopt.search.place.style import Fusion, Written
 
+KEPT, SHARED = "so it keeps it", "share it"  # how the reason for a member ends
+
 
 class GpuWriter:
     def __init__(self, context: Context, analysis: ThreadAnalysis, labels: Labels) -> None:
@@ -41,9 +43,9 @@ class GpuWriter:
             out.directives.append(Directive(label, "compute_at", (stage_label(labels[owner], stage), level)))
             if member.owner:
                 out.directives.extend(Directive(label, "unscheduled", (), at) for at in range(1, len(func.stages)))
-                out.reasons[label] = f"each thread of {labels[owner]} reads only what it computes, so it keeps it"
+                out.reasons[label] = f"each thread of {labels[owner]} reads only what it computes, {KEPT}"
                 continue
             for at, axes in enumerate(member.axes):
                 levels[name, at] = shared_loops(func, at, label, axes, (*launch.threads, 1))
                 out.directives.extend(levels[name, at].directives)
-            out.reasons[label] = f"the threads of each {launch} of {labels[fusion.host]} share it"
+            out.reasons[label] = f"the threads of each {launch} of {labels[fusion.host]} {SHARED}"
