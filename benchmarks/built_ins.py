@@ -143,11 +143,7 @@ def main() -> None:
         results = {name: pool.submit(run, name, arguments.keep).result() for name in arguments.names}
     missed = list(against_rivals(results))
     print_columns("measured peak", results, lambda row: format_bytes(row.measured.peak_bytes) if row.measured else "")
-    print_columns(
-        "median ms",
-        results,
-        lambda row: f"{seconds(row) * 1e3:.3g}" if seconds(row) < 1 else f"{seconds(row) * 1e3:,.0f}",
-    )
+    print_columns("median ms", results, lambda row: f"{seconds(row) * 1e3:,.{int(seconds(row) < 0.1)}f}")
     print_columns("CPU s to schedule", results, lambda row: f"{row.schedule_seconds:.1f}")
     for name, result in results.items():
         print(*(f"{name}, {row.name}: {row.error}\n" for row in result.rows.values() if row.error), sep="", end="")

@@ -42,9 +42,8 @@ def build_runtimes(folder: Path, target: str) -> None:
     for name, features in (("runtime", ""), ("logging_runtime", "-debug")):
         with tempfile.TemporaryDirectory() as scratch:
             archive = Path(scratch, "runtime.a")
-            hl.compile_standalone_runtime(
-                {hl.OutputFileType.static_library: str(archive)}, hl.Target(target + features)
-            )
+            files = {hl.OutputFileType.static_library: str(archive)}
+            hl.compile_standalone_runtime(files, hl.Target(target + features))
             link(archive.read_bytes(), folder / f"{name}.so")
 
 

@@ -1,10 +1,10 @@
 import pytest
-from schedopt_pipelines import EXAMPLES
 from support.gpu import OPENCL
 
 from schedopt.api.study import Study
 from schedopt.bridge.autoschedulers import autoscheduled
 from schedopt.errors import ScheduleError
+from schedopt_pipelines import EXAMPLES
 
 
 def run(name, target):

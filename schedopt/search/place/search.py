@@ -129,13 +129,12 @@ class Search:
 
     def _can_copy(self, name: str, readers: Sequence[str]) -> bool:
         """A Func fused into several groups is cloned for each, as is all that leads to it in those groups."""
-        inside = [other for other in (*self._reached(name), name) if self.states[other] != State.ROOT]
-        for other in inside:
-            fused = self.states[other] == State.FUSED
-            blocked = not self.roles[other].clonable
-            if blocked and (fused or any(self.states[at] == State.FUSED for at in self._reached(other))):
-                if len(self.hosts_of(other)) > 1 and not self.roles[other].attached:
-                    return False
+        for other in (*self._reached(name), name):
+            if self.states[other] == State.ROOT or self.roles[other].clonable or self.roles[other].attached:
+                continue
+            leads_to_fused = any(self.states[at] == State.FUSED for at in (other, *self._reached(other)))
+            if leads_to_fused and len(self.hosts_of(other)) > 1:
+                return False
         if self.states[name] == State.FUSED:
             callers = depth_first([name], lambda at: () if self.states[at] == State.ROOT else self._graph.consumers[at])
             shared = [at for at in callers if self.states[at] != State.ROOT and not self.roles[at].clonable]

@@ -15,7 +15,7 @@ from schedopt.search.place.context import Context
 from schedopt.search.place.gpu import cost
 from schedopt.search.place.gpu.block import Blocks, shapes
 from schedopt.search.place.gpu.loops import WARP, Axes, Launch
-from schedopt.search.place.gpu.support import ON_HOST, commutes, has_atomics, why_on_host
+from schedopt.search.place.gpu.support import ON_HOST, commutes, has_atomics, shares_several_types, why_on_host
 from schedopt.search.place.gpu.threads import ThreadAnalysis
 from schedopt.search.place.gpu.writer import GpuWriter
 from schedopt.search.place.roles import Role
@@ -120,6 +120,8 @@ class GpuStyle:
         members, needs = self._analysis.members(fusion, number, axes, self._analysis.tile(host, axes, tiles))
         shared = self._blocks.shared_bytes(funcs, fusion.host, members)
         allowed = (shared <= self._shared_room) & bool(axes.threads or not members)
+        types = {kind for name in members if not members[name].owner for kind in context.graph.funcs[name].types}
+        allowed &= len(types) <= 1 or shares_several_types(context.target)
         cycles = np.full(len(launches), np.inf)
         if np.any(allowed):
             extents, func = context.extents(*host), context.graph.funcs[fusion.host]

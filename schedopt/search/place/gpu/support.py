@@ -74,3 +74,8 @@ def commutes(func: Func, stage: Stage, target: str) -> bool:
 
 def has_atomics(element: Type, target: str) -> bool:
     return element.bits == 32 and gpu_api(target) in ("cuda", "opencl")
+
+
+def shares_several_types(target: str) -> bool:
+    """On Vulkan each type has an array of its own, and Halide's runtime can size only one for a kernel."""
+    return gpu_api(target) != "vulkan"
