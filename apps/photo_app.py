@@ -15,6 +15,8 @@ import halide as hl
 import numpy as np
 
 import schedopt
+from schedopt.bridge.device import prepare_to_run
+from schedopt.bridge.environment import target_name
 from schedopt.files import check_destination, replacing
 from schedopt.images import Image, check_image_destination, read_frames, write_image
 from schedopt.model.units import format_bytes, parse_limit
@@ -129,11 +131,7 @@ def _saving(plan: schedopt.Plan, has_file: bool) -> str:
 def _search(flags: argparse.Namespace) -> dict[str, Any]:
     if flags.memory_limit is not None:
         parse_limit(flags.memory_limit, 0)
-    if not hl.Target.validate_target_string(flags.target):
-        raise schedopt.UsageError(f"{flags.target!r} is not a Halide target; try host or host-opencl")
-    wanted, host = hl.Target(flags.target), hl.get_host_target()
-    if (wanted.arch, wanted.bits, wanted.os) != (host.arch, host.bits, host.os):
-        raise schedopt.UsageError(f"this machine cannot run the target {flags.target}; try host or host-opencl")
+    prepare_to_run(target_name(flags.target))
     search, name = {"memory_limit": flags.memory_limit, "target": flags.target}, flags.schedule.lower()
     if name in _PLAIN:
         search["moves"] = _PLAIN[name]

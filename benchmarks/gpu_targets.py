@@ -21,7 +21,7 @@ from benchmarks.tables import finish, print_table, progress
 from schedopt import Plan, optimize_schedule
 from schedopt.api.comparison import match
 from schedopt.bridge.aot import compile_library
-from schedopt.bridge.device import has_device, logged_peak
+from schedopt.bridge.device import has_device, logged_peak, prepare_to_run
 from schedopt.images import read_image, resized
 from schedopt.model.gpu import limits_of
 from schedopt.search.place.gpu.writer import KEPT, SHARED
@@ -92,6 +92,7 @@ def predicted_at(name: str, plan: Plan, size: Size) -> int:
 
 
 def wrong_runs(name: str, built: Built, plan: Plan, api: str) -> Iterator[str]:
+    prepare_to_run(TARGETS[api])
     plain = EXAMPLES[name].build()
     for size in SIZES:
         outputs, log = run_at(name, built, plan.pipeline, size, TARGETS[api] + "-debug" * (api == "opencl"))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from benchmarks.tables import finish, print_table, progress
 from schedopt import optimize_schedule
-from schedopt.api.comparison import compare
+from schedopt.api.comparison import Maker, compare
 from schedopt.api.study import Study
 from schedopt_pipelines import DEFAULT_SIZE, EXAMPLES
 
@@ -37,7 +37,7 @@ def run(trial: Trial, lines: list[list[object]]) -> Iterator[str]:
     title = f"{trial.name}, {' '.join(f'{count} {word}' for word, count in list(trial.options.items())[:1])}"
     pipeline = EXAMPLES[trial.name].build(**trial.options).pipeline
     limit = int(trial.planes * 4 * math.prod(extent + trial.margin for extent in DEFAULT_SIZE))
-    makers = {
+    makers: dict[str, Maker] = {
         "given": lambda: Study(pipeline, None, None, None, None).given,
         "recomputed": lambda: optimize_schedule(pipeline, memory_limit=limit, moves=MOVES),
         "any move": lambda: optimize_schedule(pipeline, memory_limit=limit),

@@ -95,7 +95,8 @@ def help_seconds() -> float:
 
 
 def main() -> None:
-    lines, missed = [], []
+    lines = []
+    missed: list[str] = []
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         for trial in TRIALS:
             progress(str(trial))

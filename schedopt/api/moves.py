@@ -12,6 +12,7 @@ from schedopt.api.plan import Plan
 from schedopt.api.recomputing import Recomputing
 from schedopt.api.study import Study
 from schedopt.errors import MemoryLimitError
+from schedopt.model.gpu import VULKAN_SETTING, gpu_api
 from schedopt.model.units import format_bytes, parse_limit
 from schedopt.report.account import live_at_peak
 
@@ -69,6 +70,8 @@ class Moves:
         notes = attempt.notes
         if self.baseline is not self._study.given:
             notes = ('the pipeline had no schedule, so "before" is with every Func stored whole', *notes)
+        if gpu_api(self._study.target) == "vulkan":
+            notes = (*notes, f"run it with {'='.join(VULKAN_SETTING)}, or Halide may lose the end of a buffer")
         return Plan(self.baseline, attempt.result, reasons=attempt.reasons, notes=notes, memory_limit=self.limit)
 
     def _missed(self, plan: Plan, limit: int) -> MemoryLimitError:

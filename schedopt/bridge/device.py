@@ -1,5 +1,6 @@
 """Whether this machine can run a target, and the device memory that a run reports."""
 
+import os
 import re
 from functools import cache
 
@@ -7,13 +8,16 @@ import halide as hl
 
 from schedopt.bridge.child import Child
 from schedopt.errors import RunError
-from schedopt.model.gpu import gpu_api
+from schedopt.model.gpu import VULKAN_SETTING, gpu_api
 
 _PROBE_SECONDS = 120
 _OPENCL_MEMORY = re.compile(r"clCreateBuffer -> (\d+) (0x\w+)|clReleaseMemObject (0x\w+)")
 
 
-def require_runnable(target: str) -> None:
+def prepare_to_run(target: str) -> None:
+    """Raises RunError if this machine cannot run the target."""
+    if gpu_api(target) == "vulkan":
+        os.environ.setdefault(*VULKAN_SETTING)
     wanted, host = hl.Target(target), hl.get_host_target()
     if (wanted.arch, wanted.bits, wanted.os) != (host.arch, host.bits, host.os):
         reason = "is for another kind of machine"

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from schedopt.bridge.child import Child
-from schedopt.bridge.device import logged_peak, logs_device_memory, require_runnable
+from schedopt.bridge.device import logged_peak, logs_device_memory, prepare_to_run
 from schedopt.bridge.job import Job, Run
 from schedopt.errors import RunError
 
@@ -37,7 +37,7 @@ def run_jobs(
 ) -> dict[str, Outcome]:
     """With no count of `runs`, each job is timed for about a second. One that fails has its `error` set."""
     for job in jobs.values():
-        require_runnable(job.target)
+        prepare_to_run(job.target)
     outcomes = {name: Outcome() for name in jobs}
     with contextlib.ExitStack() as stack:
         children: dict[str, Child] = {}

@@ -100,6 +100,8 @@ class Statement:
     """The tree, with the order of the Funcs and the buffers that each one names."""
 
     def __init__(self, text: str, names: Iterable[str]) -> None:
+        # Halide turns a $ into _ in the names that it derives from a Func's.
+        names = [form for name in names for form in (name, name.replace("$", "_"))]
         odd = sorted({name for name in names if not _PLAIN_NAME.fullmatch(name)}, key=lambda name: (-len(name), name))
         self._aliases = {name: f"odd${index}$name" for index, name in enumerate(odd)}
         self._real = {alias: name for name, alias in self._aliases.items()}

@@ -146,6 +146,22 @@ inline std::vector<Func> recompute(const Pipeline &pipeline, const std::vector<R
         }
         return seen[key];
     };
+    // Halide fails on an unread Func that calls another, so an inlined one stands in for its own first copy.
+    std::set<std::string> unread;
+    std::function<bool(std::string)> left_unread = [&](std::string name) {
+        if (!readers.count(name) || readers[name].begin()->first.second.find('.') == std::string::npos) {
+            return false;
+        }
+        return std::all_of(funcs.begin(), funcs.end(), [&](const auto &entry) {
+            const Key &key = entry.first;
+            bool exists = key.second.empty() || (readers.count(key.first) && readers[key.first].count(key));
+            bool reads = exists && key.first != name && Internal::find_direct_calls(entry.second).count(name);
+            for (const auto &copy : readers[name]) {
+                reads = reads && !copy.second.count(key);
+            }
+            return !reads || (key.second.empty() && left_unread(key.first));
+        });
+    };
     // A Func can be cloned only once, so each further copy is a clone of the last.
     std::function<Func(Key)> made = [&](Key key) {
         auto copies = key.second.empty() ? std::map<Key, std::set<Key>>() : std::exchange(readers[key.first], {});
@@ -155,10 +171,16 @@ inline std::vector<Func> recompute(const Pipeline &pipeline, const std::vector<R
                 std::transform(later->second.begin(), later->second.end(), std::back_inserter(users), made);
             }
             Func last(funcs.at((copy == copies.begin() ? copy : std::prev(copy))->first));
-            funcs[copy->first] = last.clone_in(users).function();
+            bool stands_in = copy == copies.begin() && unread.count(key.first);
+            funcs[copy->first] = (stands_in ? last : last.clone_in(users)).function();
         }
         return Func(funcs.at(key));
     };
+    for (const Func &output : pipeline.outputs()) {
+        for (const auto &[name, function] : Internal::find_transitive_calls(output.function())) {
+            funcs[{name, ""}] = function;
+        }
+    }
     std::vector<Key> keys;
     for (const auto &request : requests) {
         keys.emplace_back(std::get<Func>(request[0]).name(), std::to_string(keys.size()));
@@ -169,6 +191,11 @@ inline std::vector<Func> recompute(const Pipeline &pipeline, const std::vector<R
             seen.clear();
             _halide_user_assert(link(key, keys.back(), key.first + "." + key.second))
                 << key.first << " does not read " << keys.back().first << ", directly or through inlined Funcs.\n";
+        }
+    }
+    for (const auto &copied : readers) {
+        if (left_unread(copied.first)) {
+            unread.insert(copied.first);
         }
     }
     std::vector<Func> copies;

@@ -59,14 +59,19 @@ def unnamed(stage, index):
     return (hl.RVar if letter == "r" else hl.Var)(letter + number)
 ''',
     "callees": r'''
-def callees(func):
-    """The Funcs that the definitions of `func` name."""
+def calls(func, names):
+    """Those of `names` that the definitions of `func` call, in the order that they appear."""
     exprs = list(func.values())
     for update in range(func.num_update_definitions()):
         exprs += [*func.update_args(update), *func.update_values(update)]
-    text, funcs = " ".join(map(repr, exprs)), all_funcs(hl.Pipeline(func))
-    calls = {name: re.search(rf"[ (!)]{re.escape(name)}\(", text) for name in funcs if name != func.name()}
-    return [funcs[name] for name in sorted(filter(calls.get, calls), key=lambda name: calls[name].start())]
+    text = " ".join(map(repr, exprs))
+    found = {name: re.search(rf"[ (!)]{re.escape(name)}\(", text) for name in names if name != func.name()}
+    return sorted(filter(found.get, found), key=lambda name: found[name].start())
+
+
+def callees(func):
+    funcs = all_funcs(hl.Pipeline(func))
+    return [funcs[name] for name in calls(func, funcs)]
 ''',
     "inlined": '''
 def inlined_names(pipeline):
@@ -97,7 +102,8 @@ def just_before(pipeline, func, reader):
     "recompute": '''
 def recompute(pipeline, *requests):
     """Clones each request's first Func for the others, through inlined Funcs. A number is an earlier request's copy."""
-    inlined, funcs, readers = inlined_names(pipeline), {}, {}  # by key: a Func's name, and which copy of it
+    inlined, readers = inlined_names(pipeline), {}
+    funcs = {(name, None): func for name, func in all_funcs(pipeline).items()}  # by name, and which copy of it
 
     def link(key, source, reader, seen):
         """Notes what `key` reads on the way to `source`, and returns whether there is a way."""
@@ -110,12 +116,22 @@ def recompute(pipeline, *requests):
                     readers.setdefault(read[0], {}).setdefault(read, {})[key] = seen[key] = True
         return seen[key]
 
+    def left_unread(name):
+        """Halide fails on an unread Func that calls another, so an inlined one stands in for its own first copy."""
+        copies = readers.get(name)
+        if not copies or next(iter(copies)) in keys:
+            return False
+        callers = [key for key in funcs if key[1] is None or key in readers.get(key[0], ())]
+        callers = {key for key in callers if calls(funcs[key], [name])}.difference(*copies.values())
+        return all(copy is None and left_unread(caller) for caller, copy in callers)
+
     def made(key):
         """A Func can be cloned only once, so each further copy is a clone of the last."""
         copies = readers.pop(key[0], {}) if key[1] is not None else {}
         for index, copy in enumerate(copies):
             users = {user: made(user) for later in list(copies.values())[index:] for user in later}
-            funcs[copy] = last = (last if index else funcs[copy]).clone_in(list(users.values()))
+            last = last if index else funcs[copy]
+            funcs[copy] = last = last.clone_in(list(users.values())) if index or key[0] not in unread else last
         return funcs[key]
 
     keys = [(request[0].name(), index) for index, request in enumerate(requests)]
@@ -125,6 +141,7 @@ def recompute(pipeline, *requests):
             funcs.setdefault(key, reader)
             if not link(key, source, key, {}):
                 raise ValueError(f"{key[0]} does not read {source[0]}, directly or through inlined Funcs")
+    unread = set(filter(left_unread, readers))
     return [made(key) for key in keys]
 ''',
     "order": r'''

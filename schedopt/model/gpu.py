@@ -23,6 +23,8 @@ LIMITS = {
     "webgpu": Limits(256, 16 << 10),
     "vulkan": Limits(128, 16 << 10),
 }
+# Halide 21's Vulkan allocator rounds to 32 bytes. On a device that aligns to more, it fails or loses the last bytes.
+VULKAN_SETTING = ("HL_VK_ALLOC_CONFIG", "0:32:0:0:256")
 _POOL_BLOCKS = 33
 _POOL_RUNS = 3
 

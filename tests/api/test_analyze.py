@@ -142,3 +142,8 @@ def test_another_halide_is_refused(monkeypatch):
     monkeypatch.setattr(importlib.metadata, "version", lambda _: "22.0.0")
     with pytest.raises(schedopt.SchedoptError, match=r"Halide 22\.0\.0 is installed"):
         schedopt.analyze(blur(unbound())[1])
+
+
+def test_a_pipeline_with_odd_names_takes_the_same_work_when_built_again():
+    first, second = (schedopt.analyze(zoo.build("odd_names"), sizes=zoo.SIZE) for _ in range(2))
+    assert first.work == second.work

@@ -116,7 +116,7 @@ def test_a_saved_schedule_gives_the_same_peak_and_picture(run):
         (["sharpen", "in.png", "--amount", "nan"], 2, "from 0 to 20"),
         (["sharpen", "in.png", "--memory-limit", "lots"], 2, "'lots'"),
         (["sharpen", "in.png", "--target", "abacus"], 2, "'abacus'"),
-        (["sharpen", "in.png", "--target", "wasm-32-wasmrt"], 2, "cannot run"),
+        (["sharpen", "in.png", "--target", "wasm-32-wasmrt"], 1, "another kind of machine"),
         (["sharpen", "in.png", "--schedule", "best"], 2, "'best'"),
         (["sharpen", "in.png", "--schedule", "gone.sched"], 1, "gone.sched"),
         (["sharpen", "in.png", "--schedule", "reordered", "--memory-limit", "1KiB"], 3, "1.0 KiB"),

@@ -8,7 +8,7 @@ import halide as hl
 import pytest
 from support.halide_runs import realize, x, y
 
-from schedopt.bridge.device import has_device
+from schedopt.bridge.device import has_device, prepare_to_run
 
 OPENCL = "host-opencl-cl_doubles"
 VULKAN = "host-vulkan-vk_int8-vk_int16-vk_int64-vk_float64-vk_v13"
@@ -19,6 +19,7 @@ block, thread = (hl.Var("xo"), hl.Var("yo")), (hl.Var("xi"), hl.Var("yi"))
 def require(target):
     if not has_device(target):
         pytest.skip(f"no device for {target}; on Debian: apt-get install {_PACKAGES[target]}")
+    prepare_to_run(target)
 
 
 def func(name, value):
