@@ -8,6 +8,7 @@ from schedopt.model.graph import Func
 from schedopt.model.regions import lengths
 from schedopt.search.place.context import Context
 from schedopt.search.place.operations import Pricer
+from schedopt.search.place.reductions import commutes
 
 _NARROWEST_VECTOR = 4
 _LONGEST_UNROLLED = 4  # of a pure Var, such as a colour channel
@@ -15,6 +16,7 @@ _MOST_UNROLLED_TERMS = 1500
 _LONGEST_UNROLLED_REDUCTION = 9
 _ACCUMULATOR_LATENCY = 4  # cycles from one step of a reduction to the next
 _LOOP_CYCLES = 1.0
+_FOLDING_CYCLES = 8  # to reduce the lanes of a vector to one value
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Kernel:
     reduces_inside: bool  # whether the RVars lie inside the loop over vectors
     cycles: float  # of one point
     size: int  # of its code, in Terms
+    folds: bool = False  # whether `vector` is an RVar, so that its lanes are reduced to one value
 
 
 class Kernels:
@@ -73,11 +76,30 @@ class Kernels:
             for vector in vectors
             for unrolled in dict.fromkeys([(), self._unrollable(func, number, body, vector)])
         ]
+        if self._can_fold(func, number, body):
+            options.append(self._folding_kernel(func, number, body))
         # A later option must be clearly better: it has more code, or a less natural order.
         best = options[0]
         for option in options[1:]:
             best = option if option.cycles < 0.93 * best.cycles else best
         return best
+
+    def _can_fold(self, func: Func, number: int, body: Body) -> bool:
+        """Floats keep their order: a long sum taken in another differs by more than rounding."""
+        stage = func.stages[number]
+        return (
+            commutes(func, stage, floats=False)
+            and not stage.predicate
+            and len(func.pure_vars(stage)) == len(func.args)
+            and self._context.extents(func.name, number)[stage.rvars[0].var] >= 2 * _NARROWEST_VECTOR
+            and not any(term.op in ("effect", "reduce") for term in body.terms)
+        )
+
+    def _folding_kernel(self, func: Func, number: int, body: Body) -> Kernel:
+        vector = func.stages[number].rvars[0].var
+        lanes = self._lanes(body, vector, self._context.extents(func.name, number)[vector])
+        cycles = self._pricer.cycles(func.name, func.point_bytes, body, vector, lanes, hoisted=False)
+        return Kernel(body, vector, lanes, (), True, cycles + _FOLDING_CYCLES / lanes, len(body.terms), folds=True)
 
     def _unrollable(self, func: Func, number: int, body: Body, vector: str | None) -> Unrolled:
         context = self._context

@@ -97,7 +97,8 @@ class LoopWriter:
         directives = self._storage(func, label)
         for number, kernel in enumerate(self._kernels.of(name, inlined)):
             loops = StageLoops(func, number, label)
-            rounds = self._rounding_up and kernel.vector and self._context.may_overrun(kernel.body, [kernel.vector])
+            along = [kernel.vector] if kernel.vector and not kernel.folds else []
+            rounds = self._rounding_up and along and self._context.may_overrun(kernel.body, along)
             order = self._inner(loops, kernel, "RoundUp" if rounds else GUARD, None)
             self._finish(loops, kernel, order)
             if parallel and len(order) > 2 and order[-1] in map(loops.names.get, loops.pure):
@@ -150,7 +151,7 @@ class LoopWriter:
             )
             lanes.append(lane)
         unrolled = [var for var in loops.pure if var in kernel.unrolled]
-        vector = [kernel.vector] if kernel.vector else []
+        vector = [kernel.vector] if kernel.vector and not kernel.folds else []
         rest = sorted((var for var in loops.pure if var not in (*unrolled, *vector)), key=lambda var: var == outermost)
         middle = [*loops.rvars, *vector] if kernel.reduces_inside else [*vector, *loops.rvars]
         return [*lanes, *(loops.names[var] for var in (*unrolled, *middle, *rest))]
@@ -159,13 +160,16 @@ class LoopWriter:
     def _finish(loops: StageLoops, kernel: Kernel, inner: Sequence[str], outer: Sequence[str] = ()) -> None:
         if len(inner) + len(outer) > 1:
             loops.add("reorder", *inner, *outer)
+        if kernel.folds:
+            loops.add("atomic")
         if kernel.vector:
             loops.add("vectorize", inner[0])
         for var in kernel.unrolled:
             loops.add("unroll", loops.names[var])
         # Partitioning copies all that a loop holds, and pays only in the loop over vectors.
         first = kernel.vector or next(iter(loops.names), None)
-        if rows := [loops.names[var] for var in loops.names if var != first and var not in kernel.unrolled]:
+        free = [first, *kernel.unrolled, *loops.pure[: kernel.folds]]
+        if rows := [loops.names[var] for var in loops.names if var not in free]:
             loops.add("never_partition", *rows)
         if not loops.directives and loops.is_update:
             loops.add("unscheduled")
@@ -173,5 +177,6 @@ class LoopWriter:
 
 def _reason(name: str, host: str, tiling: Tiling) -> str:
     if name in tiling.windows:
-        return f"a window of {tiling.windows[name][1]} rows slides down each {tiling} of {host}"
+        rows = tiling.windows[name][1]
+        return f"a window of {rows} row{'s' * (rows > 1)} slides down each {tiling} of {host}"
     return f"computed for each {tiling} of {host}, which costs less than storing it whole"

@@ -92,7 +92,7 @@ class TileStyle:
         """The Var that runs down the rows, and the tile sizes to try. A Var left out is not split."""
         func = self._context.graph.funcs[host]
         pure = [var for var in func.pure_vars(func.stages[stage]) if var not in kernel.unrolled]
-        column = kernel.vector or (pure[0] if len(pure) > 1 else None)
+        column = kernel.vector if kernel.vector in pure else pure[0] if len(pure) > 1 else None
         rest = [var for var in pure if var != column]
         row = next((var for var in rest if extents[var] >= 32), max(rest, key=extents.__getitem__, default=None))
 

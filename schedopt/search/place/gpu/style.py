@@ -15,9 +15,10 @@ from schedopt.search.place.context import Context
 from schedopt.search.place.gpu import cost
 from schedopt.search.place.gpu.block import Blocks, shapes
 from schedopt.search.place.gpu.loops import WARP, Axes, Launch
-from schedopt.search.place.gpu.support import ON_HOST, commutes, has_atomics, shares_several_types, why_on_host
+from schedopt.search.place.gpu.support import ON_HOST, has_atomics, shares_several_types, why_on_host
 from schedopt.search.place.gpu.threads import ThreadAnalysis
 from schedopt.search.place.gpu.writer import GpuWriter
+from schedopt.search.place.reductions import commutes
 from schedopt.search.place.roles import Role
 from schedopt.search.place.style import Fusion, Options, Style, Written
 from schedopt.search.place.tiles import Caution
@@ -102,7 +103,8 @@ class GpuStyle:
         ways = [self._tiled(fusion, number, self._analysis.axes(func.name, number, body), feeds)]
         extents, stage = context.extents(func.name, number), func.stages[number]
         points = math.prod(extents[var] for var in func.pure_vars(stage))
-        if self._splits_reductions and points < _FEW_THREADS and commutes(func, stage, context.target) and not feeds:
+        any_order = commutes(func, stage, floats="strict_float" not in context.target.split("-"))
+        if self._splits_reductions and points < _FEW_THREADS and any_order and not feeds:
             if has_atomics(func.types[0], context.target):
                 axes = self._analysis.axes(func.name, number, body, rvars=True)
                 ways.append(self._atomic(fusion, number, axes, points))

@@ -1,12 +1,12 @@
-"""What a GPU target can run, and which reductions it may spread over threads."""
+"""What a GPU target can run."""
 
 from collections.abc import Callable, Iterable, Mapping
 
 from schedopt.errors import ScheduleError
 from schedopt.model.case import Case
-from schedopt.model.expr import Expr, Type, postorder
+from schedopt.model.expr import Expr, Type
 from schedopt.model.gpu import gpu_api, limits_of
-from schedopt.model.graph import Func, Stage
+from schedopt.model.graph import Func
 from schedopt.model.terms import Term
 from schedopt.model.trace import Trace
 
@@ -58,18 +58,6 @@ def check_limits(trace: Callable[[Case], Trace], cases: Iterable[Case], target: 
                     f"a block of {kernel.func} takes {kernel.threads} threads and {kernel.shared_bytes:,} bytes of "
                     f"shared memory, and the target allows {limits.threads} and {limits.shared_bytes:,}"
                 )
-
-
-def commutes(func: Func, stage: Stage, target: str) -> bool:
-    """Whether the update is f(site) = f(site) op value, with an op for which the order of the values is immaterial."""
-    if len(stage.values) != 1 or not stage.rvars:
-        return False
-    value = stage.values[0]
-    if value.op not in ("add", "min", "max") or (value.type.is_float and "strict_float" in target.split("-")):
-        return False
-    own = [arg for arg in value.args if arg.op == "func" and arg.name == func.name and arg.args == stage.args]
-    others = [*(arg for arg in value.args if arg not in own), *stage.args, *filter(None, [stage.predicate])]
-    return len(own) == 1 and not any(node.op == "func" and node.name == func.name for node in postorder(others))
 
 
 def has_atomics(element: Type, target: str) -> bool:
