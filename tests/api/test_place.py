@@ -170,3 +170,15 @@ def test_a_partial_schedule_is_kept_and_the_rest_is_searched():
 def test_a_deep_pipeline_with_no_schedule_is_refused_by_analyze_before_halide_stalls():
     with pytest.raises(schedopt.PipelineError, match="would stall Halide"):
         schedopt.analyze(EXAMPLES["stencil_chain"].build(scheduled=False, stages=40).pipeline)
+
+
+@pytest.mark.parametrize(("kind", "folds"), [(hl.Int(32), True), (hl.Float(32), False)])
+@pytest.mark.parametrize("length", [16, 21])
+def test_only_integer_reductions_are_vectorized_along_their_rvar(kind, folds, length):
+    source, block, sums = image(noise(64 * length, 50 * 4, np.uint8)), hl.RDom([(0, length), (0, 4)]), hl.Func("sums")
+    sums[x, y] = hl.cast(kind, 7)
+    sums[x, y] += hl.cast(kind, source[x * length + block.x, y * 4 + block.y]) / 3
+    plan = schedopt.optimize_schedule(sums, sizes=(64, 50))
+    assert any(directive.name == "atomic" for directive in plan.schedule.directives) == folds
+    for size in [(64, 50), (1, 1), (7, 3)]:
+        assert_identical(realize(sums, size, STRICT), realize(plan.pipeline, size, STRICT))

@@ -7,7 +7,7 @@ from schedopt.model.bodies import Body, Unrolled
 from schedopt.model.graph import Func
 from schedopt.model.regions import lengths
 from schedopt.search.place.context import Context
-from schedopt.search.place.operations import Pricer
+from schedopt.search.place.operations import Pricer, clamped_loads
 from schedopt.search.place.reductions import commutes
 
 _NARROWEST_VECTOR = 4
@@ -16,6 +16,7 @@ _MOST_UNROLLED_TERMS = 1500
 _LONGEST_UNROLLED_REDUCTION = 9
 _ACCUMULATOR_LATENCY = 4  # cycles from one step of a reduction to the next
 _LOOP_CYCLES = 1.0
+_EDGE_CYCLES = 3
 _FOLDING_CYCLES = 8  # to reduce the lanes of a vector to one value
 
 
@@ -126,6 +127,9 @@ class Kernels:
         inside = accumulates or (bool(stage.rvars) and vector not in func.args[:1])
         lanes = self._lanes(body, vector, extents[vector]) if vector else 1
         cycles = self._pricer.cycles(func.name, func.point_bytes, expanded, vector, lanes, hoisted=not inside)
+        clamped = clamped_loads(expanded, vector) if vector else 0
+        # The first and last vector of each row take the boundary condition one lane at a time.
+        cycles += clamped * _EDGE_CYCLES * min(1, 2 * lanes / extents[vector]) if vector else 0
         cycles = (cycles + _LOOP_CYCLES / lanes) / copies
         names = [var for var, _ in unrolled]
         if inside:
@@ -134,7 +138,7 @@ class Kernels:
             small = extents[first] <= _LONGEST_UNROLLED_REDUCTION and len(expanded.terms) * extents[first] <= 400
             if accumulates and small and first in context.constant[func.name]:
                 names.append(first)
-        return Kernel(body, vector, lanes, tuple(names), inside, cycles, len(expanded.terms))
+        return Kernel(body, vector, lanes, tuple(names), inside, cycles, len(expanded.terms) + clamped * lanes)
 
     def _lanes(self, body: Body, vector: str, extent: int) -> int:
         """As many as a native vector holds of the widest type in which the stage works."""

@@ -47,6 +47,12 @@ def stride(index: Term, var: str) -> float | None:
     return None
 
 
+def clamped_loads(body: Body, var: str) -> int:
+    """Those that pass through a boundary condition along `var`."""
+    indices = (distinct([index for index in load.args if var in index.vars]) for load in body.loads)
+    return sum(any(var in term.vars and steady(term) is not term for term in terms) for terms in indices)
+
+
 class Pricer:
     def __init__(self, vector_bytes: int, layouts: Mapping[str, int], trips: Mapping[str, float]) -> None:
         """`layouts`: the innermost dimension of each buffer that is not dimension 0. `trips`: of inlined reductions."""

@@ -20,7 +20,7 @@ _PATIENCE = 10  # rounds with no lower peak, in which the rent grows sixty thous
 _ROUNDS = 150
 _MEMORY_WEIGHT = 0.1  # halving the peak is worth 7% of the time
 _MOST_SLOWDOWN = 1.3
-_SMALL_BYTES = 32 << 10
+_SMALL_BYTES = 96 << 10
 _ROOM_KIB = [round(16 * 1.5**step) for step in range(24)]
 
 
@@ -89,13 +89,15 @@ class Placer:
         search = self._search
         search.inline_cheap_funcs()
         search.improve(effort=self._effort)
+        search.improve(search.fuse_large_buffers(), self._effort)
         outcome = Outcome.of(search)
         lowest, idle = outcome.peak, 0
         yield outcome
         for _ in range(_ROUNDS):
             if not lowest or (idle := idle + 1) > _PATIENCE:
                 return
-            search.improve(self._raise_rents(outcome), self._effort)
+            rented = self._raise_rents(outcome)
+            search.improve(search.fuse_large_buffers() or rented, self._effort)
             outcome = Outcome.of(search)
             if outcome.peak < lowest:
                 lowest, idle = outcome.peak, 0 if outcome.peak < 0.98 * lowest else idle

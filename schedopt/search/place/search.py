@@ -14,6 +14,7 @@ from schedopt.search.place.style import Fusion, Options, Style
 
 _LARGEST_INLINED_BODY = 1500  # Terms
 _PASSES = 4
+_JUMPS = 5
 _MUCH = 1e30  # the price of an illegal group, finite so that it can be taken away again
 
 
@@ -74,6 +75,31 @@ class Search:
             if State.INLINE in self.roles[name].states and self._graph.funcs[name].stages[0].rvars == ():
                 self._flip(name, [State.INLINE], self._is_trivial(name))
 
+    def fuse_large_buffers(self) -> set[str]:
+        """Tries fusing all that are above some size at once: in a pyramid, each alone would only add work.
+
+        Returns those that it fused.
+        """
+        sizes = {
+            name: self.context.buffer_bytes[name] for name in self.hosts() if State.FUSED in self.roles[name].states
+        }
+        lowest, best = sum(map(self.price, self.hosts())), set()
+        for floor in sorted({4 ** int(math.log(size + 1, 4)) for size in sizes.values()}, reverse=True)[:_JUMPS]:
+            fused = set()
+            for name in reversed([name for name, size in sizes.items() if size >= floor]):
+                self._assign(name, State.FUSED)
+                if self._can_copy(name):
+                    fused.add(name)
+                else:
+                    self._assign(name, State.ROOT)
+            if (total := sum(map(self.price, self.hosts()))) < lowest:
+                lowest, best = total, fused
+            for name in fused:
+                self._assign(name, State.ROOT)
+        for name in best:
+            self._assign(name, State.FUSED)
+        return best
+
     def _assign(self, name: str, state: State) -> None:
         self.states[name] = state
         (self._inlined.add if state == State.INLINE else self._inlined.discard)(name)
@@ -90,7 +116,7 @@ class Search:
         prices = {start: self._price_around(name, readers)}
         for state in states:
             self._assign(name, state)
-            prices[state] = self._price_around(name, readers) * 1.001 if self._can_copy(name, readers) else math.inf
+            prices[state] = self._price_around(name, readers) * 1.001 if self._can_copy(name) else math.inf
         self._assign(name, min(prices, key=prices.__getitem__))
         return self.states[name] != start
 
@@ -127,7 +153,7 @@ class Search:
         hosts = [*self.hosts_of(name), name]
         return {other for host in hosts for other in (host, *self._reached(host))} - {name}
 
-    def _can_copy(self, name: str, readers: Sequence[str]) -> bool:
+    def _can_copy(self, name: str) -> bool:
         """A Func fused into several groups is cloned for each, as is all that leads to it in those groups."""
         for other in (*self._reached(name), name):
             if self.states[other] == State.ROOT or self.roles[other].clonable or self.roles[other].attached:

@@ -15,6 +15,7 @@ from schedopt.search.place.style import Fusion
 _ROW_CYCLES = 12  # to enter an innermost loop
 _REALIZATION_CYCLES = 120  # bounds and allocation of a member, each tile
 _ROW_MISS_CYCLES = 60  # before the prefetcher follows a new row of a large buffer
+_ROW_WRITE_CYCLES = 200
 _CACHED_BYTES = 512 << 10
 _CYCLES_PER_BYTE_READ = (0.02, 0.12)  # of a buffer that stays in cache, and of one that does not
 # What a byte stored for a tile costs beyond the first-level cache, by the tile's working set.
@@ -22,7 +23,7 @@ _WORKING_SETS = np.log2([16 << 10, 64 << 10, 384 << 10, 2 << 20, 16 << 20, 64 <<
 _CYCLES_PER_BYTE_KEPT = (0.0, 0.025, 0.04, 0.14, 0.25, 0.8)
 # A whole buffer is written to cold pages, and the allocator gives large ones back to the system after each run.
 _WHOLE_SIZES = np.log2([256 << 10, 2 << 20, 16 << 20, 32 << 20])
-_CYCLES_PER_BYTE_WRITTEN = (0.05, 0.25, 0.5, 1.2)
+_CYCLES_PER_BYTE_WRITTEN = (0.05, 0.5, 1.0, 1.2)
 
 
 @dataclass
@@ -99,7 +100,7 @@ class TileCosts:
         args = self._context.graph.funcs[host].args
         across = [ends for var, ends in ranges.items() if var != args[self._kernels.layouts.get(host, 0)]]
         rows = across if not kernel.reduces_inside else [ranges[var] for var in args if ranges.get(var) is not None][1:]
-        return math.prod(lengths(rows)) * _ROW_MISS_CYCLES
+        return math.prod(lengths(rows)) * _ROW_WRITE_CYCLES
 
 
 def _most_live(stored: Mapping[str, End], last_reader: Mapping[str, str]) -> End:
