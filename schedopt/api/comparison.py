@@ -11,6 +11,7 @@ from schedopt.api.measure import check_run_options, job_for, measurement
 from schedopt.api.plan import Plan
 from schedopt.api.recursion import deep
 from schedopt.api.study import Candidate
+from schedopt.bridge.job import Job
 from schedopt.bridge.runner import Outcome, run_jobs
 from schedopt.errors import MemoryLimitError, SchedoptError, UsageError
 from schedopt.model.comparison import Match, Row
@@ -56,11 +57,25 @@ def compare(
         jobs = {name: job_for(made[name], footprint) for name, footprint in predicted.items()}
         outcomes = run_jobs(jobs, timeout, runs=runs, keep_outputs=True, progress=progress)
         reference = next((outcome.outputs for outcome in outcomes.values() if not outcome.error), [])
-        rows += [
-            _measured(row, predicted[name], outcomes[name], reference) if name in made else row
-            for name, row in unmeasured.items()
-        ]
+        measured = {name: _measured(unmeasured[name], predicted[name], outcomes[name], reference) for name in made}
+        rows += (unmeasured | _with_rounding_told_apart(measured, jobs, timeout)).values()
     return rows
+
+
+def _with_rounding_told_apart(rows: dict[str, Row], jobs: Mapping[str, Job], timeout: float) -> dict[str, Row]:
+    """A threshold or a lookup can make much of a float's last bit. If that is all, strict_float removes it."""
+    matches = {name: row.match for name, row in rows.items() if row.match}
+    differing = [name for name, found in matches.items() if found.verdict == "different"]
+    if not differing or "strict_float" in jobs[differing[0]].target.split("-"):
+        return rows
+    first = next(iter(matches))
+    strict = {name: replace(jobs[name], target=f"{jobs[name].target}-strict_float") for name in (first, *differing)}
+    outcomes = run_jobs(strict, timeout, runs=1, keep_outputs=True, profile=False)
+    return rows | {
+        name: replace(rows[name], match=matches[name]._replace(verdict="close"))
+        for name in differing
+        if not outcomes[name].error and match(outcomes[first].outputs, outcomes[name].outputs).verdict == "identical"
+    }
 
 
 def _measured(row: Row, predicted: Footprint, outcome: Outcome, reference: Sequence[np.ndarray]) -> Row:

@@ -5,8 +5,10 @@ import importlib
 import inspect
 import re
 import runpy
+import struct
 import sys
 import traceback
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -18,7 +20,8 @@ from schedopt.bridge.environment import check_version
 from schedopt.bridge.generators import generate, is_generator, own_registry
 from schedopt.bridge.read import read_graph
 from schedopt.bridge.snapshot import Snapshot, is_pipeline
-from schedopt.errors import PipelineError, RunError, SchedoptError
+from schedopt.bridge.unschedule import without_input_prefetches
+from schedopt.errors import PipelineError, RunError, SchedoptError, SchedoptWarning
 from schedopt.language.names import unnamed_loops
 from schedopt.model.graph import Graph
 
@@ -40,11 +43,16 @@ def load_hlpipe(path: Path) -> Snapshot:
             raise PipelineError("it is larger than 2 GiB, which no serialized pipeline is")
         data = path.read_bytes()
         graph = read_graph(data)
+        if (loadable := without_input_prefetches(data)) != data:
+            warnings.warn("Halide cannot load a prefetch of an input, so it is left out", SchedoptWarning, stacklevel=2)
+        data = loadable
         # Halide does not verify what it loads, so damage that our reader passed over could crash it.
-        with Child("Halide's loading of the damaged file", _LOAD_SECONDS) as child:
+        with Child("Halide's loading of it", _LOAD_SECONDS) as child:
             child.call(_try_loading, data)
     except OSError as error:
         raise PipelineError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, IndexError, struct.error):
+        raise PipelineError(f"cannot read {path}: it is damaged; save it again") from None
     except (PipelineError, RunError) as error:
         raise PipelineError(f"cannot read {path}: {error}") from None
     _reserve_names(graph)

@@ -93,6 +93,7 @@ _OPERATION = re.compile(r" [-+<>=!&|%]+ |[*/@]|\w\(")
 _BROADCAST = re.compile(r"\bx\d+\(")
 _LANES = re.compile(r"(\d+)\)(?: aligned\(\d+, -?\d+\))?\]")
 _STORE = re.compile(r"([\w$.]+)\[(.*?)(?: aligned\(\d+, -?\d+\))?\] = (.*)")
+_NESTING = re.compile(r'"(?:[^"\\]|\\.)*"|[()]|(?<![\w$.])let | in ')
 _PLAIN_NAME = re.compile(r"[\w$.]*")
 
 
@@ -179,9 +180,12 @@ class Statement:
             block.body[-1] = block.body[-1]._replace(memory="Heap", new=line[13:-2])
         elif line.startswith("let "):
             name, _, value = line[4:].partition(" = ")
+            value, call_inside = _parted_at_in(value)
             block.body.append(Let(name, value))
             if "[" in value:
                 self._note_computation(block, value, uses)
+            if call_inside:
+                self._simple(block, call_inside, uses)
         elif (call := _CALL.match(line)) and " = " not in line.partition("(")[0]:
             block.body.append(Call(call[1], line))
             block.has_events |= "device" in call[1] or "_host" in call[1] or "bounds_query" in line
@@ -214,6 +218,16 @@ class Statement:
         while replaced:  # addresses are not counted: most of their arithmetic is hoisted or folded
             text, replaced = _INDEX.subn("@", text)
         block.operations += len(_OPERATION.findall(_BROADCAST.sub("(", text)))
+
+
+def _parted_at_in(value: str) -> tuple[str, str]:
+    """A call whose arguments share a value is printed as `let name = value in call`, on one line."""
+    depth = 0
+    for found in _NESTING.finditer(value) if " in " in value else ():
+        if found[0] == " in " and not depth:
+            return value[: found.start()], value[found.end() :]
+        depth += {"(": 1, "let ": 1, ")": -1, " in ": -1}.get(found[0], 0)
+    return value, ""
 
 
 def _inherit(parent: Block, child: Block) -> None:

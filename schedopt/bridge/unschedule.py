@@ -29,6 +29,8 @@ def without_schedule(data: bytes, graph: Graph) -> bytes:
             dims = sorted(schedule.children(3), key=lambda dim: func.args.index(dim.text(0)))
             for address, dim in zip(schedule.span(3, 4), dims, strict=True):
                 patch.point(address, dim.Pos)
+        if func.name not in graph.outputs:  # a bound with no min suits only the loop that the Func was computed in
+            patch.keep(schedule, 4, [bound for bound in schedule.children(4) if TAGS[bound.byte(1)] != "undefined"])
         for estimate in schedule.children(5) if func.after else ():
             _drop_edge(patch, estimate)
         for stage, definition in zip(
@@ -39,6 +41,18 @@ def without_schedule(data: bytes, graph: Graph) -> bytes:
             patch.clear(loops, vectors=[1, 3, 5], flags=[6, 7, 8, 9])
             patch.inline(loops.child(4).child(0))
             patch.point(loops.address(2), patch.append(_plain_loops(func, stage)))
+    return bytes(patch.data)
+
+
+def without_input_prefetches(data: bytes) -> bytes:
+    """Halide cannot load a prefetch of an input that it has saved. It is only a hint, and takes no memory."""
+    patch = _Patch(data)
+    funcs = [func for func in Record.root(data).children(0) if func.address(7)]
+    definitions = [definition for func in funcs for definition in (func.child(7), *func.children(8))]
+    for definition in definitions:
+        definitions += [specialization.child(2) for specialization in definition.children(8)]
+        loops = definition.child(7)
+        patch.keep(loops, 3, [item for item in loops.children(3) if not item.text(6)])
     return bytes(patch.data)
 
 
@@ -83,6 +97,13 @@ class _Patch:
         root = len(self.data) + Record.root(buffer).Pos
         self.data += buffer
         return int(root)
+
+    def keep(self, record: Record, slot: int, items: Sequence[Record]) -> None:
+        """Cuts a vector of tables down to some of them."""
+        if span := record.span(slot, 4):
+            for address, item in zip(span, items, strict=False):
+                self.point(address, item.Pos)
+            struct.pack_into("<I", self.data, span.start - 4, len(items))
 
     def clear(
         self, record: Record, vectors: Sequence[int] = (), flags: Sequence[int] = (), exprs: Sequence[int] = ()

@@ -23,7 +23,8 @@ class Search(NamedTuple):
 
 def makers(source: Source, names: Sequence[str], search: Search) -> dict[str, Maker]:
     study = cache(source.study)
-    bare = cache(lambda: source.study(source.snapshot.unscheduled()))
+    # The given schedule may need larger inputs than the bare algorithm, and all must run on the same ones.
+    bare = cache(lambda: study().beside(source.snapshot.unscheduled()))
     variants = source.example.variants if source.example else {}
 
     def theirs(name: str) -> Candidate:

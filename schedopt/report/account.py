@@ -61,10 +61,19 @@ def plan_account(plan: PlanFacts) -> str:
         lines.append(f"Live at the peak: {live_at_peak(after)}.")
     if len(plan.cases) > 1:
         lines += _size_cases(plan)
-    lines += [f"Note: {note}." for note in plan.notes[:_SHOWN]]
-    if len(plan.notes) > _SHOWN:
-        lines.append(f"There are {len(plan.notes) - _SHOWN} more notes.")
+    notes = _merged(plan.notes)
+    lines += [f"Note: {note}." for note in notes[:_SHOWN]]
+    if len(notes) > _SHOWN:
+        lines.append(f"There are {len(notes) - _SHOWN} more notes.")
     return "\n".join(lines)
+
+
+def _merged(notes: Sequence[str]) -> list[str]:
+    """Funcs that stay for one reason share a line."""
+    alike: dict[str, list[str]] = {}
+    for note in notes:
+        alike.setdefault(note.partition(" stays in place: ")[2] or note, []).append(note)
+    return [first + f" (and so for {len(others)} more)" * bool(others) for first, *others in alike.values()]
 
 
 def live_at_peak(footprint: Footprint) -> str:

@@ -10,6 +10,7 @@ from support.halide_runs import image, noise, profiled, x, y
 
 import schedopt
 from schedopt.bridge import read
+from schedopt.bridge.parameters import box_of
 
 
 def blur(source):
@@ -147,3 +148,13 @@ def test_another_halide_is_refused(monkeypatch):
 def test_a_pipeline_with_odd_names_takes_the_same_work_when_built_again():
     first, second = (schedopt.analyze(zoo.build("odd_names"), sizes=zoo.SIZE) for _ in range(2))
     assert first.work == second.work
+
+
+def test_the_region_needed_is_halides_when_its_bounds_query_shares_a_value():
+    source, rows, out = hl.ImageParam(hl.Float(32), 2, "source"), hl.Func("rows"), hl.Func("out")
+    rows[x, y] = source[x - 1, y] + source[x + 1, y]
+    out[x, y] = rows[x, y - 1] + rows[x, y + 1]
+    out.vectorize(x, 16).parallel(y, 32)
+    case = schedopt.analyze(out, sizes=(100, 80)).case
+    out.infer_input_bounds([100, 80])
+    assert case.inputs["source"] == box_of(source.get()) == ((-1, 102), (-1, 82))

@@ -182,3 +182,12 @@ def test_only_integer_reductions_are_vectorized_along_their_rvar(kind, folds, le
     assert any(directive.name == "atomic" for directive in plan.schedule.directives) == folds
     for size in [(64, 50), (1, 1), (7, 3)]:
         assert_identical(realize(sums, size, STRICT), realize(plan.pipeline, size, STRICT))
+
+
+def test_a_costly_index_is_looked_up_and_not_worked_out_for_each_pixel():
+    source = hl.BoundaryConditions.repeat_edge(image(noise(64, 48)))
+    across, down, height, out = hl.RDom([(-20, 41)]), hl.RDom([(0, 21)]), hl.Func("height"), hl.Func("out")
+    height[x] = hl.sum(hl.select(x * x + down.x * down.x < 400, 1, 0))
+    out[x, y] = hl.maximum(source[x + across.x, y + hl.clamp(height[across.x], 0, 21)])
+    plan = schedopt.optimize_schedule(out, sizes=(1200, 900))
+    assert {"height", "sum"} & {item.name for item in plan.stored}

@@ -29,3 +29,12 @@ def test_dropping_the_schedule_keeps_the_algorithm(feature):
     assert not bare.graph.is_scheduled
     assert not any(func.after or func.wrappers for func in bare.graph.funcs.values())
     assert_identical(*(realize(each, (20, 40), "host-strict_float") for each in (plan.pipeline, bare.pipeline())))
+
+
+def test_dropping_the_schedule_drops_a_bound_that_suited_only_its_tiles():
+    rows, out, tile, inner = hl.Func("rows"), hl.Func("out"), hl.Var("tile"), hl.Var("inner")
+    rows[x] = x * 2
+    out[x] = rows[x] + 1
+    rows.compute_at(out.split(x, tile, inner, 8), tile).bound_extent(x, 8)
+    plan = schedopt.optimize_schedule(Snapshot.of(out).unscheduled().pipeline(), (40,), schedule="rows.compute_root()")
+    np.testing.assert_array_equal(realize(plan.pipeline, (40,))[0], np.arange(40) * 2 + 1)

@@ -52,8 +52,13 @@ class Kernels:
         """The first dimension that is long enough for vectors, and that no update scans along."""
         extents = lengths(self._context.regions.whole[func.name].stored)
         long = [dim for dim, extent in enumerate(extents) if extent >= 2 * _NARROWEST_VECTOR]
-        pure = [dim for dim in long if all(func.args[dim] in func.pure_vars(stage) for stage in func.stages)]
+        scans = [stage for number, stage in enumerate(func.stages) if not self._scatters(func, number)]
+        pure = [dim for dim in long if all(func.args[dim] in func.pure_vars(stage) for stage in scans)]
         return next(iter(pure or long), 0)
+
+    def _scatters(self, func: Func, number: int) -> bool:
+        """Whether pixels decide where the stage writes, as in a histogram."""
+        return any(index.reads for index in self._context.bodies.of(func.name, number).places[0])
 
     def _choose(self, func: Func, number: int, inlined: frozenset[str]) -> Kernel:
         context, stage = self._context, func.stages[number]
@@ -77,6 +82,7 @@ class Kernels:
             for vector in vectors
             for unrolled in dict.fromkeys([(), self._unrollable(func, number, body, vector)])
         ]
+        options += self._widened(func, number, inlined, min(options, key=lambda option: option.cycles))
         if self._can_fold(func, number, body):
             options.append(self._folding_kernel(func, number, body))
         # A later option must be clearly better: it has more code, or a less natural order.
@@ -84,6 +90,25 @@ class Kernels:
         for option in options[1:]:
             best = option if option.cycles < 0.93 * best.cycles else best
         return best
+
+    def _widened(self, func: Func, number: int, inlined: frozenset[str], kernel: Kernel) -> list[Kernel]:
+        """Several vectors at once, so that a reduction has other work while it waits for its last step."""
+        if not kernel.vector or not (kernel.reduces_inside or self._inlined_steps(kernel.body)):
+            return []
+        extent = self._context.extents(func.name, number)[kernel.vector]
+        unrolled = self._unrollable(func, number, kernel.body, kernel.vector)
+        return [
+            self._kernel(func, number, inlined, kernel.vector, each, lanes)
+            for lanes in (2 * kernel.lanes, 4 * kernel.lanes)
+            if extent % lanes == 0 or extent > 16 * lanes
+            for each in dict.fromkeys([(), unrolled])
+        ]
+
+    def _inlined_steps(self, body: Body) -> float:
+        """Of the reductions inlined into the body, each of which waits for the one before."""
+        trips = self._context.trips
+        loops = {term.name: {*term.factors, *term.vars} for term in body.terms if term.op == "reduce" and term.factors}
+        return sum(math.prod(trips[loop] for loop in each if loop in trips) for each in loops.values())
 
     def _can_fold(self, func: Func, number: int, body: Body) -> bool:
         """Floats keep their order: a long sum taken in another differs by more than rounding."""
@@ -116,7 +141,7 @@ class Kernels:
         return tuple(chosen)
 
     def _kernel(
-        self, func: Func, number: int, inlined: frozenset[str], vector: str | None, unrolled: Unrolled
+        self, func: Func, number: int, inlined: frozenset[str], vector: str | None, unrolled: Unrolled, lanes: int = 0
     ) -> Kernel:
         context, stage = self._context, func.stages[number]
         body = context.bodies.of(func.name, number, inlined)
@@ -125,14 +150,15 @@ class Kernels:
         extents = context.extents(func.name, number)
         accumulates = bool(stage.rvars) and len(func.pure_vars(stage)) == len(func.args)
         inside = accumulates or (bool(stage.rvars) and vector not in func.args[:1])
-        lanes = self._lanes(body, vector, extents[vector]) if vector else 1
+        lanes = lanes or (self._lanes(body, vector, extents[vector]) if vector else 1)
         cycles = self._pricer.cycles(func.name, func.point_bytes, expanded, vector, lanes, hoisted=not inside)
         clamped = clamped_loads(expanded, vector) if vector else 0
         # The first and last vector of each row take the boundary condition one lane at a time.
         cycles += clamped * _EDGE_CYCLES * min(1, 2 * lanes / extents[vector]) if vector else 0
         cycles = (cycles + _LOOP_CYCLES / lanes) / copies
+        cycles = max(cycles, self._inlined_steps(body) * _ACCUMULATOR_LATENCY / lanes)
         names = [var for var, _ in unrolled]
-        if inside:
+        if inside and not self._scatters(func, number):
             cycles = max(cycles, _ACCUMULATOR_LATENCY / lanes / copies)
             first = stage.rvars[0].var
             small = extents[first] <= _LONGEST_UNROLLED_REDUCTION and len(expanded.terms) * extents[first] <= 400

@@ -23,6 +23,7 @@ _LIBRARY_CALLS = {
     "acosh",
     "atanh",
 }
+_ADDRESSING = {"var", "sum", "mul", "div", "mod", "min", "max"}
 _LIBRARY_CYCLES = 20  # these go to libm one lane at a time
 _INTEGER_DIVISION_CYCLES = 6  # also one lane at a time
 _ARITHMETIC = 0.7
@@ -47,6 +48,11 @@ def stride(index: Term, var: str) -> float | None:
     return None
 
 
+def _is_regular(index: Term) -> bool:
+    index = steady(index)
+    return not index.reads and (not index.vars or (index.op in _ADDRESSING and all(map(_is_regular, index.args))))
+
+
 def clamped_loads(body: Body, var: str) -> int:
     """Those that pass through a boundary condition along `var`."""
     indices = (distinct([index for index in load.args if var in index.vars]) for load in body.loads)
@@ -63,7 +69,7 @@ class Pricer:
 
         def operands(term: Term) -> Sequence[Term]:
             if term.op in ("func", "image") and self._access(term.name, term.args, var) is not None:
-                return [index for index in term.args if index.reads]  # regular addresses are worked out once
+                return [index for index in term.args if not _is_regular(index)]  # the rest are worked out once
             if term.op in ("accumulator", "site"):
                 return ()
             return [steady(term)] if steady(term) is not term else term.args
