@@ -18,6 +18,7 @@ BENCHMARKS = {
     "graph_recompute": GRAPHS,
     "large_image": [],
     "gpu_memory": [],
+    "gpu_targets": [],
 }
 
 missed = []

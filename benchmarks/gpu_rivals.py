@@ -30,7 +30,7 @@ def add_names(parser: argparse.ArgumentParser) -> None:
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add_names(parser)
-    parser.add_argument("--timeout", type=float, default=300, help="seconds for each autoscheduler on each pipeline")
+    parser.add_argument("--timeout", type=float, default=180, help="seconds for each autoscheduler on each pipeline")
     parser.add_argument("--keep", type=Path, help="a folder that keeps the autoschedulers' results between runs")
 
 

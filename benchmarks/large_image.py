@@ -1,6 +1,6 @@
 """Resident memory of the apps on a 50-megapixel JPEG, with and without a limit. Exits with 1 if a target is missed.
 
-python benchmarks/large_image.py [APP ...]
+python -m benchmarks.large_image [APP ...]
 """
 
 import argparse
@@ -14,6 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.tables import finish, print_table, progress
 from schedopt.model.units import format_bytes
 
 APPS = Path(__file__).parents[1] / "apps"
@@ -47,7 +48,7 @@ def mean_difference(first: Path, second: Path) -> float:
 
 
 def run(app: str, photo: Path, output: Path, *flags: str) -> Run:
-    print(f"{app} {photo.name} {' '.join(flags)}", file=sys.stderr)
+    progress(f"{app} {photo.name} {' '.join(flags)}")
     started = time.perf_counter()
     command = [sys.executable, str(APPS / f"{app}.py"), str(photo), "-o", str(output), *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
@@ -60,15 +61,14 @@ def run(app: str, photo: Path, output: Path, *flags: str) -> Run:
     return Run(predicted[1], resident, time.perf_counter() - started, usage.ru_utime + usage.ru_stime)
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("apps", nargs="*", default=["sharpen", "tone_map"])
-    apps, missed = parser.parse_args().apps, []
+    apps, missed, lines = parser.parse_args().apps, [], []
     # A child's peak starts from its parent's, so the pixels stay out of this process.
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1) as worker:
         small, large, plain, fitted = (Path(folder, f"{name}.jpg") for name in ("small", "large", "plain", "fitted"))
         list(worker.map(make_photo, (small, large), ((256, 256), SIZE)))
-        print("| app | run | predicted peak | measured resident | wall s | CPU s |\n|---|---|---:|---:|---:|---:|")
         for app in apps:
             runs = {
                 "256x256": (idle := run(app, small, plain)),
@@ -76,14 +76,14 @@ def main() -> int:
                 "50 MP, limit": (limited := run(app, large, fitted, "--memory-limit", str(LIMIT))),
             }
             for name, (predicted, resident, seconds, cpu) in runs.items():
-                print(f"| {app} | {name} | {predicted} | {resident / 2**20:,.0f} MiB | {seconds:.1f} | {cpu:.1f} |")
+                lines.append([app, name, predicted, f"{resident / 2**20:,.0f} MiB", f"{seconds:.1f}", f"{cpu:.1f}"])
             if (rest := limited.resident - idle.resident - 2 * PIXEL_BYTES) > LIMIT:
                 missed.append(f"{app} takes {format_bytes(rest)} beyond its libraries, input and output")
             if (difference := worker.submit(mean_difference, plain, fitted).result()) > MOST_DIFFERENCE:
                 missed.append(f"{app}'s two pictures differ by {difference:.2f} on average")
-    print(*(f"MISSED: {line}" for line in missed), sep="\n")
-    return int(bool(missed))
+    print_table(["app", "run", "predicted peak", "measured resident", "wall s", "CPU s"], lines)
+    finish(missed)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

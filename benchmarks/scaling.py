@@ -23,6 +23,7 @@ class Trial(NamedTuple):
     funcs: int
     size: tuple[int, int] = SIZE
     scheduled: bool = True
+    vectorized: bool = True  # and parallel; Halide takes far longer to lower that
 
 
 class Cost(NamedTuple):
@@ -39,6 +40,8 @@ TRIALS = (
     Trial(150, (30_000, 30_000)),
     Trial(100),
     Trial(1000),
+    Trial(100, vectorized=False),
+    Trial(1000, vectorized=False),
     Trial(15, scheduled=False),
     Trial(150, scheduled=False),
     Trial(150, (6072, 3415), scheduled=False),
@@ -59,7 +62,9 @@ def random_pipeline(trial: Trial) -> Any:
         funcs.append(hl.Func(f"stage_{index}"))
         funcs[-1][x, y] = hl.cast(rng.choice([hl.UInt(8), hl.UInt(8), hl.UInt(16)]), value / len(reads))
         if trial.scheduled:
-            funcs[-1].compute_root().vectorize(x, 16, hl.TailStrategy.GuardWithIf).parallel(y)
+            funcs[-1].compute_root()
+        if trial.scheduled and trial.vectorized:
+            funcs[-1].vectorize(x, 16, hl.TailStrategy.GuardWithIf).parallel(y)
     return hl.Pipeline(funcs[-1])
 
 
@@ -104,7 +109,7 @@ def main() -> None:
             missed += missed_by(trial, cost)
             lines.append(
                 [
-                    "order" if trial.scheduled else "whole schedule",
+                    ("order" + ", plain loops" * (not trial.vectorized)) if trial.scheduled else "whole schedule",
                     f"{trial.funcs:,}",
                     "x".join(map(str, trial.size)),
                     *(f"{seconds:.1f}" for seconds in cost[:2]),
