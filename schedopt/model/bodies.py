@@ -39,9 +39,13 @@ class Body:
 
     @cached_property
     def has_scattered_reduction(self) -> bool:
-        """Halide computes an inline Func with updates over the box around all its uses, so there must be one."""
+        """Halide computes an inline Func with updates over the box around all its uses, so there must be one.
+
+        That box loses a boundary condition's `likely`, so with one along the row every load would be a gather.
+        """
         sites = {(term.name, term.args[0]) for term in self.terms if term.op == "reduce"}
-        return len(sites) > len({name for name, _ in sites}) or any(site.reads for _, site in sites)
+        clamped = any(steady(term) is not term for _, site in sites for term in distinct(site.args[:1]))
+        return clamped or len(sites) > len({name for name, _ in sites}) or any(site.reads for _, site in sites)
 
 
 def _unclamped(index: Term) -> Term:

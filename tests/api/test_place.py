@@ -191,3 +191,12 @@ def test_a_costly_index_is_looked_up_and_not_worked_out_for_each_pixel():
     out[x, y] = hl.maximum(source[x + across.x, y + hl.clamp(height[across.x], 0, 21)])
     plan = schedopt.optimize_schedule(out, sizes=(1200, 900))
     assert {"height", "sum"} & {item.name for item in plan.stored}
+
+
+def test_a_reduction_behind_a_boundary_condition_is_not_inlined():
+    source, taps, sums = image(noise(64, 48)), hl.RDom([(0, 3)]), hl.Func("sums")
+    sums[x, y] = 0.0
+    sums[x, y] += source[x + taps.x, y]
+    out = hl.Func("out")
+    out[x, y] = hl.BoundaryConditions.repeat_edge(sums, [(0, source.width() - 2), (0, source.height())])[x, y] * 2
+    assert "sums" in {item.name for item in schedopt.optimize_schedule(out, sizes={source: (1200, 900)}).stored}

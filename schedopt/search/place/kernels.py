@@ -15,6 +15,7 @@ _LONGEST_UNROLLED = 4  # of a pure Var, such as a colour channel
 _MOST_UNROLLED_TERMS = 1500
 _LONGEST_UNROLLED_REDUCTION = 9
 _ACCUMULATOR_LATENCY = 4  # cycles from one step of a reduction to the next
+_STRIDED_LATENCY = 24  # where each step goes through memory, lane by lane
 _LOOP_CYCLES = 1.0
 _EDGE_CYCLES = 3
 _FOLDING_CYCLES = 8  # to reduce the lanes of a vector to one value
@@ -52,6 +53,8 @@ class Kernels:
         """The first dimension that is long enough for vectors, and that no update scans along."""
         extents = lengths(self._context.regions.whole[func.name].stored)
         long = [dim for dim, extent in enumerate(extents) if extent >= 2 * _NARROWEST_VECTOR]
+        if not long and any(stage.rvars for stage in func.stages):  # an accumulator must be dense to stay in a register
+            long = [dim for dim, extent in enumerate(extents) if extent >= _NARROWEST_VECTOR]
         scans = [stage for number, stage in enumerate(func.stages) if not self._scatters(func, number)]
         pure = [dim for dim in long if all(func.args[dim] in func.pure_vars(stage) for stage in scans)]
         return next(iter(pure or long), 0)
@@ -159,7 +162,8 @@ class Kernels:
         cycles = max(cycles, self._inlined_steps(body) * _ACCUMULATOR_LATENCY / lanes)
         names = [var for var, _ in unrolled]
         if inside and not self._scatters(func, number):
-            cycles = max(cycles, _ACCUMULATOR_LATENCY / lanes / copies)
+            dense = not vector or vector == func.args[self.layouts.get(func.name, 0)]
+            cycles = max(cycles, (_ACCUMULATOR_LATENCY if dense else _STRIDED_LATENCY) / lanes / copies)
             first = stage.rvars[0].var
             small = extents[first] <= _LONGEST_UNROLLED_REDUCTION and len(expanded.terms) * extents[first] <= 400
             if accumulates and small and first in context.constant[func.name]:
