@@ -55,7 +55,7 @@ class Kernels:
         long = [dim for dim, extent in enumerate(extents) if extent >= 2 * _NARROWEST_VECTOR]
         if not long and any(stage.rvars for stage in func.stages):  # an accumulator must be dense to stay in a register
             long = [dim for dim, extent in enumerate(extents) if extent >= _NARROWEST_VECTOR]
-        scans = [stage for number, stage in enumerate(func.stages) if not self._scatters(func, number)]
+        scans = [stage for number, stage in enumerate(func.stages) if stage.rvars and not self._scatters(func, number)]
         pure = [dim for dim in long if all(func.args[dim] in func.pure_vars(stage) for stage in scans)]
         return next(iter(pure or long), 0)
 
@@ -109,9 +109,8 @@ class Kernels:
 
     def _inlined_steps(self, body: Body) -> float:
         """Of the reductions inlined into the body, each of which waits for the one before."""
-        trips = self._context.trips
         loops = {term.name: {*term.factors, *term.vars} for term in body.terms if term.op == "reduce" and term.factors}
-        return sum(math.prod(trips[loop] for loop in each if loop in trips) for each in loops.values())
+        return sum(map(self._pricer.repeats, loops.values()))
 
     def _can_fold(self, func: Func, number: int, body: Body) -> bool:
         """Floats keep their order: a long sum taken in another differs by more than rounding."""
@@ -155,9 +154,10 @@ class Kernels:
         inside = accumulates or (bool(stage.rvars) and vector not in func.args[:1])
         lanes = lanes or (self._lanes(body, vector, extents[vector]) if vector else 1)
         cycles = self._pricer.cycles(func.name, func.point_bytes, expanded, vector, lanes, hoisted=not inside)
-        clamped = clamped_loads(expanded, vector) if vector else 0
+        clamped = clamped_loads(expanded, vector) if vector else []
+        at_edge = sum(self._pricer.repeats(load.vars) for load in clamped)
         # The first and last vector of each row take the boundary condition one lane at a time.
-        cycles += clamped * _EDGE_CYCLES * min(1, 2 * lanes / extents[vector]) if vector else 0
+        cycles += at_edge * _EDGE_CYCLES * min(1, 2 * lanes / extents[vector]) if vector else 0
         cycles = (cycles + _LOOP_CYCLES / lanes) / copies
         cycles = max(cycles, self._inlined_steps(body) * _ACCUMULATOR_LATENCY / lanes)
         names = [var for var, _ in unrolled]
@@ -168,7 +168,7 @@ class Kernels:
             small = extents[first] <= _LONGEST_UNROLLED_REDUCTION and len(expanded.terms) * extents[first] <= 400
             if accumulates and small and first in context.constant[func.name]:
                 names.append(first)
-        return Kernel(body, vector, lanes, tuple(names), inside, cycles, len(expanded.terms) + clamped * lanes)
+        return Kernel(body, vector, lanes, tuple(names), inside, cycles, len(expanded.terms) + len(clamped) * lanes)
 
     def _lanes(self, body: Body, vector: str, extent: int) -> int:
         """As many as a native vector holds of the widest type in which the stage works."""

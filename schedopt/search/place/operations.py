@@ -1,7 +1,7 @@
 """What one point of a stage costs, in cycles of one core. Weights are for one full-width vector."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from schedopt.model.bodies import Body
 from schedopt.model.terms import LIKELY, Term, distinct, steady
@@ -29,7 +29,8 @@ _INTEGER_DIVISION_CYCLES = 6  # also one lane at a time
 _ARITHMETIC = 0.7
 _SCALAR = 0.4
 _GATHER_CYCLES = 1.3  # a lane
-_BY_STRIDE = {0: 0.5, 1: 1.2, -1: 2, 0.5: 2.5, 2: 3, 3: 5, 4: 6}
+# Halide gathers at a stride of a half, since it seldom knows whether a vector starts at an even point.
+_BY_STRIDE = {0: 0.5, 1: 1.2, -1: 2, 2: 3, 3: 5, 4: 6}
 
 
 def stride(index: Term, var: str) -> float | None:
@@ -41,7 +42,11 @@ def stride(index: Term, var: str) -> float | None:
         return 1
     if index.op == "sum":
         parts = [stride(arg, var) for arg in index.args]
-        if None not in parts:
+        # 16 * (x / 16) moves by one on average, and never by one.
+        if all(
+            part is not None and (part % 1 == 0 or factor == 1)
+            for part, factor in zip(parts, index.factors, strict=True)
+        ):
             return sum(part * factor for part, factor in zip(parts, index.factors, strict=True) if part)
     if index.op == "div" and index.args[1].op == "const" and (inner := stride(index.args[0], var)) is not None:
         return inner / index.args[1].value
@@ -53,10 +58,13 @@ def _is_regular(index: Term) -> bool:
     return not index.reads and (not index.vars or (index.op in _ADDRESSING and all(map(_is_regular, index.args))))
 
 
-def clamped_loads(body: Body, var: str) -> int:
+def clamped_loads(body: Body, var: str) -> list[Term]:
     """Those that pass through a boundary condition along `var`."""
-    indices = (distinct([index for index in load.args if var in index.vars]) for load in body.loads)
-    return sum(any(var in term.vars and steady(term) is not term for term in terms) for terms in indices)
+    return [
+        load
+        for load in body.loads
+        if any(var in term.vars and steady(term) is not term for term in distinct(load.args))
+    ]
 
 
 class Pricer:
@@ -78,7 +86,7 @@ class Pricer:
         for term in distinct(body.values, operands):
             if term.op in _FREE or not term.vars or steady(term) is not term:
                 continue
-            trips = math.prod([self._trips[loop] for loop in term.vars if loop in self._trips])
+            trips = self.repeats(term.vars)
             if var is None:
                 total += trips * self._scalar_cycles(term)
             elif var not in term.vars:
@@ -88,6 +96,10 @@ class Pricer:
             else:
                 total += trips * self._lane_cycles(term, lanes)
         return total
+
+    def repeats(self, loops: Iterable[str]) -> float:
+        """How often the inlined reductions among `loops` run, for one point."""
+        return math.prod([self._trips[loop] for loop in loops if loop in self._trips])
 
     def _access(self, name: str, indices: Sequence[Term], var: str | None) -> float | None:
         """The cost of moving one vector, or None for a gather."""

@@ -115,7 +115,11 @@ class TileStyle:
         if not self._caution.sliding or row is None or len(kernels[fusion.host]) > 1:
             return None
         bodies = {name: [kernel.body for kernel in stages] for name, stages in kernels.items()}
-        return windows(self._context.graph, bodies, row)
+        held, funcs = windows(self._context.graph, bodies, row), self._context.graph.funcs
+        for name, (dim, _) in (held or {}).items():
+            if any(kernel.vector == funcs[name].args[dim] for kernel in kernels[name]):
+                return None  # one new row at a time cannot fill a vector
+        return held
 
     @staticmethod
     def _slid(tile: Tile, held: Mapping[str, tuple[int, int]], rows: End) -> tuple[End, End]:
