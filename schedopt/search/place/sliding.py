@@ -1,6 +1,6 @@
 """Sliding windows: members that keep only the rows their consumers still need."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from schedopt.model.bodies import Body
 from schedopt.model.graph import Graph
@@ -9,8 +9,10 @@ from schedopt.model.graph import Graph
 _LONGEST_CHAIN = 2
 
 
-def windows(graph: Graph, bodies: Mapping[str, Sequence[Body]], row: str) -> dict[str, tuple[int, int]] | None:
-    """For each member, the dimension that slides and the rows held; None if some member cannot slide.
+def windows(
+    graph: Graph, bodies: Mapping[str, Sequence[Body]], vectors: Mapping[str, Collection[str | None]], row: str
+) -> dict[str, tuple[int, int]] | None:
+    """For each member that can slide, the dimension and the rows held. The rest are computed for the whole tile.
 
     `bodies` has the host first, then the members, consumers first. `row` is the host's Var.
     """
@@ -18,22 +20,25 @@ def windows(graph: Graph, bodies: Mapping[str, Sequence[Body]], row: str) -> dic
     sliding_var, lead, chain = {host: row}, {host: 0}, {host: 0}
     oldest: dict[str, int] = {}
     dims: dict[str, int] = {}
+    whole: set[str] = set()
     for name, stages in bodies.items():
-        func = graph.funcs[name]
-        if name not in sliding_var or any(sliding_var[name] not in func.pure_vars(stage) for stage in func.stages):
-            return None
+        func, var = graph.funcs[name], sliding_var.get(name)
+        # One new row at a time cannot fill a vector that runs down the rows.
+        if var in vectors[name] or any(var not in func.pure_vars(stage) for stage in func.stages):
+            whole.add(name)
         for body in stages:
             for producer in body.accesses.keys() & set(members) - {name}:
-                found = _rows_read(body, producer, sliding_var[name])
+                found = None if name in whole else _rows_read(body, producer, sliding_var[name])
                 if found is None or dims.setdefault(producer, found[0]) != found[0]:
-                    return None
+                    whole.add(producer)
+                    continue
                 dim, low, high = found
                 sliding_var[producer] = graph.funcs[producer].args[dim]
                 lead[producer] = max(lead.get(producer, lead[name] + high), lead[name] + high)
                 chain[producer] = max(chain.get(producer, 0), chain[name] + (high > low))
                 oldest[producer] = min(oldest.get(producer, lead[name] + low), lead[name] + low)
-    held = {name: (dims[name], lead[name] - oldest[name] + 1) for name in members}
-    return held if 0 < max(chain.values()) <= _LONGEST_CHAIN else None
+    held = {name: (dims[name], lead[name] - oldest[name] + 1) for name in members if name not in whole}
+    return held if 0 < max(map(chain.__getitem__, held), default=0) <= _LONGEST_CHAIN else None
 
 
 def _rows_read(body: Body, producer: str, row: str) -> tuple[int, int, int] | None:

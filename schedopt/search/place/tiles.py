@@ -115,16 +115,13 @@ class TileStyle:
         if not self._caution.sliding or row is None or len(kernels[fusion.host]) > 1:
             return None
         bodies = {name: [kernel.body for kernel in stages] for name, stages in kernels.items()}
-        held, funcs = windows(self._context.graph, bodies, row), self._context.graph.funcs
-        for name, (dim, _) in (held or {}).items():
-            if any(kernel.vector == funcs[name].args[dim] for kernel in kernels[name]):
-                return None  # one new row at a time cannot fill a vector
-        return held
+        vectors = {name: [kernel.vector for kernel in stages] for name, stages in kernels.items()}
+        return windows(self._context.graph, bodies, vectors, row)
 
     @staticmethod
     def _slid(tile: Tile, held: Mapping[str, tuple[int, int]], rows: End) -> tuple[End, End]:
         """The work is that of the tile, but each member holds only its window, folded to a power of two."""
-        live = 0
+        live = sum(size for name, size in tile.stored.items() if name not in held)
         for name, (dim, count) in held.items():
             low, high = tile.computed[name].stored[dim]
             live = live + tile.stored[name] / (high - low + 1) * 2 ** (count - 1).bit_length()
