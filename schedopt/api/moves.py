@@ -46,7 +46,13 @@ class Moves:
     def first(self) -> Attempt:
         """What is best if memory is no object. An author's placement changes only when asked, or to meet a limit."""
         places = "place" in self.allowed and (self._study.placed is not None or self.limit is None)
-        return self.placing.balanced() if places else self.reordered
+        if not places:
+            return self.reordered
+        balanced = self.placing.balanced()
+        # A GPU's reductions need scratch to run in parallel at all, even where the plain schedule stores nothing.
+        if 0 < self.baseline.peak < balanced.peak and not gpu_api(self._study.target):
+            return min(balanced, self.placing.within(self.baseline.peak), key=lambda attempt: attempt.peak)
+        return balanced
 
     def fits(self, attempt: Attempt) -> bool:
         return self.limit is None or attempt.peak <= self.limit

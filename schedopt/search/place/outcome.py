@@ -145,8 +145,9 @@ class Outcome:
         return copies
 
     def _inline(self, name: str, label: str) -> list[Directive]:
+        """Every choice is written, so that the schedule leaves nothing open if it is handed back as a partial one."""
         func = self.search.context.graph.funcs[name]
-        if func.compute == INLINE:
+        if len(self.search.roles[name].states) == 1:
             return []
         loops = [loop_label(func, 0, loop) for loop in func.stages[0].loops if loop.kind != "serial"]
         return [*(Directive(label, "serial", (loop,)) for loop in loops), Directive(label, "compute_inline")]
