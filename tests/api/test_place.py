@@ -184,6 +184,20 @@ def test_only_integer_reductions_are_vectorized_along_their_rvar(kind, folds, le
         assert_identical(realize(sums, size, STRICT), realize(plan.pipeline, size, STRICT))
 
 
+@pytest.mark.parametrize("kind", [hl.UInt(16), hl.Int(32)])
+@pytest.mark.parametrize("length", [8, 12, 16])
+def test_a_sum_of_absolute_differences_keeps_its_running_total(kind, length):
+    pixels = np.random.default_rng(0).integers(0, 256, (2, 6 * length, 40 * length), dtype=np.uint8)
+    frames, block = hl.Buffer(pixels), hl.RDom([(0, length)] * 2)
+    column, row = x * length + block.x, y * length + block.y
+    sums = hl.Func("sums")
+    sums[x, y] = hl.cast(kind, 0)
+    sums[x, y] += hl.cast(kind, hl.absd(frames[column, row, 0], frames[column, row, 1]))
+    plan = schedopt.optimize_schedule(sums, sizes=(40, 6))
+    expected = np.abs(pixels[0].astype(int) - pixels[1]).reshape(6, length, 40, length).sum(axis=(1, 3))
+    np.testing.assert_array_equal(plan.pipeline.realize([40, 6]), expected)
+
+
 def test_a_costly_index_is_looked_up_and_not_worked_out_for_each_pixel():
     source = hl.BoundaryConditions.repeat_edge(image(noise(64, 48)))
     across, down, height, out = hl.RDom([(-20, 41)]), hl.RDom([(0, 21)]), hl.Func("height"), hl.Func("out")

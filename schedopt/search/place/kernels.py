@@ -19,6 +19,8 @@ _STRIDED_LATENCY = 24  # where each step goes through memory, lane by lane
 _LOOP_CYCLES = 1.0
 _EDGE_CYCLES = 3
 _FOLDING_CYCLES = 8  # to reduce the lanes of a vector to one value
+# On x86, Halide 21 loses the running total when it folds this many lanes of what it takes for 8-bit differences.
+_MISCOMPILED_FOLD = 8
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,10 @@ class Kernels:
 
     def _folding_kernel(self, func: Func, number: int, body: Body) -> Kernel:
         vector = func.stages[number].rvars[0].var
-        lanes = self._lanes(body, vector, self._context.extents(func.name, number)[vector])
+        extent = self._context.extents(func.name, number)[vector]
+        lanes = self._lanes(body, vector, extent)
+        if lanes == _MISCOMPILED_FOLD:
+            lanes = 2 * lanes if extent >= 2 * lanes else lanes // 2
         cycles = self._pricer.cycles(func.name, func.point_bytes, body, vector, lanes, hoisted=False)
         return Kernel(body, vector, lanes, (), True, cycles + _FOLDING_CYCLES / lanes, len(body.terms), folds=True)
 
