@@ -51,7 +51,7 @@ def compare(
             unmeasured[name] = Row(name, error=str(error))
     if not made:
         raise errors[0]
-    rows = []
+    rows: list[Row] = []
     for index in range(len(next(iter(made.values())).footprints)):
         predicted = {name: candidate.footprints[index] for name, candidate in made.items()}
         jobs = {name: job_for(made[name], footprint) for name, footprint in predicted.items()}
