@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 
@@ -20,6 +21,8 @@ from schedopt.search.place.tiles import Caution
 # Tried in turn, until Halide's lowered code passes the checks.
 _CAUTIONS = (Caution(), Caution(sliding=False), Caution(sliding=False, rounding_up=False, clones=False))
 _TIGHTENINGS = 5
+_MOST_EXCESS = 1.1  # of the lowered peak over the search's own estimate
+_NEGLIGIBLE_BYTES = 256 << 10
 
 
 class Placing:
@@ -71,9 +74,15 @@ class Placing:
 
     def _first_sound(self, choose: Callable[[Placer], Outcome]) -> Attempt:
         for caution in _CAUTIONS:
-            attempt = self._attempt(choose(self._placer(caution)))
-            if isinstance(attempt, Attempt):
-                return attempt
+            outcome = choose(self._placer(caution))
+            attempt = self._attempt(outcome)
+            if isinstance(attempt, str):
+                continue
+            if _is_inflated_by_rounding(attempt, outcome):
+                guarded = self._attempt(choose(self._placer(replace(caution, rounding_up=False))))
+                if isinstance(guarded, Attempt) and _MOST_EXCESS * guarded.peak < attempt.peak:
+                    return guarded
+            return attempt
         fallback = ordered(self._study.reference, self._effort, self._locality)
         return Attempt(fallback, notes=(f"no Func was moved: {attempt}",))
 
@@ -91,6 +100,12 @@ class Placing:
             except (PipelineError, ScheduleError) as error:
                 self._attempts[key] = str(error)
         return self._attempts[key]
+
+
+def _is_inflated_by_rounding(attempt: Attempt, outcome: Outcome) -> bool:
+    """Halide may lose the bound on a loop that is rounded up, and allocate far more of what that loop reads."""
+    rounds_up = any("RoundUp" in directive.args for directive in attempt.result.candidate.directives)
+    return rounds_up and attempt.peak > _MOST_EXCESS * outcome.peak + _NEGLIGIBLE_BYTES
 
 
 def _points(study: Study, index: int) -> int:

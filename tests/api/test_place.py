@@ -198,6 +198,12 @@ def test_a_sum_of_absolute_differences_keeps_its_running_total(kind, length):
     np.testing.assert_array_equal(plan.pipeline.realize([40, 6]), expected)
 
 
+def test_rounding_a_loop_up_does_not_inflate_the_buffer_that_it_reads():
+    pipeline = EXAMPLES["recursive_blur"].build((1920, 1080), scheduled=False).pipeline
+    plan = schedopt.optimize_schedule(pipeline, target="x86-64-linux-sse41-avx-avx2", threads=2)
+    assert plan.after.peak_bytes < 1.1 * (1920 * 1080 * 3 * 4)
+
+
 def test_a_costly_index_is_looked_up_and_not_worked_out_for_each_pixel():
     source = hl.BoundaryConditions.repeat_edge(image(noise(64, 48)))
     across, down, height, out = hl.RDom([(-20, 41)]), hl.RDom([(0, 21)]), hl.Func("height"), hl.Func("out")

@@ -19,8 +19,9 @@ _ROW_WRITE_CYCLES = 200
 _CACHED_BYTES = 512 << 10
 _CYCLES_PER_BYTE_READ = (0.02, 0.12)  # of a buffer that stays in cache, and of one that does not
 # What a byte stored for a tile costs beyond the first-level cache, by the tile's working set.
+# The largest are as cold as a whole buffer.
 _WORKING_SETS = np.log2([16 << 10, 64 << 10, 384 << 10, 2 << 20, 16 << 20, 64 << 20])
-_CYCLES_PER_BYTE_KEPT = (0.0, 0.025, 0.04, 0.14, 0.25, 0.8)
+_CYCLES_PER_BYTE_KEPT = (0.0, 0.025, 0.04, 0.14, 1.0, 1.2)
 # A whole buffer is written to cold pages, and the allocator gives large ones back to the system after each run.
 _WHOLE_SIZES = np.log2([256 << 10, 2 << 20, 16 << 20, 32 << 20])
 _CYCLES_PER_BYTE_WRITTEN = (0.05, 0.5, 1.0, 1.2)
