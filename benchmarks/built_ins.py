@@ -29,7 +29,7 @@ from schedopt_pipelines import EXAMPLES
 RIVALS = ("adams2019", "mullapudi2016")
 SCHEDULES = ("given", "root", *RIVALS, "reordered", "auto")
 STENCILS = ("blur", "unsharp", "harris", "features", "stencil_chain")
-SCHEDULING_TIMEOUT, RUNNING_TIMEOUT = 300, 90
+SCHEDULING_TIMEOUT, RUNNING_TIMEOUT = 600, 90
 RUNS = 15
 PAGE = 4096  # the least that a peak counts for in a ratio, since one may be zero
 

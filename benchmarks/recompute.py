@@ -5,12 +5,14 @@ python -m benchmarks.recompute
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 from benchmarks.tables import finish, print_table, progress
-from schedopt import optimize_schedule
+from schedopt import Plan, optimize_schedule
 from schedopt.api.comparison import Maker, compare
-from schedopt.api.study import Study
+from schedopt.api.study import Candidate, Study
+from schedopt.model.comparison import Match
 from schedopt_pipelines import DEFAULT_SIZE, EXAMPLES
 
 PLANE = 4 * math.prod(DEFAULT_SIZE)
@@ -33,6 +35,15 @@ def gradient(steps: int) -> Trial:
 TRIALS = (Trial("skip_chain", {"skips": 8}, 3.3, 1.4), *map(gradient, (16, 36, 64)))
 
 
+def match_under_strict_float(pipeline: Any, plan: Plan) -> Match | None:
+    """Without it, LLVM may group a float sum differently in the two schedules."""
+
+    def scheduled(text: str | None) -> Candidate:
+        return Study(pipeline, None, None, "host-strict_float", None, text).given
+
+    return compare({"given": partial(scheduled, None), "plan": partial(scheduled, str(plan.schedule))}, 600, 1)[1].match
+
+
 def run(trial: Trial, lines: list[list[object]]) -> Iterator[str]:
     title = f"{trial.name}, {' '.join(f'{count} {word}' for word, count in list(trial.options.items())[:1])}"
     pipeline = EXAMPLES[trial.name].build(**trial.options).pipeline
@@ -49,20 +60,19 @@ def run(trial: Trial, lines: list[list[object]]) -> Iterator[str]:
         slowdown = row.measured.seconds / given.measured.seconds
         planes = f"{given.measured.peak_bytes / PLANE:.1f} to {row.measured.peak_bytes / PLANE:.1f}"
         work = row.plan.after.work / row.plan.before.work
-        lines.append(
-            [title, row.name, planes, f"{work:.2f}", f"{slowdown:.2f}", row.match, f"{row.schedule_seconds:.0f}"]
-        )
-        allowed = ("identical",) if row.name == "recomputed" else ("identical", "close")
-        if row.measured.peak_bytes > limit or slowdown > trial.slowdown or row.match.verdict not in allowed:
+        strict = match_under_strict_float(pipeline, row.plan)
+        ratios = f"{work:.2f}", f"{slowdown:.2f}"
+        lines.append([title, row.name, planes, *ratios, row.match, strict, f"{row.schedule_seconds:.0f}"])
+        right = row.match.verdict != "different" and strict and strict.verdict == "identical"
+        if row.measured.peak_bytes > limit or slowdown > trial.slowdown or not right:
             yield f"{title}, {row.name}"
 
 
 def main() -> None:
     lines: list[list[object]] = []
     missed = [miss for trial in TRIALS for miss in run(trial, lines)]
-    print_table(
-        ["pipeline", "plan", "measured planes", "predicted work", "measured time", "outputs", "search, s"], lines
-    )
+    figures = ["measured planes", "predicted work", "measured time"]
+    print_table(["pipeline", "plan", *figures, "outputs", "under `strict_float`", "search, s"], lines)
     finish(missed)
 
 
