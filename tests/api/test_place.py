@@ -204,6 +204,12 @@ def test_rounding_a_loop_up_does_not_inflate_the_buffer_that_it_reads():
     assert plan.after.peak_bytes < 1.1 * (1920 * 1080 * 3 * 4)
 
 
+def test_a_pyramid_on_a_large_photograph_is_fused_with_no_limit_set():
+    pipeline = EXAMPLES["local_laplacian"].build((8660, 5774), scheduled=False).pipeline
+    plan = schedopt.optimize_schedule(pipeline, target="x86-64-linux-sse41-avx-avx2", threads=2)
+    assert plan.after.peak_bytes < 8660 * 5774
+
+
 def test_a_costly_index_is_looked_up_and_not_worked_out_for_each_pixel():
     source = hl.BoundaryConditions.repeat_edge(image(noise(64, 48)))
     across, down, height, out = hl.RDom([(-20, 41)]), hl.RDom([(0, 21)]), hl.Func("height"), hl.Func("out")

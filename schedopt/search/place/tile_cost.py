@@ -1,7 +1,7 @@
 """What one tile of a group costs in work, recomputation and memory traffic, for many tile sizes at once."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,12 +19,14 @@ _ROW_WRITE_CYCLES = 200
 _CACHED_BYTES = 512 << 10
 _CYCLES_PER_BYTE_READ = (0.02, 0.12)  # of a buffer that stays in cache, and of one that does not
 # What a byte stored for a tile costs beyond the first-level cache, by the tile's working set.
-# The largest are as cold as a whole buffer.
 _WORKING_SETS = np.log2([16 << 10, 64 << 10, 384 << 10, 2 << 20, 16 << 20, 64 << 20])
-_CYCLES_PER_BYTE_KEPT = (0.0, 0.025, 0.04, 0.14, 1.0, 1.2)
+_CYCLES_PER_BYTE_KEPT = (0.0, 0.025, 0.04, 0.14, 0.25, 0.8)
 # A whole buffer is written to cold pages, and the allocator gives large ones back to the system after each run.
 _WHOLE_SIZES = np.log2([256 << 10, 2 << 20, 16 << 20, 32 << 20])
 _CYCLES_PER_BYTE_WRITTEN = (0.05, 0.5, 1.0, 1.2)
+# So does one member's tile, once it has the size of a whole image.
+_COLD_SIZES = np.log2([4 << 20, 8 << 20])
+_CYCLES_PER_COLD_BYTE = (0.0, 0.6)
 
 
 @dataclass
@@ -41,6 +43,10 @@ def whole_buffer_cycles(size: float) -> float:
 
 def cache_cycles(stored: End, live: End) -> End:
     return stored * np.interp(np.log2(live + 1), _WORKING_SETS, _CYCLES_PER_BYTE_KEPT)
+
+
+def cold_cycles(sizes: Iterable[End]) -> End:
+    return sum(size * np.interp(np.log2(size + 1), _COLD_SIZES, _CYCLES_PER_COLD_BYTE) for size in sizes)
 
 
 def loop_cycles(kernel: Kernel, ranges: Ranges) -> End:

@@ -14,7 +14,15 @@ from schedopt.search.place.loops import LoopWriter, Tiling
 from schedopt.search.place.roles import Role
 from schedopt.search.place.sliding import windows
 from schedopt.search.place.style import Fusion, Options, Written
-from schedopt.search.place.tile_cost import Tile, TileCosts, cache_cycles, centred, code_size, whole_buffer_cycles
+from schedopt.search.place.tile_cost import (
+    Tile,
+    TileCosts,
+    cache_cycles,
+    centred,
+    code_size,
+    cold_cycles,
+    whole_buffer_cycles,
+)
 
 _WIDTHS = (1024, 512, 256, 128, 64, 32)
 _HEIGHTS = (256, 128, 64, 32, 16, 8, 4, 2, 1)
@@ -68,7 +76,8 @@ class TileStyle:
         tasks = math.prod((counts[var] for var in pure), start=np.ones(len(shapes)))
         # The tiles that were priced are all alike; the ones that are allocated have the full size.
         full = math.prod((sizes[var] / even[var] for var in even), start=1)
-        ways = [(tile.cycles + cache_cycles(sum(tile.stored.values()), tile.live), tile.live * full)]
+        keeping = cache_cycles(sum(tile.stored.values()), tile.live) + cold_cycles(tile.stored.values())
+        ways = [(tile.cycles + keeping, tile.live * full)]
         slid = self._windows(fusion, kernels, row)
         if slid and row:
             ways.append(self._slid(tile, slid, even.get(row, extents[row])))
@@ -121,13 +130,13 @@ class TileStyle:
     @staticmethod
     def _slid(tile: Tile, held: Mapping[str, tuple[int, int]], rows: End) -> tuple[End, End]:
         """The work is that of the tile, but each member holds only its window, folded to a power of two."""
-        live = sum(size for name, size in tile.stored.items() if name not in held)
+        unslid = [size for name, size in tile.stored.items() if name not in held]
+        live = sum(unslid)
         for name, (dim, count) in held.items():
             low, high = tile.computed[name].stored[dim]
             live = live + tile.stored[name] / (high - low + 1) * 2 ** (count - 1).bit_length()
-        return tile.cycles + cache_cycles(sum(tile.stored.values()), live) + rows * len(
-            held
-        ) * _SLIDING_ROW_CYCLES, live
+        keeping = cache_cycles(sum(tile.stored.values()), live) + cold_cycles(unslid)
+        return tile.cycles + keeping + rows * len(held) * _SLIDING_ROW_CYCLES, live
 
     def _timed(self, cycles: End, live: End, tiles: np.ndarray, tasks: np.ndarray) -> tuple[np.ndarray, ...]:
         threads = self._context.case.threads
