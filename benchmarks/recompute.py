@@ -4,15 +4,15 @@ python -m benchmarks.recompute
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from benchmarks.tables import finish, print_table, progress
-from schedopt import Plan, optimize_schedule
+from schedopt import optimize_schedule
 from schedopt.api.comparison import Maker, compare
 from schedopt.api.study import Candidate, Study
-from schedopt.model.comparison import Match
+from schedopt.model.comparison import Match, Row
 from schedopt_pipelines import DEFAULT_SIZE, EXAMPLES
 
 PLANE = 4 * math.prod(DEFAULT_SIZE)
@@ -35,13 +35,14 @@ def gradient(steps: int) -> Trial:
 TRIALS = (Trial("skip_chain", {"skips": 8}, 3.3, 1.4), *map(gradient, (16, 36, 64)))
 
 
-def match_under_strict_float(pipeline: Any, plan: Plan) -> Match | None:
+def matches_under_strict_float(pipeline: Any, rows: Sequence[Row]) -> list[Match | None]:
     """Without it, LLVM may group a float sum differently in the two schedules."""
 
     def scheduled(text: str | None) -> Candidate:
         return Study(pipeline, None, None, "host-strict_float", None, text).given
 
-    return compare({"given": partial(scheduled, None), "plan": partial(scheduled, str(plan.schedule))}, 600, 1)[1].match
+    texts = {"given": None} | {row.name: str(row.plan.schedule) for row in rows}
+    return [row.match for row in compare({name: partial(scheduled, text) for name, text in texts.items()}, 600, 1)[1:]]
 
 
 def run(trial: Trial, lines: list[list[object]]) -> Iterator[str]:
@@ -55,12 +56,11 @@ def run(trial: Trial, lines: list[list[object]]) -> Iterator[str]:
     }
     given, *others = compare(makers, 600, 15, lambda step: progress(f"{title}: {step}"))
     assert given.measured
-    for row in others:
+    for row, strict in zip(others, matches_under_strict_float(pipeline, others), strict=True):
         assert row.measured and row.match
         slowdown = row.measured.seconds / given.measured.seconds
         planes = f"{given.measured.peak_bytes / PLANE:.1f} to {row.measured.peak_bytes / PLANE:.1f}"
         work = row.plan.after.work / row.plan.before.work
-        strict = match_under_strict_float(pipeline, row.plan)
         ratios = f"{work:.2f}", f"{slowdown:.2f}"
         lines.append([title, row.name, planes, *ratios, row.match, strict, f"{row.schedule_seconds:.0f}"])
         right = row.match.verdict != "different" and strict and strict.verdict == "identical"
