@@ -101,7 +101,8 @@ def wrong_runs(name: str, built: Built, plan: Plan, api: str) -> Iterator[str]:
     for size in (size for size in SIZES if (name, api, size) not in SKIPPED):
         outputs, log = run_at(name, built, plan.pipeline, size, TARGETS[api] + "-debug" * (api == "opencl"))
         found = match(run_at(name, plain, plain.pipeline, size, "host")[0], outputs)
-        if found.verdict == "different" and found.largest_difference > ROUNDING:
+        is_noise = size == (1, 1) and found.largest_difference <= ROUNDING
+        if found.verdict == "different" and not is_noise:
             yield f"wrong pixels at {size}: {found}"
         if api == "opencl" and logged_peak(log) != (predicted := predicted_at(name, plan, size)):
             yield f"at {size} OpenCL allocated {logged_peak(log):,} B, not the {predicted:,} predicted"
