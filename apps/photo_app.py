@@ -19,7 +19,7 @@ from schedopt.bridge.device import prepare_to_run
 from schedopt.bridge.environment import target_name
 from schedopt.files import check_destination, replacing
 from schedopt.images import Image, check_image_destination, read_frames, write_image
-from schedopt.model.units import format_bytes, parse_limit
+from schedopt.units import format_bytes, parse_limit
 from schedopt_pipelines import Built
 
 MAX_FRAMES = 16

@@ -16,14 +16,14 @@ from typing import Any, NamedTuple
 
 from benchmarks.tables import finish, print_table, progress
 from schedopt.api.comparison import compare
-from schedopt.api.study import Candidate
-from schedopt.bridge.autoschedulers import autoscheduled
-from schedopt.bridge.snapshot import Snapshot
-from schedopt.cli.named_schedules import Search, makers
+from schedopt.bridge.runtime.autoschedulers import autoscheduled
+from schedopt.bridge.serialized.snapshot import Snapshot
+from schedopt.cli.named_schedules import SearchOptions, makers
 from schedopt.cli.source import Source
 from schedopt.errors import RunError, SchedoptError
-from schedopt.model.comparison import Row
-from schedopt.model.units import format_bytes
+from schedopt.problem.problem import Candidate
+from schedopt.results.comparison import Row
+from schedopt.units import format_bytes
 from schedopt_pipelines import EXAMPLES
 
 RIVALS = ("adams2019", "mullapudi2016")
@@ -57,7 +57,7 @@ def cpu_seconds() -> float:
 
 
 def rival_schedule(source: Source, name: str, keep: Path | None, spent: dict[str, float]) -> Candidate:
-    bare = source.study(source.snapshot.unscheduled())
+    bare = source.problem(source.snapshot.unscheduled())
     saved = keep / f"{source.name}.{name}.{bare.threads}.pickle" if keep else None
     if saved and saved.exists():
         made, spent[name] = pickle.loads(saved.read_bytes())
@@ -85,7 +85,7 @@ def run(name: str, keep: Path | None) -> Result:
         spent[schedule] = cpu_seconds() - started
         return made
 
-    ours = makers(source, SCHEDULES, Search(None, None, 0.0, 1, SCHEDULING_TIMEOUT))
+    ours = makers(source, SCHEDULES, SearchOptions(None, None, 0.0, 1, SCHEDULING_TIMEOUT))
     named = {schedule: partial(timed, schedule, make) for schedule, make in ours.items()}
     named |= {rival: partial(rival_schedule, source, rival, keep, spent) for rival in RIVALS}
     source.bind_photo()

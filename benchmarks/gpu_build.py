@@ -19,12 +19,12 @@ import numpy as np
 from benchmarks.gpu_rivals import RIVALS, add_options, apart, rival_schedule
 from benchmarks.tables import finish, progress
 from schedopt.api.optimize import plan_for
-from schedopt.api.study import Candidate, Study
-from schedopt.bridge.aot import compile_library
-from schedopt.bridge.job import Job, Run
+from schedopt.bridge.runtime.aot import compile_library
+from schedopt.bridge.runtime.job import Job, Run
 from schedopt.cli.source import Source
 from schedopt.errors import SchedoptError
-from schedopt.model.gpu import gpu_api
+from schedopt.ir.gpu import gpu_api
+from schedopt.problem.problem import Candidate, Problem
 from schedopt_pipelines import EXAMPLES
 
 SCHEDULES = ("auto", "root", *RIVALS)
@@ -47,9 +47,9 @@ def build_runtimes(folder: Path, target: str) -> None:
             link(archive.read_bytes(), folder / f"{name}.so")
 
 
-def save_case(source: Source, bare: Study, path: Path) -> None:
+def save_case(source: Source, bare: Problem, path: Path) -> None:
     """The arguments, and the outputs of the plain CPU schedule."""
-    plain = Study(source.snapshot, source.sizes, None, "host", None).given
+    plain = Problem(source.snapshot, source.sizes, None, "host", None).given
     run = Run(Job.of(plain.lowered, "host", bare.cases[0]))
     run.once()
     values: dict[str, Any] = dict(source.snapshot.bound_arrays())
@@ -60,7 +60,7 @@ def save_case(source: Source, bare: Study, path: Path) -> None:
 
 def build(name: str, options: argparse.Namespace) -> dict[str, dict[str, Any]]:
     source = Source(name, [options.size], None, options.target, None)
-    bare = source.study(source.snapshot.unscheduled())
+    bare = source.problem(source.snapshot.unscheduled())
     made: dict[str, Candidate | str] = {}
     for schedule in options.schedules or SCHEDULES:
         if schedule in RIVALS:

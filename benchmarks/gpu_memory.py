@@ -17,11 +17,11 @@ from typing import NamedTuple
 from benchmarks.gpu_rivals import RIVALS, add_options, apart, rival_schedule
 from benchmarks.tables import finish, print_table, progress
 from schedopt.api.optimize import plan_for
-from schedopt.api.study import Candidate
 from schedopt.cli.source import Source
 from schedopt.errors import SchedoptError
-from schedopt.model.footprint import Footprint
-from schedopt.model.units import format_bytes
+from schedopt.problem.problem import Candidate
+from schedopt.results.footprint import Footprint
+from schedopt.units import format_bytes
 from schedopt_pipelines import DEFAULT_SIZE, EXAMPLES
 
 TARGET = "host-opencl"
@@ -61,7 +61,7 @@ def device_peak(made: Candidate | str) -> int | str:
 
 def run(name: str, timeout: float, keep: Path | None) -> Result:
     source = Source(name, None, None, TARGET, None)
-    bare = source.study(source.snapshot.unscheduled())
+    bare = source.problem(source.snapshot.unscheduled())
     rivals = {rival: device_peak(rival_schedule(bare, name, rival, timeout, keep)) for rival in RIVALS}
     progress(f"{name}: scheduling auto")
     started = time.process_time()

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from benchmarks.tables import progress
-from schedopt.api.recursion import deep
-from schedopt.api.study import Candidate, Study
-from schedopt.bridge.autoschedulers import autoscheduled
-from schedopt.bridge.snapshot import Snapshot
+from schedopt.bridge.runtime.autoschedulers import autoscheduled
+from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.errors import SchedoptError
+from schedopt.problem.problem import Candidate, Problem
+from schedopt.recursion import deep
 from schedopt_pipelines import EXAMPLES
 
 RIVALS = ("anderson2021", "mullapudi2016", "li2018")
@@ -34,7 +34,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--keep", type=Path, help="a folder that keeps the autoschedulers' results between runs")
 
 
-def rival_schedule(bare: Study, name: str, rival: str, timeout: float, keep: Path | None) -> Candidate | str:
+def rival_schedule(bare: Problem, name: str, rival: str, timeout: float, keep: Path | None) -> Candidate | str:
     """Or why there is none. A kept time-out counts only if it was at least as long."""
     saved = keep / f"{name}.{rival}.{bare.target}.{bare.cases[0]}.pickle" if keep else None
     made, allowed = pickle.loads(saved.read_bytes()) if saved and saved.exists() else (None, 0)

@@ -21,11 +21,11 @@ from benchmarks.gpu_rivals import add_names, apart
 from benchmarks.tables import finish, print_table, progress
 from schedopt import Plan, optimize_schedule
 from schedopt.api.comparison import match
-from schedopt.bridge.aot import compile_library
 from schedopt.bridge.device import has_device, logged_peak, prepare_to_run
+from schedopt.bridge.runtime.aot import compile_library
 from schedopt.images import read_image, resized
-from schedopt.model.gpu import limits_of
-from schedopt.search.place.gpu.writer import KEPT, SHARED
+from schedopt.ir.gpu import limits_of
+from schedopt.moves.place.gpu.writer import KEPT, SHARED
 from schedopt_pipelines import EXAMPLES, PHOTO, Built
 
 TARGETS = {
@@ -44,7 +44,7 @@ Size = tuple[int, int]
 
 def faults(plan: Plan) -> Iterator[str]:
     """Where the lowered code breaks a limit, or is not what the thread analysis says."""
-    gpu, target = plan.after.gpu, plan.candidate.study.target
+    gpu, target = plan.after.gpu, plan.candidate.problem.target
     assert gpu
     yield from (note for note in plan.notes if "no Func was moved" in note)
     yield from ["there is no kernel"] * (not gpu.kernels)

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.tables import finish, print_table, progress
-from schedopt.model.units import format_bytes
+from schedopt.units import format_bytes
 
 APPS = Path(__file__).parents[1] / "apps"
 SIZE = (8660, 5774)

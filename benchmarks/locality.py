@@ -13,8 +13,9 @@ from scipy.stats import pearsonr, spearmanr
 
 from benchmarks.tables import print_table, progress
 from schedopt.api.comparison import compare
-from schedopt.api.study import Candidate, Study
-from schedopt.model.units import format_bytes
+from schedopt.api.schedule import directives_of
+from schedopt.problem.problem import Candidate, Problem
+from schedopt.units import format_bytes
 
 CHAINS, LENGTH, ORDERS = 12, 6, 16
 # One buffer well inside the second-level cache, and one that only the third level holds.
@@ -45,7 +46,7 @@ def interleaving(width: int, rng: random.Random) -> str:
 
 
 def ordered(pipeline: Any, size: tuple[int, int], text: str) -> Candidate:
-    return Study(pipeline, size, None, None, 1, text).given
+    return Problem(pipeline, size, None, None, 1, directives_of(text)).given
 
 
 def main() -> None:

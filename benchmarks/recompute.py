@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 from benchmarks.tables import finish, print_table, progress
 from schedopt import optimize_schedule
 from schedopt.api.comparison import Maker, compare
-from schedopt.api.study import Candidate, Study
-from schedopt.model.comparison import Match, Row
+from schedopt.api.schedule import directives_of
+from schedopt.problem.problem import Candidate, Problem
+from schedopt.results.comparison import Match, Row
 from schedopt_pipelines import DEFAULT_SIZE, EXAMPLES
 
 PLANE = 4 * math.prod(DEFAULT_SIZE)
@@ -39,7 +40,7 @@ def matches_under_strict_float(pipeline: Any, rows: Sequence[Row]) -> list[Match
     """Without it, LLVM may group a float sum differently in the two schedules."""
 
     def scheduled(text: str | None) -> Candidate:
-        return Study(pipeline, None, None, "host-strict_float", None, text).given
+        return Problem(pipeline, None, None, "host-strict_float", None, directives_of(text)).given
 
     texts = {"given": None} | {row.name: str(row.plan.schedule) for row in rows}
     return [row.match for row in compare({name: partial(scheduled, text) for name, text in texts.items()}, 600, 1)[1:]]
@@ -50,7 +51,7 @@ def run(trial: Trial, lines: list[list[object]]) -> Iterator[str]:
     pipeline = EXAMPLES[trial.name].build(**trial.options).pipeline
     limit = int(trial.planes * 4 * math.prod(extent + trial.margin for extent in DEFAULT_SIZE))
     makers: dict[str, Maker] = {
-        "given": lambda: Study(pipeline, None, None, None, None).given,
+        "given": lambda: Problem(pipeline, None, None, None, None).given,
         "recomputed": lambda: optimize_schedule(pipeline, memory_limit=limit, moves=MOVES),
         "any move": lambda: optimize_schedule(pipeline, memory_limit=limit),
     }

@@ -23,13 +23,13 @@ if TYPE_CHECKING:
     from schedopt.api.plan import Plan
     from schedopt.api.schedule import Schedule
     from schedopt.api.tune import tune
-    from schedopt.model.footprint import Footprint
-    from schedopt.model.measurement import Measurement
+    from schedopt.results.footprint import Footprint
+    from schedopt.results.measurement import Measurement
 
 # Loaded on first use: `schedopt --help` stays quick, and best_order works without halide.
 _HOMES = {
-    "Footprint": "model.footprint",
-    "Measurement": "model.measurement",
+    "Footprint": "results.footprint",
+    "Measurement": "results.measurement",
     "Plan": "api.plan",
     "Schedule": "api.schedule",
     "analyze": "api.analyze",
@@ -38,6 +38,9 @@ _HOMES = {
     "measure": "api.measure",
     "optimize_in_place": "api.in_place",
     "optimize_schedule": "api.optimize",
+    "plugin_path": "plugin",
+    "stream": "api.stream",
+    "to_dask": "api.stream",
     "tune": "api.tune",
 }
 

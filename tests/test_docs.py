@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from schedopt.images import Image, read_image, resized, write_image
-from schedopt.language.directives import SIGNATURES
+from schedopt.schedule.directives import SIGNATURES
 from schedopt_pipelines import EXAMPLES, PHOTO
 
 ROOT = Path(__file__).parents[1]

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from schedopt.api.recursion import deep
-from schedopt.api.study import Study
-from schedopt.model.footprint import Footprint
+from schedopt.problem.problem import Problem
+from schedopt.recursion import deep
+from schedopt.results.footprint import Footprint
 
 
 @deep
@@ -15,9 +15,11 @@ def analyze(
 
     Given several size cases, it describes the one with the highest peak.
     """
-    return max(footprints(Study(pipeline, sizes, params, target, threads)), key=lambda footprint: footprint.peak_bytes)
+    return max(
+        footprints(Problem(pipeline, sizes, params, target, threads)), key=lambda footprint: footprint.peak_bytes
+    )
 
 
 @deep
-def footprints(study: Study) -> list[Footprint]:
-    return study.given.footprints
+def footprints(problem: Problem) -> list[Footprint]:
+    return problem.given.footprints

@@ -8,10 +8,10 @@ from typing import Any
 import networkx as nx
 
 from schedopt.errors import MemoryLimitError, UsageError
-from schedopt.model.steps import Buffer, Problem, Step, live_bytes, peak_bytes
-from schedopt.model.units import parse_limit
-from schedopt.search.order import solve
-from schedopt.search.remat import fit
+from schedopt.solvers.order import solve
+from schedopt.solvers.remat import fit
+from schedopt.solvers.steps import Buffer, Step, StepProblem, live_bytes, peak_bytes
+from schedopt.units import parse_limit
 
 MAX_NODES = 20_000
 MAX_EDGES = 200_000
@@ -120,11 +120,11 @@ def _shortened(items: list[str], separator: str) -> str:
     return separator.join(items[:_NAMES_SHOWN]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
-def _problem_of(dag: nx.DiGraph, nodes: list[Hashable]) -> Problem:
+def _problem_of(dag: nx.DiGraph, nodes: list[Hashable]) -> StepProblem:
     number = {node: index for index, node in enumerate(nodes)}
     steps = tuple(Step(cost=float(dag.nodes[node].get("cost", 1))) for node in nodes)
     buffers = tuple(
         Buffer(int(dag.nodes[node]["bytes"]), index, tuple(sorted(number[r] for r in dag[node])), kept=not dag[node])
         for index, node in enumerate(nodes)
     )
-    return Problem(steps, buffers)
+    return StepProblem(steps, buffers)

@@ -13,10 +13,10 @@ from typing import Any
 
 from schedopt.api.schedule import Schedule
 from schedopt.errors import ScheduleError, UsageError
-from schedopt.language.directives import MAKERS, SIGNATURES, Argument, Directive, split_stage, stage_label, usage
-from schedopt.language.names import MadeLabels, base_name, is_unnamed, label_funcs
-from schedopt.language.parse import by_keyword
-from schedopt.language.spelling import spelled_out
+from schedopt.schedule.directives import MAKERS, SIGNATURES, Argument, Directive, split_stage, stage_label, usage
+from schedopt.schedule.names import MadeLabels, base_name, is_unnamed, label_funcs
+from schedopt.schedule.spelling import spelled_out
+from schedopt.schedule.text.parse import by_keyword
 
 
 class Builder:
@@ -31,8 +31,8 @@ class Builder:
         self._made = MadeLabels([*made, *self._labels.values()])
 
     def _read(self, pipeline: object) -> None:
-        from schedopt.bridge.generators import pipeline_of
-        from schedopt.bridge.snapshot import Snapshot
+        from schedopt.bridge.loading.generators import pipeline_of
+        from schedopt.bridge.serialized.snapshot import Snapshot
 
         graph = Snapshot.of(pipeline_of(pipeline)).graph
         self._labels = label_funcs(graph).of
@@ -78,7 +78,7 @@ class Builder:
             return str(value)
         if isinstance(value, numbers.Integral):
             return int(value)
-        from schedopt.bridge.handles import described
+        from schedopt.bridge.scheduling.handles import described
 
         kind, name = described(value)
         if kind == "Func":

@@ -9,13 +9,13 @@ import numpy as np
 
 from schedopt.api.measure import check_run_options, job_for, measurement
 from schedopt.api.plan import Plan
-from schedopt.api.recursion import deep
-from schedopt.api.study import Candidate
-from schedopt.bridge.job import Job
-from schedopt.bridge.runner import Outcome, run_jobs
+from schedopt.bridge.runtime.job import Job
+from schedopt.bridge.runtime.runner import RunResult, run_jobs
 from schedopt.errors import MemoryLimitError, SchedoptError, UsageError
-from schedopt.model.comparison import Match, Row
-from schedopt.model.footprint import Footprint
+from schedopt.problem.problem import Candidate
+from schedopt.recursion import deep
+from schedopt.results.comparison import Match, Row
+from schedopt.results.footprint import Footprint
 
 _CLOSE = 1e-3  # of the largest value; integers made from floats may also be one step apart
 
@@ -78,7 +78,7 @@ def _with_rounding_told_apart(rows: dict[str, Row], jobs: Mapping[str, Job], tim
     }
 
 
-def _measured(row: Row, predicted: Footprint, outcome: Outcome, reference: Sequence[np.ndarray]) -> Row:
+def _measured(row: Row, predicted: Footprint, outcome: RunResult, reference: Sequence[np.ndarray]) -> Row:
     if outcome.error:
         return replace(row, predicted=predicted, error=str(outcome.error))
     measured = measurement(outcome, predicted)

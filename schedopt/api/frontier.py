@@ -5,15 +5,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from schedopt.api.attempt import Attempt
-from schedopt.api.moves import Moves
-from schedopt.api.options import MOVES
-from schedopt.api.ordered import with_orders
 from schedopt.api.plan import Plan
-from schedopt.api.recomputing import Recomputing
-from schedopt.api.recursion import deep
-from schedopt.api.study import Study
-from schedopt.search.reorder import locality_trade_off
+from schedopt.api.planning import plan_of
+from schedopt.api.schedule import directives_of
+from schedopt.driver.competition import Competition
+from schedopt.driver.options import MOVES
+from schedopt.moves.attempt import Attempt
+from schedopt.moves.order.move import with_orders
+from schedopt.moves.order.search import locality_trade_off
+from schedopt.moves.recompute.move import Recomputing
+from schedopt.problem.problem import Problem
+from schedopt.recursion import deep
 
 _PLANS_PER_MOVE = 4  # each costs a lowering or two
 
@@ -30,25 +32,25 @@ def frontier(
     schedule: object = None,
 ) -> list[Plan]:
     """Lowest peak first. With `moves=None`, every move takes part."""
-    return frontier_of(Study(pipeline, sizes, params, target, threads, schedule), moves, effort)
+    return frontier_of(Problem(pipeline, sizes, params, target, threads, directives_of(schedule)), moves, effort)
 
 
 @deep
-def frontier_of(study: Study, moves: Iterable[str] | None, effort: float) -> list[Plan]:
-    search = Moves(study, None, MOVES if moves is None else moves, 0.0, effort)
+def frontier_of(problem: Problem, moves: Iterable[str] | None, effort: float) -> list[Plan]:
+    search = Competition(problem, None, MOVES if moves is None else moves, 0.0, effort)
     count = max(2, round(_PLANS_PER_MOVE * search.effort))
-    start = search.reordered if study.placed is None else search.first
+    start = search.reordered if problem.is_author_scheduled else search.first
     attempts = [start, *(_other_orders(start, search.effort, count) if search.allowed else ())]
     if "recompute" in search.allowed:
         attempts += Recomputing(start, search.effort).descent(count)
     if "place" in search.allowed:
         attempts += search.placing.descent(count)
-    return undominated([search.plan(attempt) for attempt in attempts])
+    return undominated([plan_of(search, attempt) for attempt in attempts])
 
 
 def _other_orders(lowest: Attempt, effort: float, count: int) -> Iterator[Attempt]:
     source, best = lowest.result.unordered, lowest.result.best
-    options = locality_trade_off(source.levels, source.traces[0], source.study.cases[0], best[0].orders, effort)[1:]
+    options = locality_trade_off(source.levels, source.traces[0], source.problem.cases[0], best[0].orders, effort)[1:]
     for orders in options[:: -max(1, math.ceil(len(options) / count))]:
         yield replace(lowest, result=with_orders(source, orders, best, slack=math.inf))
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from schedopt.api.optimize import optimize_schedule
 from schedopt.api.plan import Plan
-from schedopt.api.recursion import deep
-from schedopt.bridge.apply import apply_in_place
-from schedopt.bridge.generators import pipeline_of, target_of
+from schedopt.bridge.loading.generators import pipeline_of, target_of
+from schedopt.bridge.scheduling.apply import apply_in_place
+from schedopt.recursion import deep
 
 
 @deep
@@ -16,5 +16,5 @@ def optimize_in_place(pipeline: object, *args: Any, **options: Any) -> Plan:
     if len(args) < 3 and options.get("target") is None:
         options["target"] = target_of(pipeline)
     plan = optimize_schedule(live, *args, **options)
-    apply_in_place(live, plan.candidate.study.graph, plan.schedule.directives)
+    apply_in_place(live, plan.candidate.problem.graph, plan.schedule.directives)
     return plan

@@ -4,13 +4,13 @@ import numbers
 from typing import Any
 
 from schedopt.api.plan import Plan
-from schedopt.api.recursion import deep
-from schedopt.api.study import Candidate, Study
-from schedopt.bridge.job import Job
-from schedopt.bridge.runner import Outcome, run_jobs
+from schedopt.bridge.runtime.job import Job
+from schedopt.bridge.runtime.runner import RunResult, run_jobs
 from schedopt.errors import UsageError
-from schedopt.model.footprint import Footprint
-from schedopt.model.measurement import Measurement
+from schedopt.problem.problem import Candidate, Problem
+from schedopt.recursion import deep
+from schedopt.results.footprint import Footprint
+from schedopt.results.measurement import Measurement
 
 DEFAULT_TIMEOUT = 300.0
 
@@ -34,7 +34,7 @@ def measure(
     if isinstance(pipeline, Plan) and (sizes, params, target, threads) == (None,) * 4:
         candidate = pipeline.candidate
     else:
-        candidate = Study(
+        candidate = Problem(
             pipeline.pipeline if isinstance(pipeline, Plan) else pipeline, sizes, params, target, threads
         ).given
     predicted = max(candidate.footprints, key=lambda footprint: footprint.peak_bytes)
@@ -52,10 +52,10 @@ def check_run_options(runs: int | None, timeout: float) -> None:
 
 
 def job_for(candidate: Candidate, predicted: Footprint) -> Job:
-    return Job.of(candidate.lowered, candidate.study.target, predicted.case)
+    return Job.of(candidate.lowered, candidate.problem.target, predicted.case)
 
 
-def measurement(outcome: Outcome, predicted: Footprint) -> Measurement:
+def measurement(outcome: RunResult, predicted: Footprint) -> Measurement:
     device = predicted.device_bytes if outcome.device_bytes is None else outcome.device_bytes
     host = max(outcome.heap_bytes + predicted.peak_bytes - predicted.heap_bytes, predicted.stack_bytes)
     return Measurement(

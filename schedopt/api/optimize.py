@@ -3,10 +3,12 @@
 from collections.abc import Iterable
 from typing import Any
 
-from schedopt.api.moves import Moves
 from schedopt.api.plan import Plan
-from schedopt.api.recursion import deep
-from schedopt.api.study import Study
+from schedopt.api.planning import plan_of, winner_of
+from schedopt.api.schedule import directives_of
+from schedopt.driver.competition import Competition
+from schedopt.problem.problem import Problem
+from schedopt.recursion import deep
 
 
 @deep
@@ -28,12 +30,18 @@ def optimize_schedule(
     no schedule gets a whole one. `schedule` is a partial Schedule, or its text, that the plan keeps.
     Raises MemoryLimitError if no plan is found that fits.
     """
-    return plan_for(Study(pipeline, sizes, params, target, threads, schedule), memory_limit, moves, locality, effort)
+    return plan_for(
+        Problem(pipeline, sizes, params, target, threads, directives_of(schedule)),
+        memory_limit,
+        moves,
+        locality,
+        effort,
+    )
 
 
 @deep
 def plan_for(
-    study: Study, memory_limit: int | str | None, moves: Iterable[str] | None, locality: float, effort: float
+    problem: Problem, memory_limit: int | str | None, moves: Iterable[str] | None, locality: float, effort: float
 ) -> Plan:
-    search = Moves(study, memory_limit, moves, locality, effort)
-    return search.plan(search.best())
+    search = Competition(problem, memory_limit, moves, locality, effort)
+    return plan_of(search, winner_of(search))

@@ -4,17 +4,17 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from schedopt.api.ordered import Ordered
-from schedopt.api.recursion import deep
 from schedopt.api.schedule import Schedule
-from schedopt.api.study import Candidate
-from schedopt.api.variants import Dispatcher, find_flips
-from schedopt.model.footprint import Footprint, level_name
-from schedopt.model.graph import INLINE
-from schedopt.model.measurement import Measurement
-from schedopt.model.placement import Placement
-from schedopt.model.regret import CaseResult, Flip
+from schedopt.driver.variants import Dispatcher, find_flips
+from schedopt.ir.graph import INLINE
+from schedopt.moves.order.move import Ordered
+from schedopt.problem.problem import Candidate
+from schedopt.recursion import deep
 from schedopt.report.account import plan_account
+from schedopt.results.footprint import Footprint, level_name
+from schedopt.results.measurement import Measurement
+from schedopt.results.placement import Placement
+from schedopt.results.regret import CaseResult, Flip
 
 
 class Plan:
@@ -45,7 +45,7 @@ class Plan:
         self.cases = tuple(
             CaseResult(case, before.peak_bytes, peak, peak if result.is_best(index) else min(peak, best.peak))
             for index, (case, before, peak, best) in enumerate(
-                zip(baseline.study.cases, baseline.traces, peaks, result.best, strict=True)
+                zip(baseline.problem.cases, baseline.traces, peaks, result.best, strict=True)
             )
         )
         self._old_labels = set(baseline.labels.of.values())
@@ -85,7 +85,7 @@ class Plan:
     @deep
     def footprint_at(self, sizes: Any = None, params: Any = None) -> Footprint:
         """This plan's memory at another size. Nothing is lowered again."""
-        return self.candidate.footprint_at(self.candidate.study.case(sizes, params))
+        return self.candidate.footprint_at(self.candidate.problem.case(sizes, params))
 
     def __str__(self) -> str:
         return plan_account(self)

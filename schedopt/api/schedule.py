@@ -9,19 +9,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from schedopt.api.recursion import deep
 from schedopt.errors import ScheduleError, UsageError
 from schedopt.files import replacing
-from schedopt.language.cpp_source import cpp_source
-from schedopt.language.directives import Directive
-from schedopt.language.parse import MAX_CHARACTERS, parse_schedule
-from schedopt.language.python_source import python_source
-from schedopt.language.text import format_schedule, statements
+from schedopt.recursion import deep
+from schedopt.schedule.directives import Directive
+from schedopt.schedule.emit.cpp import cpp_source
+from schedopt.schedule.emit.python import python_source
+from schedopt.schedule.text.format import format_schedule, statements
+from schedopt.schedule.text.parse import MAX_CHARACTERS, parse_schedule
 
 if TYPE_CHECKING:
     from schedopt.api.builder import Builder
-    from schedopt.api.replay import Replay
-    from schedopt.bridge.snapshot import Snapshot
+    from schedopt.bridge.serialized.snapshot import Snapshot
+    from schedopt.replay.fitting import Replay
 
 
 class Schedule:
@@ -74,10 +74,10 @@ class Schedule:
 
         With `strict`, any mismatch raises a ScheduleError that lists them all. Without, they go in `skipped`.
         """
-        from schedopt.api.replay import replayed
-        from schedopt.bridge.apply import apply_in_place
-        from schedopt.bridge.generators import pipeline_of, target_of
-        from schedopt.bridge.snapshot import Snapshot
+        from schedopt.bridge.loading.generators import pipeline_of, target_of
+        from schedopt.bridge.scheduling.apply import apply_in_place
+        from schedopt.bridge.serialized.snapshot import Snapshot
+        from schedopt.replay.fitting import replayed
 
         live = pipeline_of(pipeline)
         snapshot = Snapshot.of(live)
@@ -96,8 +96,8 @@ class Schedule:
     def _for(self, pipeline: object) -> tuple[Directive, ...]:
         if pipeline is None:
             return self.directives
-        from schedopt.bridge.generators import pipeline_of
-        from schedopt.bridge.snapshot import Snapshot
+        from schedopt.bridge.loading.generators import pipeline_of
+        from schedopt.bridge.serialized.snapshot import Snapshot
 
         return resolved(self, Snapshot.of(pipeline_of(pipeline)))
 
@@ -129,9 +129,14 @@ def resolved(
     `schedule` is a Schedule, a builder, text or a path. With `partial`, a search is to do the rest: a Func that the
     schedule orders or gives loops, and does not place, is put at root.
     """
-    from schedopt.api.replay import replayed
+    from schedopt.replay.fitting import replayed
 
     return replayed(snapshot, _as_schedule(schedule).directives, strict=strict, partial=partial, target=target).applied
+
+
+def directives_of(schedule: object) -> tuple[Directive, ...]:
+    """Returns the directives of a Schedule, a builder, text or a path, and none for None."""
+    return () if schedule is None else _as_schedule(schedule).directives
 
 
 def _as_schedule(source: object) -> Schedule:

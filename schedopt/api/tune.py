@@ -8,17 +8,19 @@ from typing import Any
 from rich.console import Console
 from rich.progress import Progress
 
-from schedopt.api.attempt import Attempt
 from schedopt.api.measure import check_run_options, job_for, measurement
-from schedopt.api.moves import Moves
-from schedopt.api.options import MOVES
 from schedopt.api.plan import Plan
-from schedopt.api.recomputing import Recomputing
-from schedopt.api.recursion import deep
-from schedopt.api.study import Study
-from schedopt.bridge.job import Job
-from schedopt.bridge.runner import Outcome, run_jobs
+from schedopt.api.planning import plan_of, winner_of
+from schedopt.api.schedule import directives_of
+from schedopt.bridge.runtime.job import Job
+from schedopt.bridge.runtime.runner import RunResult, run_jobs
+from schedopt.driver.competition import Competition
+from schedopt.driver.options import MOVES
 from schedopt.errors import UsageError
+from schedopt.moves.attempt import Attempt
+from schedopt.moves.recompute.move import Recomputing
+from schedopt.problem.problem import Problem
+from schedopt.recursion import deep
 
 _CLEAR_GAIN = 0.97  # a smaller one is noise, and the cost model's choice stands
 
@@ -49,11 +51,11 @@ def tune(
     if not isinstance(candidates, int) or candidates < 1:
         raise UsageError(f"candidates should be a whole number of at least 1, not {candidates!r}")
     deadline = time.monotonic() + seconds
-    study = Study(pipeline, sizes, params, target, threads, schedule)
-    search = Moves(study, memory_limit, MOVES if moves is None else moves, 0.0, effort)
+    problem = Problem(pipeline, sizes, params, target, threads, directives_of(schedule))
+    search = Competition(problem, memory_limit, MOVES if moves is None else moves, 0.0, effort)
     plans: list[Plan] = []
     for attempt in _contenders(search):
-        plan = search.plan(attempt)
+        plan = plan_of(search, attempt)
         if search.fits(attempt) and all(plan.schedule != other.schedule for other in plans):
             plans.append(plan)
         if len(plans) == candidates or time.monotonic() > deadline - seconds * 2 / 3:
@@ -63,9 +65,9 @@ def tune(
     return _fastest(plans)
 
 
-def _contenders(search: Moves) -> Iterator[Attempt]:
-    yield search.best()
-    if search.baseline is search.baseline.study.given:
+def _contenders(search: Competition) -> Iterator[Attempt]:
+    yield winner_of(search)
+    if search.baseline is search.baseline.problem.given:
         yield search.reordered
     if "place" in search.allowed:
         yield from search.placing.alternatives(search.limit)
@@ -76,7 +78,7 @@ def _contenders(search: Moves) -> Iterator[Attempt]:
 def _run_all(plans: list[Plan], executor: Executor, deadline: float, show: bool) -> None:
     # Workers on other machines have their own monotonic clocks.
     until = time.time() + deadline - time.monotonic()
-    futures: dict[Future[Outcome], Plan] = {
+    futures: dict[Future[RunResult], Plan] = {
         executor.submit(run_until, job_for(plan.candidate, plan.after), until): plan for plan in plans
     }
     with Progress(console=Console(stderr=True), disable=not show, transient=True) as bar:
@@ -90,7 +92,7 @@ def _run_all(plans: list[Plan], executor: Executor, deadline: float, show: bool)
         future.cancel()
 
 
-def run_until(job: Job, until: float) -> Outcome:
+def run_until(job: Job, until: float) -> RunResult:
     return run_jobs({"": job}, max(0.0, until - time.time()))[""]
 
 

@@ -6,9 +6,9 @@ from functools import cache
 
 import halide as hl
 
-from schedopt.bridge.child import Child
+from schedopt.bridge.runtime.child import Child
 from schedopt.errors import RunError
-from schedopt.model.gpu import VULKAN_SETTING, gpu_api
+from schedopt.ir.gpu import VULKAN_SETTING, gpu_api
 
 _PROBE_SECONDS = 120
 _OPENCL_MEMORY = re.compile(r"clCreateBuffer -> (\d+) (0x\w+)|clReleaseMemObject (0x\w+)")

@@ -9,10 +9,10 @@ import typer
 from schedopt.cli import flags
 from schedopt.cli.show import Chart, Html, frontier_around
 from schedopt.errors import MemoryLimitError, RunError
-from schedopt.model.units import format_bytes, parse_limit
+from schedopt.units import format_bytes, parse_limit
 
 if TYPE_CHECKING:
-    from schedopt.model.comparison import Row
+    from schedopt.results.comparison import Row
 
 _SCHEDULES = (
     "given, optimized, reordered, auto (ours, from scratch), root, adams2019, mullapudi2016, li2018, anderson2021, "
@@ -47,7 +47,7 @@ def compare(
 ) -> None:
     """Run schedules side by side: peak, time, and whether the outputs match."""
     from schedopt.api import comparison
-    from schedopt.cli.named_schedules import Search, makers
+    from schedopt.cli.named_schedules import SearchOptions, makers
     from schedopt.cli.output import STDOUT, check_reports, emit, emit_json, progress, save
     from schedopt.cli.source import Source
     from schedopt.report import data, export, tables
@@ -57,7 +57,7 @@ def compare(
         parse_limit(fail_above, 0)
     with progress("reading") as update:
         source = Source(pipeline, size, param, target, threads, image)
-        named = makers(source, schedules or [], Search(memory_limit, moves, locality, effort, timeout))
+        named = makers(source, schedules or [], SearchOptions(memory_limit, moves, locality, effort, timeout))
         source.bind_photo()
         rows = comparison.compare(named, timeout, runs, update)
     by_size = [rows[start : start + len(named)] for start in range(0, len(rows), len(named))]

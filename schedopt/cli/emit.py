@@ -13,7 +13,7 @@ from schedopt.errors import UsageError
 
 if TYPE_CHECKING:
     from schedopt.api.schedule import Schedule
-    from schedopt.bridge.snapshot import Snapshot
+    from schedopt.bridge.serialized.snapshot import Snapshot
     from schedopt.cli.source import Source
 
 
@@ -67,12 +67,12 @@ def emit(
 ) -> None:
     """Write a schedule as Python or C++, or the scheduled pipeline as a .hlpipe or a static library."""
     from schedopt.api.optimize import plan_for
-    from schedopt.api.recursion import deep
-    from schedopt.api.replay import replayed
     from schedopt.api.schedule import Schedule, identifier
-    from schedopt.bridge.apply import scheduled
+    from schedopt.bridge.scheduling.apply import scheduled
     from schedopt.cli.output import STDOUT, emit_json, hint, progress, save
     from schedopt.cli.source import Source
+    from schedopt.recursion import deep
+    from schedopt.replay.fitting import replayed
     from schedopt.report.data import plan_data
 
     wanted = _destinations(output or [STDOUT], form)
@@ -88,7 +88,7 @@ def emit(
         source = Source(pipeline, size, param, target, threads, image, schedule)
         base = source.snapshot.unscheduled() if unscheduled else source.snapshot
         if written is None:
-            plan = plan_for(source.study(base), memory_limit, moves, locality, effort)
+            plan = plan_for(source.problem(base), memory_limit, moves, locality, effort)
             chosen, notes, data = plan.schedule, [str(plan)], {"plan": plan_data(plan)}
         else:
             replay = deep(replayed)(base, written.directives, strict=not best_effort, target=target)
@@ -138,8 +138,8 @@ def _destinations(paths: list[Path], form: Format | None) -> list[tuple[Path, Fo
 def _contents(
     path: Path, kind: Format, schedule: "Schedule", result: "Snapshot", source: "Source", name: str | None
 ) -> list[tuple[Path, bytes]]:
-    from schedopt.bridge.aot import compile_library
     from schedopt.bridge.environment import target_name
+    from schedopt.bridge.runtime.aot import compile_library
 
     match kind:
         case Format.library:

@@ -1,5 +1,6 @@
 """The commands, and the one place where errors become messages and exit statuses."""
 
+import importlib.util
 import sys
 import warnings
 
@@ -20,6 +21,9 @@ app.command()(show.show)
 app.command()(optimize.optimize)
 app.command()(compare.compare)
 app.command()(emit.emit)
+for _name in ("check", "plugin", "run"):
+    if importlib.util.find_spec(f"schedopt.cli.{_name}"):
+        app.command()(getattr(importlib.import_module(f"schedopt.cli.{_name}"), _name))
 
 _STATUS = {UsageError: 2, MemoryLimitError: 3}
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 from schedopt.api.comparison import Maker
 from schedopt.api.optimize import plan_for
 from schedopt.api.schedule import Schedule, resolved
-from schedopt.api.study import Candidate
-from schedopt.bridge.autoschedulers import AUTOSCHEDULERS, autoscheduled
+from schedopt.bridge.runtime.autoschedulers import AUTOSCHEDULERS, autoscheduled
 from schedopt.cli.source import Source
 from schedopt.errors import UsageError
+from schedopt.problem.problem import Candidate
 
 
-class Search(NamedTuple):
+class SearchOptions(NamedTuple):
     memory_limit: str | None
     moves: str | None
     locality: float
@@ -21,10 +21,10 @@ class Search(NamedTuple):
     timeout: float
 
 
-def makers(source: Source, names: Sequence[str], search: Search) -> dict[str, Maker]:
-    study = cache(source.study)
+def makers(source: Source, names: Sequence[str], search: SearchOptions) -> dict[str, Maker]:
+    problem = cache(source.problem)
     # The given schedule may need larger inputs than the bare algorithm, and all must run on the same ones.
-    bare = cache(lambda: study().beside(source.snapshot.unscheduled()))
+    bare = cache(lambda: problem().beside(source.snapshot.unscheduled()))
     variants = source.example.variants if source.example else {}
 
     def theirs(name: str) -> Candidate:
@@ -32,16 +32,16 @@ def makers(source: Source, names: Sequence[str], search: Search) -> dict[str, Ma
         return bare().beside(snapshot).given
 
     def from_file(name: str) -> Candidate:
-        return Candidate(study(), resolved(Schedule.load(name), study().snapshot))
+        return Candidate(problem(), resolved(Schedule.load(name), problem().snapshot))
 
     known: dict[str, Maker] = {
-        "given": lambda: study().given,
-        "optimized": lambda: plan_for(study(), search.memory_limit, search.moves, search.locality, search.effort),
-        "reordered": lambda: plan_for(study(), None, ["order"], search.locality, search.effort),
+        "given": lambda: problem().given,
+        "optimized": lambda: plan_for(problem(), search.memory_limit, search.moves, search.locality, search.effort),
+        "reordered": lambda: plan_for(problem(), None, ["order"], search.locality, search.effort),
         "auto": lambda: plan_for(bare(), search.memory_limit, None, search.locality, search.effort),
         "root": lambda: bare().reference,
         **{name: partial(theirs, name) for name in AUTOSCHEDULERS},
-        **{name: partial(lambda name: source.study(source.variant(name)).given, name) for name in variants},
+        **{name: partial(lambda name: source.problem(source.variant(name)).given, name) for name in variants},
     }
     chosen = {}
     for name in names or ["given" if source.snapshot.graph.is_scheduled else "root", "optimized", *variants]:

@@ -43,9 +43,9 @@ def optimize(
         check_destination(output)
     with progress("searching"):
         source = Source(pipeline, size, param, target, threads, image, schedule)
-        study = source.study(source.snapshot.unscheduled() if unscheduled else None)
-        plan = plan_for(study, memory_limit, moves, locality, effort)
-        plans = frontier_of(study, moves, effort) if frontier else []
+        problem = source.problem(source.snapshot.unscheduled() if unscheduled else None)
+        plan = plan_for(problem, memory_limit, moves, locality, effort)
+        plans = frontier_of(problem, moves, effort) if frontier else []
     if output:
         with replacing(output) as temporary:
             temporary.write_text(str(plan.schedule), encoding="utf-8")

@@ -6,7 +6,7 @@ import numpy as np
 
 from schedopt.errors import UsageError
 from schedopt.images import to_depth
-from schedopt.model.graph import Graph, Input
+from schedopt.ir.graph import Graph, Input
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 

@@ -11,7 +11,7 @@ from schedopt.errors import MemoryLimitError, UsageError
 
 if TYPE_CHECKING:
     from schedopt.api.plan import Plan
-    from schedopt.api.study import Study
+    from schedopt.problem.problem import Problem
 
 Chart = Annotated[Path | None, typer.Option(metavar="FILE", help="Draw live bytes and lifetimes, as .svg or .png.")]
 Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a page that explains the memory.")]
@@ -37,9 +37,9 @@ def show(
 ) -> None:
     """Show each buffer's lifetime, and what is live at the peak. Runs nothing."""
     from schedopt.api.analyze import footprints
-    from schedopt.api.recursion import deep
     from schedopt.cli.output import STDOUT, check_reports, emit, emit_json, hint, progress
     from schedopt.cli.source import Source
+    from schedopt.recursion import deep
     from schedopt.report.data import footprint_data
     from schedopt.report.tables import lifetimes
 
@@ -47,10 +47,10 @@ def show(
     if (memory_limit, moves) != (None, None) and not (chart or html):
         raise UsageError("in show, --memory-limit and --moves apply to the pictures; add --chart or --html")
     with progress("lowering"):
-        study = Source(pipeline, size, param, target, threads, image).study()
+        problem = Source(pipeline, size, param, target, threads, image).problem()
         # With no schedule, a plan is set against every Func at root, so the table shows that too.
-        at_root = bool(chart or html) and not given_only and study.placed is not None
-        found = deep(lambda: study.reference.footprints)() if at_root else footprints(study)
+        at_root = bool(chart or html) and not given_only and not problem.is_author_scheduled
+        found = deep(lambda: problem.reference.footprints)() if at_root else footprints(problem)
     if at_root:
         hint("The pipeline has no schedule; this is with every Func stored at root.")
     if as_json:
@@ -58,14 +58,14 @@ def show(
     elif html != STDOUT:
         emit(*map(lifetimes, found))
     if chart or html:
-        _draw(pipeline, study, chart, html, memory_limit, moves, given_only)
+        _draw(pipeline, problem, chart, html, memory_limit, moves, given_only)
     elif not as_json:
         hint(f"\nNext: schedopt optimize {shlex.quote(pipeline)}")
 
 
 def _draw(
     title: str,
-    study: "Study",
+    problem: "Problem",
     chart: Path | None,
     html: Path | None,
     memory_limit: str | None,
@@ -75,21 +75,21 @@ def _draw(
     from schedopt.api.analyze import footprints
     from schedopt.api.optimize import plan_for
     from schedopt.cli.output import progress, save, save_chart
-    from schedopt.model.units import parse_limit
     from schedopt.report.page import page_html
     from schedopt.report.panel import Panel, before_and_after
+    from schedopt.units import parse_limit
 
     plan, missed = None, None
     if not given_only:
         try:
             with progress("searching"):
-                plan = plan_for(study, memory_limit, moves, 0.0, 1.0)
+                plan = plan_for(problem, memory_limit, moves, 0.0, 1.0)
         except MemoryLimitError as error:  # The picture of the smallest plan shows what stands in the way.
             plan, missed = error.plan, error
     if plan:
-        panels = before_and_after(plan, "given" if study.placed is None else "root", "optimized")
+        panels = before_and_after(plan, "given" if problem.is_author_scheduled else "root", "optimized")
     else:
-        panels = [Panel("given", max(footprints(study), key=lambda footprint: footprint.peak_bytes))]
+        panels = [Panel("given", max(footprints(problem), key=lambda footprint: footprint.peak_bytes))]
     limit = None if memory_limit is None else parse_limit(memory_limit, panels[0].footprint.peak_bytes)
     if chart:
         save_chart(chart, panels, limit)
@@ -102,10 +102,10 @@ def _draw(
 def frontier_around(plan: "Plan", moves: str | None, effort: float) -> list["Plan"]:
     """The frontier of the moves that were open to `plan`: all of them would take minutes on a large pipeline."""
     from schedopt.api.frontier import frontier_of, undominated
-    from schedopt.api.options import read_moves
     from schedopt.cli.output import progress
+    from schedopt.driver.options import read_moves
 
-    study = plan.candidate.study
-    allowed = read_moves(moves, is_scheduled=study.placed is None, has_limit=plan.memory_limit is not None)
+    problem = plan.candidate.problem
+    allowed = read_moves(moves, is_scheduled=problem.is_author_scheduled, has_limit=plan.memory_limit is not None)
     with progress("tracing the frontier"):
-        return undominated([plan, *frontier_of(study, allowed, effort)])
+        return undominated([plan, *frontier_of(problem, allowed, effort)])

@@ -6,17 +6,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from schedopt.api.schedule import Schedule
-from schedopt.api.sizes import MAX_EXTENT, LeadingExtents
-from schedopt.api.study import Study
-from schedopt.bridge.binding import bind
+from schedopt.api.schedule import Schedule, directives_of
 from schedopt.bridge.environment import target_name
-from schedopt.bridge.load import Loaded, load_hlpipe, load_python
-from schedopt.bridge.snapshot import Snapshot
+from schedopt.bridge.loading.load import Loaded, load_hlpipe, load_python
+from schedopt.bridge.runtime.binding import bind
+from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.cli.photos import arrays_for, as_rgb8
 from schedopt.errors import UsageError
 from schedopt.images import read_frames, read_image, resized
-from schedopt.language.names import base_name
+from schedopt.problem.problem import Problem
+from schedopt.schedule.names import base_name
+from schedopt.sizing.sizes import MAX_EXTENT, LeadingExtents
 from schedopt_pipelines import DEFAULT_SIZE, EXAMPLES, PHOTO, Built
 
 _EXTENTS = re.compile(r"\d{1,12}(\s*[x×*,]\s*\d{1,12})*", re.IGNORECASE)  # noqa: RUF001
@@ -51,9 +51,11 @@ class Source:
         if self._images and not self.example:
             self._bind_images()
 
-    def study(self, snapshot: Snapshot | None = None) -> Study:
+    def problem(self, snapshot: Snapshot | None = None) -> Problem:
         sizes = self.sizes or None
-        return Study(snapshot or self.snapshot, sizes, self.params, self.target, self.threads, schedule=self.schedule)
+        return Problem(
+            snapshot or self.snapshot, sizes, self.params, self.target, self.threads, directives_of(self.schedule)
+        )
 
     def variant(self, name: str) -> Snapshot:
         assert self.example is not None

@@ -1,1 +1,1 @@
-"""Plain frozen data, and what it costs."""
+"""Keeps `schedopt.model.units` importable for programs written against release 0.1."""

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from schedopt.model.case import Case
-from schedopt.model.footprint import Footprint
-from schedopt.model.placement import Placement
-from schedopt.model.regret import CaseResult, Flip
-from schedopt.model.units import format_bytes
+from schedopt.ir.case import Case
+from schedopt.results.footprint import Footprint
+from schedopt.results.placement import Placement
+from schedopt.results.regret import CaseResult, Flip
+from schedopt.units import format_bytes
 
 _SHOWN = 5
 
@@ -61,19 +61,11 @@ def plan_account(plan: PlanFacts) -> str:
         lines.append(f"Live at the peak: {live_at_peak(after)}.")
     if len(plan.cases) > 1:
         lines += _size_cases(plan)
-    notes = _merged(plan.notes)
+    notes = plan.notes
     lines += [f"Note: {note}." for note in notes[:_SHOWN]]
     if len(notes) > _SHOWN:
         lines.append(f"There are {len(notes) - _SHOWN} more notes.")
     return "\n".join(lines)
-
-
-def _merged(notes: Sequence[str]) -> list[str]:
-    """Funcs that stay for one reason share a line."""
-    alike: dict[str, list[str]] = {}
-    for note in notes:
-        alike.setdefault(note.partition(" stays in place: ")[2] or note, []).append(note)
-    return [first + f" (and so for {len(others)} more)" * bool(others) for first, *others in alike.values()]
 
 
 def live_at_peak(footprint: Footprint) -> str:

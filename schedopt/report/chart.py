@@ -11,11 +11,11 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Polygon, Rectangle
 from matplotlib.ticker import MaxNLocator
 
-from schedopt.model.footprint import Lifetime
-from schedopt.model.units import format_bytes
 from schedopt.report.account import change, printable, setting
 from schedopt.report.drawing import ALARM, INK, MUTED, Drawing, count_in_bytes, styled
 from schedopt.report.panel import Panel
+from schedopt.results.footprint import Lifetime
+from schedopt.units import format_bytes
 
 _PALETTE = LinearSegmentedColormap.from_list("", ["#6f9ff0", "#52c3c9", "#8fd07a", "#f4cd5a", "#f5966b", "#d98ad0"])
 # Inches.

@@ -3,10 +3,10 @@
 from dataclasses import asdict
 from typing import Any
 
-from schedopt.model.case import Case, extents
-from schedopt.model.comparison import Row
-from schedopt.model.footprint import Footprint
+from schedopt.ir.case import Case, extents
 from schedopt.report.account import PlanFacts
+from schedopt.results.comparison import Row
+from schedopt.results.footprint import Footprint
 
 Data = dict[str, Any]
 

@@ -12,7 +12,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from schedopt.model.units import format_bytes
+from schedopt.units import format_bytes
 
 INK, MUTED, RULE, ALARM = "#1c2430", "#667085", "#e4e7ec", "#c4320a"
 

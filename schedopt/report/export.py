@@ -5,9 +5,9 @@ import io
 import re
 from collections.abc import Sequence
 
-from schedopt.model.comparison import Row
 from schedopt.report import tables
 from schedopt.report.account import printable
+from schedopt.results.comparison import Row
 
 _COLUMNS = (
     "schedule",

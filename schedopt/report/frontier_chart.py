@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 
-from schedopt.model.units import format_bytes
 from schedopt.report.account import PlanFacts, relative_work
 from schedopt.report.drawing import ALARM, INK, MUTED, Drawing, count_in_bytes, styled
+from schedopt.units import format_bytes
 
 _ACCENT = "#3b74d9"
 

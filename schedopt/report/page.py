@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import jinja2
 from markupsafe import Markup
 
-from schedopt.model.comparison import Row
-from schedopt.model.units import format_bytes
 from schedopt.report import account, tables
 from schedopt.report.account import PlanFacts, printable
 from schedopt.report.chart import memory_chart
 from schedopt.report.frontier_chart import frontier_chart
 from schedopt.report.panel import Panel, before_and_after
+from schedopt.results.comparison import Row
+from schedopt.units import format_bytes
 
 
 def _as_text(value: object) -> object:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from schedopt.model.footprint import Footprint, Lifetime, LoopLevel
-from schedopt.model.measurement import Measurement
-from schedopt.model.units import format_bytes
 from schedopt.report.account import PlanFacts, printable
+from schedopt.results.footprint import Footprint, Lifetime, LoopLevel
+from schedopt.results.measurement import Measurement
+from schedopt.units import format_bytes
 
 
 class TreeLine(NamedTuple):

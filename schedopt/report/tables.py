@@ -8,11 +8,11 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from schedopt.model.case import Case
-from schedopt.model.comparison import Row
-from schedopt.model.footprint import Footprint
-from schedopt.model.units import format_bytes
+from schedopt.ir.case import Case
 from schedopt.report.account import PlanFacts, change, relative_work, threads
+from schedopt.results.comparison import Row
+from schedopt.results.footprint import Footprint
+from schedopt.units import format_bytes
 
 COMPARISON_HEADINGS = ("schedule", "predicted peak", "measured peak", "measured time", "outputs")
 _BAR_WIDTH = 32

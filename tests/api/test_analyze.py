@@ -9,8 +9,8 @@ from support import zoo
 from support.halide_runs import image, noise, profiled, x, y
 
 import schedopt
-from schedopt.bridge import read
-from schedopt.bridge.parameters import box_of
+from schedopt.bridge.serialized import read
+from schedopt.bridge.serialized.parameters import box_of
 
 
 def blur(source):

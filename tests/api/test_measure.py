@@ -6,7 +6,7 @@ from support.halide_runs import c, profiled, x, y
 
 import schedopt
 from schedopt.api.comparison import compare, match
-from schedopt.api.study import Study
+from schedopt.problem.problem import Problem
 
 
 def test_it_reports_the_profilers_peak_and_a_time():
@@ -62,14 +62,14 @@ def test_outputs_match(first, second, verdict):
 
 @pytest.mark.parametrize(("offset", "verdict"), [(0, "close"), (5, "different")])
 def test_a_difference_counts_as_rounding_only_if_strict_float_removes_it(offset, verdict):
-    def study(stored, offset):
+    def problem(stored, offset):
         large, out = hl.Func("large"), hl.Func("out")
         large[x] = hl.f32(x) + 1e9
         out[x] = hl.i32(large[x] - 1e9) + offset
         if stored:
             large.compute_root()
-        return lambda: Study(out, (100,), None, None, 1).given
+        return lambda: Problem(out, (100,), None, None, 1).given
 
-    found = compare({"stored": study(True, 0), "inlined": study(False, offset)}, 60, 1)[1].match
+    found = compare({"stored": problem(True, 0), "inlined": problem(False, offset)}, 60, 1)[1].match
     assert found.verdict == verdict
     assert found.largest_difference > 1

@@ -7,18 +7,18 @@ from support.random_pipelines import stencils
 from support.references import assert_close, reference
 
 import schedopt
-from schedopt.api.study import Study
-from schedopt.bridge.snapshot import Snapshot
+from schedopt.analysis.bodies import Bodies
+from schedopt.analysis.regions import Regions
+from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.images import read_image, resized
-from schedopt.model.bodies import Bodies
-from schedopt.model.regions import Regions
+from schedopt.problem.problem import Problem
 from schedopt_pipelines import EXAMPLES, PHOTO
 
 STRICT = "host-strict_float"
 
 
 def at_root(outputs):
-    return Study(outputs, (64, 48), None, None, None).reference.snapshot.pipeline()
+    return Problem(outputs, (64, 48), None, None, None).reference.snapshot.pipeline()
 
 
 def moved_nothing(plan):
@@ -50,10 +50,10 @@ def test_no_larger_input_is_needed_than_the_algorithm_reads(seed):
 
 
 def assert_regions_match_halides(pipeline, sizes):
-    study = Study(pipeline, sizes, None, None, None)
-    regions = Regions(Bodies(study.graph), study.cases[0])
+    problem = Problem(pipeline, sizes, None, None, None)
+    regions = Regions(Bodies(problem.graph), problem.cases[0])
     lowered = {}
-    for allocation in study.reference.traces[0].allocations().values():
+    for allocation in problem.reference.traces[0].allocations().values():
         lowered[allocation.func] = lowered.get(allocation.func, 0) + allocation.bytes
     assert lowered
     # Halide pads a buffer by three elements when it is read at a stride.

@@ -5,8 +5,8 @@ from support.halide_runs import assert_identical, image, noise, profiled, realiz
 from support.random_pipelines import skipping
 
 import schedopt
-from schedopt.api.study import Study
-from schedopt.bridge.autoschedulers import autoscheduled
+from schedopt.bridge.runtime.autoschedulers import autoscheduled
+from schedopt.problem.problem import Problem
 from schedopt_pipelines import EXAMPLES
 
 SIZE = (200, 160)
@@ -72,8 +72,8 @@ def gradient_scheduled_by(author):
     if author == "schedopt":
         return schedopt.optimize_schedule(built.pipeline, schedule=ROOT_SCENES).pipeline
     if author == "li2018":
-        study = Study(built.pipeline, None, None, None, None)
-        return autoscheduled(study.snapshot, author, study.cases[0], study.target, 120).pipeline()
+        problem = Problem(built.pipeline, None, None, None, None)
+        return autoscheduled(problem.snapshot, author, problem.cases[0], problem.target, 120).pipeline()
     return built.pipeline
 
 

@@ -14,10 +14,10 @@ from support.written import SIZE, branches, funcs, skip
 import schedopt
 from schedopt import PipelineError, Schedule, ScheduleError
 from schedopt.api.schedule import resolved
-from schedopt.bridge.apply import scheduled
-from schedopt.bridge.lower import Lowered
-from schedopt.bridge.snapshot import Snapshot
-from schedopt.language.placement_rules import check_placements
+from schedopt.bridge.scheduling.apply import scheduled
+from schedopt.bridge.serialized.snapshot import Snapshot
+from schedopt.bridge.stmt.lowered import Lowered
+from schedopt.replay.placement_rules import check_placements
 
 SAVED = Path(__file__).parents[1] / "fixtures" / "version1.sched"
 ROOTS = "a.compute_root(); b.compute_root(); c.compute_root()\n"

@@ -9,9 +9,9 @@ from support.emitted import run_cpp, run_python
 
 import schedopt
 from schedopt import MemoryLimitError, Schedule
-from schedopt.api.study import Study
-from schedopt.bridge.snapshot import Snapshot
-from schedopt.language.names import label_funcs
+from schedopt.bridge.serialized.snapshot import Snapshot
+from schedopt.problem.problem import Problem
+from schedopt.schedule.names import label_funcs
 from schedopt_pipelines import EXAMPLES
 
 SMALL = {"levels": 2, "frames": 2, "skips": 3, "stages": 3, "steps": 2, "references": 2, "search_radius": 1}
@@ -42,7 +42,7 @@ def outcome(candidate):
 
 
 def lowered(pipeline, sizes):
-    return outcome(Study(pipeline, sizes, None, "host", 2).given)
+    return outcome(Problem(pipeline, sizes, None, "host", 2).given)
 
 
 def planned(build, sizes, **options):

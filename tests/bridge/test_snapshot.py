@@ -7,7 +7,7 @@ from support import zoo
 from support.halide_runs import as_pipeline, assert_identical, c, realize, x, y
 
 import schedopt
-from schedopt.bridge.snapshot import Snapshot
+from schedopt.bridge.serialized.snapshot import Snapshot
 
 
 @pytest.mark.parametrize("axes", list(itertools.permutations(range(3))))

@@ -132,5 +132,5 @@ def test_bad_input_gets_one_message(args, status, message, tmp_path, monkeypatch
 
 
 def test_a_pipeline_past_the_limit_of_funcs_is_refused():
-    with mock.patch("schedopt.bridge.read.MAX_FUNCS", 20):
+    with mock.patch("schedopt.bridge.serialized.read.MAX_FUNCS", 20):
         assert "limit" in command("show", "features").err

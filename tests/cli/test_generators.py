@@ -9,9 +9,9 @@ from support.emitted import compile_cpp, produced, run
 
 from schedopt import Schedule
 from schedopt.api.in_place import optimize_in_place
-from schedopt.bridge.generators import own_registry
-from schedopt.bridge.load import load_hlpipe
-from schedopt.language.names import base_name
+from schedopt.bridge.loading.generators import own_registry
+from schedopt.bridge.loading.load import load_hlpipe
+from schedopt.schedule.names import base_name
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 FILE = FIXTURES / "generators.py"

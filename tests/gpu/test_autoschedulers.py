@@ -1,16 +1,16 @@
 import pytest
 from support.gpu import OPENCL
 
-from schedopt.api.study import Study
-from schedopt.bridge.autoschedulers import autoscheduled
+from schedopt.bridge.runtime.autoschedulers import autoscheduled
 from schedopt.errors import ScheduleError
+from schedopt.problem.problem import Problem
 from schedopt_pipelines import EXAMPLES
 
 
 def run(name, target):
-    study = Study(EXAMPLES["blur"].build((256, 128), scheduled=False).pipeline, None, None, target, None)
-    snapshot = autoscheduled(study.snapshot, name, study.cases[0], study.target, 120)
-    return Study(snapshot, None, None, target, None).given.footprints[0]
+    problem = Problem(EXAMPLES["blur"].build((256, 128), scheduled=False).pipeline, None, None, target, None)
+    snapshot = autoscheduled(problem.snapshot, name, problem.cases[0], problem.target, 120)
+    return Problem(snapshot, None, None, target, None).given.footprints[0]
 
 
 @pytest.mark.parametrize("name", ["anderson2021", "mullapudi2016", "li2018"])

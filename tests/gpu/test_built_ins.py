@@ -7,7 +7,7 @@ from support.references import assert_close, reference
 import schedopt
 from benchmarks.gpu_memory import STENCILS, full_size_buffers
 from benchmarks.gpu_targets import TARGETS, faults, inputs_at, run_at
-from schedopt.bridge.aot import compile_library
+from schedopt.bridge.runtime.aot import compile_library
 from schedopt_pipelines import EXAMPLES
 
 SLOW = ("exposure_fusion", "local_laplacian", "interpolate", "deconvolution")

@@ -9,7 +9,7 @@ from support.halide_runs import image, noise, x, y
 
 import schedopt
 from schedopt.errors import RunError
-from schedopt.model.gpu import pool_peak
+from schedopt.ir.gpu import pool_peak
 
 SIZE = (50, 30)
 

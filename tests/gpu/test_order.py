@@ -32,7 +32,7 @@ def random_kernels(seed):
 
 
 def brute_force(plan):
-    graph, size = plan.candidate.study.graph, {life.name: life.bytes for life in plan.before.lifetimes}
+    graph, size = plan.candidate.problem.graph, {life.name: life.bytes for life in plan.before.lifetimes}
     label = {name: name.partition("$")[0] for name in graph.order if name.partition("$")[0] in size}
     return lowest_peak(size, {label[name]: {label.get(p) for p in graph.funcs[name].reads} - {None} for name in label})
 

@@ -8,8 +8,8 @@ from support.halide_runs import assert_identical, image, noise, realize, x, y
 from support.random_pipelines import stencils
 
 import schedopt
-from schedopt.api.study import Study
-from schedopt.model.gpu import limits_of
+from schedopt.ir.gpu import limits_of
+from schedopt.problem.problem import Problem
 
 LARGE = (1920, 1080)
 SIZES = [(1, 1), (131, 77), (2, 301)]
@@ -26,7 +26,7 @@ def verbs(plan):
 
 
 def on_the_cpu(outputs, size):
-    return realize(Study(outputs, (64, 48), None, None, None).reference.snapshot.pipeline(), size)
+    return realize(Problem(outputs, (64, 48), None, None, None).reference.snapshot.pipeline(), size)
 
 
 def padded():

@@ -7,10 +7,10 @@ import PIL.Image
 import pytest
 from support.reports import HOSTILE, MIB, chain, footprint_of
 
-from schedopt.model.footprint import LoopLevel
 from schedopt.report.account import printable
 from schedopt.report.chart import memory_chart
 from schedopt.report.panel import Panel
+from schedopt.results.footprint import LoopLevel
 
 WIDE = footprint_of({"a": (4, 0, 3), "b": (2, 1, 3), "c": (1, 2, 3)})
 SLIM = footprint_of({"c": (1, 0, 2), "a": (4, 1, 1)})

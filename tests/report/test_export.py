@@ -6,9 +6,9 @@ import pytest
 from markdown_it import MarkdownIt
 from support.reports import chain
 
-from schedopt.model.comparison import Match, Row
-from schedopt.model.measurement import Measurement
 from schedopt.report.export import csv_text, markdown
+from schedopt.results.comparison import Match, Row
+from schedopt.results.measurement import Measurement
 
 
 def ran(name):

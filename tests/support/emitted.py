@@ -5,9 +5,9 @@ from pathlib import Path
 
 import halide as hl
 
-from schedopt.bridge.lower import Lowered
-from schedopt.bridge.snapshot import Snapshot
-from schedopt.language.names import label_funcs
+from schedopt.bridge.serialized.snapshot import Snapshot
+from schedopt.bridge.stmt.lowered import Lowered
+from schedopt.schedule.names import label_funcs
 
 HALIDE = Path(hl.__file__).parent
 LIBRARIES = next(HALIDE.glob("lib*/libHalide.*")).parent

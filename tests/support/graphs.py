@@ -4,7 +4,7 @@ import random
 
 import networkx as nx
 
-from schedopt.model.steps import Buffer, Problem, Step, peak_bytes
+from schedopt.solvers.steps import Buffer, Step, StepProblem, peak_bytes
 
 
 def random_problem(seed, steps, density=0.3, largest=20):
@@ -24,13 +24,13 @@ def random_problem(seed, steps, density=0.3, largest=20):
         for _ in range(rng.choice([0, 1, 1, 1, 1, 2])):
             readers = tuple(later for later in range(step + 1, steps) if rng.random() < density)
             buffers.append(Buffer(rng.randint(0, largest), step, readers, kept=rng.random() < 0.15))
-    return Problem(tuple(made), tuple(buffers))
+    return StepProblem(tuple(made), tuple(buffers))
 
 
 def problem_of(sizes, inputs, costs=None):
     """One buffer a step. `inputs[i]` lists the steps that step i reads; a buffer with no reader is kept."""
     readers = [tuple(step for step, read in enumerate(inputs) if writer in read) for writer in range(len(sizes))]
-    return Problem(
+    return StepProblem(
         tuple(Step(cost=cost) for cost in costs or [1] * len(sizes)),
         tuple(Buffer(size, step, readers[step], kept=not readers[step]) for step, size in enumerate(sizes)),
     )

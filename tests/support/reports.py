@@ -3,10 +3,10 @@
 from types import SimpleNamespace
 
 from schedopt.api.schedule import Schedule
-from schedopt.model.case import Case
-from schedopt.model.footprint import Footprint, Lifetime, LoopLevel
-from schedopt.model.placement import Placement
-from schedopt.model.trace import Allocation
+from schedopt.ir.case import Case
+from schedopt.ir.trace import Allocation
+from schedopt.results.footprint import Footprint, Lifetime, LoopLevel
+from schedopt.results.placement import Placement
 
 MIB = 1 << 20
 HOSTILE = (

@@ -1,0 +1,1 @@
+"""Bounds, regions and lifetimes, computed from the data in `ir`."""

@@ -1,0 +1,159 @@
+"""The body of a stage once a given set of Funcs has been inlined into it."""
+
+import itertools
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+
+from schedopt.analysis.terms import Term, Terms, distinct, steady
+from schedopt.ir.expr import Expr, postorder
+from schedopt.ir.graph import Func, Graph, Stage, depth_first
+
+MAX_TERMS = 40_000  # Halide would take minutes to compile a larger body
+Index = tuple[Term, int, int]  # a Term, and the lowest and highest constant that is added to it
+Unrolled = tuple[tuple[str, range], ...]
+
+
+class TooLarge(Exception):
+    """Inlining has multiplied a body past MAX_TERMS."""
+
+
+class Body:
+    def __init__(self, terms: Terms, values: Sequence[Term], places: Sequence[tuple[Term, ...]]) -> None:
+        self._terms = terms
+        self.values = values  # with the predicate, for each unrolled iteration
+        self.places = places  # where each unrolled iteration writes
+        self.terms = distinct([*values, *itertools.chain.from_iterable(places)])
+        self.loads = [term for term in self.terms if term.op in ("func", "image")]
+
+    @cached_property
+    def accesses(self) -> dict[str, list[list[Index]]]:
+        """For each Func or input that it reads, the indices in each dimension. Boundaries of inputs are left out."""
+        spans: dict[str, list[dict[Term, tuple[int, int]]]] = {}
+        for load in self.loads:
+            dims = spans.setdefault(load.name, [{} for _ in load.args])
+            for dim, index in zip(dims, load.args, strict=True):
+                base, offset = self._terms.split_offset(_unclamped(index) if load.op == "image" else index)
+                low, high = dim.get(base, (offset, offset))
+                dim[base] = (min(low, offset), max(high, offset))
+        return {name: [[(base, *span) for base, span in dim.items()] for dim in dims] for name, dims in spans.items()}
+
+    @cached_property
+    def has_scattered_reduction(self) -> bool:
+        """Halide computes an inline Func with updates over the box around all its uses, so there must be one.
+
+        That box loses a boundary condition's `likely`, so with one along the row every load would be a gather.
+        """
+        sites = {(term.name, term.args[0]) for term in self.terms if term.op == "reduce"}
+        clamped = any(steady(term) is not term for _, site in sites for term in distinct(site.args[:1]))
+        return clamped or len(sites) > len({name for name, _ in sites}) or any(site.reads for _, site in sites)
+
+
+def _unclamped(index: Term) -> Term:
+    index = steady(index)
+    while index.op in ("min", "max") and len(varying := [arg for arg in index.args if arg.vars]) == 1:
+        index = varying[0]
+    return index
+
+
+def is_pointwise_reduction(func: Func) -> bool:
+    """Every update stays at the point being computed, so that the Func can be inlined as a small loop."""
+    return all(len(func.pure_vars(stage)) == len(func.args) for stage in func.stages)
+
+
+class Bodies:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.terms = Terms()
+        self.inner_ranges: dict[str, tuple[Term, Term]] = {}  # min and extent of the RVars of inlined reductions
+        self._bodies: dict[tuple[object, ...], Body | None] = {}
+
+    def inlined_in(self, name: str, inlined: Collection[str]) -> frozenset[str]:
+        """Those of `inlined` that end up in the bodies of `name`."""
+        funcs = self.graph.funcs
+
+        def callees(caller: str) -> list[str]:
+            return [callee for callee in funcs[caller].reads if callee in inlined]
+
+        return frozenset(depth_first(callees(name), callees))
+
+    def of(self, name: str, stage: int, inlined: frozenset[str] = frozenset(), unrolled: Unrolled = ()) -> Body:
+        """`inlined` comes from `inlined_in`. Raises TooLarge."""
+        key = (name, stage, inlined, unrolled)
+        if key not in self._bodies:
+            self._bodies[key] = None
+            self._bodies[key] = self._expand(self.graph.funcs[name].stages[stage], inlined, unrolled)
+        body = self._bodies[key]
+        if body is None:
+            raise TooLarge(name)
+        return body
+
+    def term(self, expr: Expr) -> Term:
+        """Of an expression that calls no Func, such as a bound."""
+        return _Expansion(self, frozenset()).evaluate(postorder([expr]), {})[expr]
+
+    def _expand(self, stage: Stage, inlined: frozenset[str], unrolled: Unrolled) -> Body:
+        expansion = _Expansion(self, inlined)
+        values, places = [], []
+        for point in itertools.product(*(span for _, span in unrolled)):
+            fixed = {var: self.terms.constant(value) for (var, _), value in zip(unrolled, point, strict=True)}
+            made = expansion.evaluate(stage.nodes, fixed)
+            values += [made[value] for value in (*stage.values, *filter(None, [stage.predicate]))]
+            places.append(tuple(made[arg] for arg in stage.args))
+        return Body(self.terms, values, places)
+
+
+class _Expansion:
+    def __init__(self, bodies: Bodies, inlined: frozenset[str]) -> None:
+        self._bodies, self._inlined = bodies, inlined
+        self._terms = bodies.terms
+        self._calls: dict[tuple[str, tuple[Term, ...]], list[Term]] = {}
+        self._budget = MAX_TERMS
+
+    def evaluate(self, nodes: Sequence[Expr], bound: Mapping[str, Term], inside: str = "") -> dict[Expr, Term]:
+        """`inside` names the inlined reduction whose update this is."""
+        self._budget -= len(nodes) if self._calls else 0
+        if self._budget < 0:
+            raise TooLarge
+        made: dict[Expr, Term] = {}
+        for node in nodes:
+            args = tuple([made[arg] for arg in node.args])
+            if node.op == "var" and node.name in bound:
+                made[node] = bound[node.name]
+            elif node.op == "func" and node.name == inside:
+                made[node] = self._terms.raw("accumulator", node.type, tuple(bound.values()), inside, node.value)
+            elif node.op == "func" and node.name in self._inlined:
+                made[node] = self._call(node.name, args)[int(node.value)]
+            else:
+                made[node] = self._terms.make(node.op, node.type, args, node.name, node.value)
+        return made
+
+    def _call(self, name: str, args: tuple[Term, ...]) -> list[Term]:
+        if (name, args) not in self._calls:
+            self._calls[name, args] = []
+            func = self._bodies.graph.funcs[name]
+            bound = dict(zip(func.args, args, strict=True))
+            made = self.evaluate(func.stages[0].nodes, bound)
+            values = [made[value] for value in func.stages[0].values]
+            self._calls[name, args] = self._reduction(func, bound, values) if len(func.stages) > 1 else values
+        return self._calls[name, args]
+
+    def _reduction(self, func: Func, bound: dict[str, Term], initial: list[Term]) -> list[Term]:
+        parts = [self._terms.raw("site", func.types[0], tuple(bound.values())), *initial]
+        loops: list[str] = []
+        for number, stage in enumerate(func.stages[1:]):
+            inner = {rvar.var: f"{func.name}.{number}.{rvar.var}" for rvar in stage.rvars}
+            for rvar in stage.rvars:
+                assert rvar.min and rvar.extent
+                self._bodies.inner_ranges[inner[rvar.var]] = (
+                    self._bodies.term(rvar.min),
+                    self._bodies.term(rvar.extent),
+                )
+            loops += inner.values()
+            made = self.evaluate(
+                stage.nodes, bound | {var: self._terms.var(loop) for var, loop in inner.items()}, func.name
+            )
+            parts += [made[value] for value in (*stage.values, *filter(None, [stage.predicate]))]
+        return [
+            self._terms.raw("reduce", element, tuple(parts), func.name, index, tuple(loops))
+            for index, element in enumerate(func.types)
+        ]

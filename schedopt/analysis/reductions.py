@@ -1,0 +1,16 @@
+"""Which reductions may be taken in another order."""
+
+from schedopt.ir.expr import postorder
+from schedopt.ir.graph import Func, Stage
+
+
+def commutes(func: Func, stage: Stage, *, floats: bool) -> bool:
+    """Whether the update is f(site) = f(site) op value, with an op for which the order of the values is immaterial."""
+    if len(stage.values) != 1 or not stage.rvars:
+        return False
+    value = stage.values[0]
+    if value.op not in ("add", "min", "max") or (value.type.is_float and not floats):
+        return False
+    own = [arg for arg in value.args if arg.op == "func" and arg.name == func.name and arg.args == stage.args]
+    others = [*(arg for arg in value.args if arg not in own), *stage.args, *filter(None, [stage.predicate])]
+    return len(own) == 1 and not any(node.op == "func" and node.name == func.name for node in postorder(others))

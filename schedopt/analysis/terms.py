@@ -1,0 +1,159 @@
+"""Expressions after inlining, in a normal form, so that f(x + 1 - 1) and f(x) are seen to be one value."""
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from schedopt.ir.expr import BOOL, INT32, Type
+
+_FOLDS: dict[str, Callable[[float, float], float]] = {
+    "eq": operator.eq,
+    "ne": operator.ne,
+    "lt": operator.lt,
+    "le": operator.le,
+    "gt": operator.gt,
+    "ge": operator.ge,
+    "and": min,
+    "or": max,
+    "min": min,
+    "max": max,
+}
+LIKELY = ("likely", "likely_if_innermost")
+
+
+class Term:
+    """As Expr, with two more kinds of node.
+
+    sum     of 32-bit integers: `value`, plus each of `args` times its entry in `factors`
+    reduce  an inlined reduction over the variables in `factors`; `args` are the values of its stages
+    """
+
+    __slots__ = ("args", "factors", "is_likely", "name", "op", "reads", "serial", "type", "value", "vars")
+
+    def __init__(
+        self,
+        op: str,
+        type_: Type,
+        args: tuple["Term", ...],
+        name: str,
+        value: float,
+        factors: tuple[Any, ...],
+        serial: int,
+    ) -> None:
+        self.op, self.type, self.args, self.name, self.value, self.factors = op, type_, args, name, value, factors
+        self.serial = serial
+        self.vars: frozenset[str] = frozenset([name]) if op == "var" else frozenset().union(*[arg.vars for arg in args])
+        if op == "reduce":
+            self.vars = self.vars.difference(factors)
+        self.reads: bool = op in ("func", "image") or any(arg.reads for arg in args)
+        # Marks a value that loop partitioning takes for granted in the steady state.
+        self.is_likely: bool = name in LIKELY or (op in ("min", "max", "sum") and any(arg.is_likely for arg in args))
+
+
+class Terms:
+    """Makes each distinct Term once."""
+
+    def __init__(self) -> None:
+        self._made: dict[tuple[object, ...], Term] = {}
+
+    def raw(
+        self,
+        op: str,
+        type_: Type,
+        args: tuple[Term, ...] = (),
+        name: str = "",
+        value: float = 0,
+        factors: tuple[Any, ...] = (),
+    ) -> Term:
+        key = (op, type_, args, name, value, factors)
+        term = self._made.get(key)
+        if term is None:
+            term = self._made[key] = Term(*key, len(self._made))
+        return term
+
+    def constant(self, value: float, type_: Type = INT32) -> Term:
+        return self.raw("const", type_, value=value)
+
+    def var(self, name: str) -> Term:
+        return self.raw("var", INT32, name=name)
+
+    def make(self, op: str, type_: Type, args: tuple[Term, ...], name: str = "", value: float = 0) -> Term:
+        if not args:
+            return self.raw(op, type_, args, name, value)
+        first, last = args[0], args[-1]
+        if type_ == INT32 and op in ("add", "sub"):
+            return self._sum([(first, 1), (last, 1 if op == "add" else -1)])
+        if type_ == INT32 and op == "mul" and "const" in (first.op, last.op):
+            return self._sum([(first, int(last.value)) if last.op == "const" else (last, int(first.value))])
+        if type_ == INT32 and op in ("div", "mod") and last.op == "const" and last.value > 0:
+            return self._divided(op, first, int(last.value))
+        if first.op == "const":
+            if op == "select":
+                return args[1] if first.value else last
+            if name == "mux":
+                return args[int(first.value) + 1] if 0 <= first.value < len(args) - 1 else last
+            if op in _FOLDS and last.op == "const":
+                return self.constant(+_FOLDS[op](first.value, last.value), type_ if op in ("min", "max") else BOOL)
+        return self.raw(op, type_, args, name, value)
+
+    def split_offset(self, term: Term) -> tuple[Term, int]:
+        """`term` as a Term with no constant part, and that part."""
+        if term.op not in ("sum", "const") or not term.value:
+            return term, 0
+        return self._sum(zip(term.args, term.factors, strict=True)), int(term.value)
+
+    def _sum(self, parts: Iterable[tuple[Term, int]], offset: int = 0) -> Term:
+        factors: dict[Term, int] = {}
+        for term, scale in parts:
+            if term.op in ("sum", "const"):
+                offset += int(term.value) * scale
+                for atom, factor in zip(term.args, term.factors, strict=True):
+                    factors[atom] = factors.get(atom, 0) + factor * scale
+            else:
+                factors[term] = factors.get(term, 0) + scale
+        atoms = tuple(sorted((atom for atom, factor in factors.items() if factor), key=operator.attrgetter("serial")))
+        if not atoms:
+            return self.constant(offset)
+        if not offset and len(atoms) == 1 and factors[atoms[0]] == 1:
+            return atoms[0]
+        return self.raw("sum", INT32, atoms, value=offset, factors=tuple(factors[atom] for atom in atoms))
+
+    def _divided(self, op: str, term: Term, divisor: int) -> Term:
+        """Whole multiples of the divisor are taken out: (2x + 3) / 2 is x + 1."""
+        is_sum = term.op in ("sum", "const")
+        parts = list(zip(term.args, term.factors, strict=True)) if is_sum else [(term, 1)]
+        quotient, remainder = divmod(int(term.value) if is_sum else 0, divisor)
+        rest = self._sum([(atom, factor) for atom, factor in parts if factor % divisor], remainder)
+        if rest.op != "const":
+            rest = self.raw(op, INT32, (rest, self.constant(divisor)))
+        elif op == "div":
+            rest = self.constant(0)
+        if op == "mod":
+            return rest
+        return self._sum(
+            [(rest, 1), *((atom, factor // divisor) for atom, factor in parts if not factor % divisor)], quotient
+        )
+
+
+def distinct(
+    roots: Iterable[Term], operands: Callable[[Term], Iterable[Term]] = operator.attrgetter("args")
+) -> list[Term]:
+    found = dict.fromkeys(roots)
+    pending = list(found)
+    while pending:
+        for arg in operands(pending.pop()):
+            if arg not in found:
+                found[arg] = None
+                pending.append(arg)
+    return list(found)
+
+
+def steady(term: Term) -> Term:
+    """What a boundary condition comes to, away from the boundary."""
+    while True:
+        if term.op == "call" and term.name in LIKELY:
+            term = term.args[0]
+        elif term.op in ("min", "max", "select") and (marked := [arg for arg in term.args[-2:] if arg.is_likely]):
+            term = marked[0]
+        else:
+            return term

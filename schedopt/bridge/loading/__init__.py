@@ -1,0 +1,1 @@
+"""Finds pipelines in files, modules and generators."""

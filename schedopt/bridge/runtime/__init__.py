@@ -1,0 +1,1 @@
+"""Compiles and runs pipelines, in child processes wherever Halide may abort."""

@@ -1,0 +1,47 @@
+"""A pipeline compiled for this machine, called with its arguments in order."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import halide as hl
+
+from schedopt.bridge.environment import halide_errors
+from schedopt.bridge.serialized.parameters import box_of
+from schedopt.bridge.serialized.snapshot import Snapshot
+from schedopt.errors import UsageError
+from schedopt.ir.case import Box, Case
+
+
+class Compiled:
+    def __init__(self, snapshot: Snapshot, target: str) -> None:
+        self._graph = snapshot.graph
+        pipeline = snapshot.pipeline()
+        with halide_errors(f"Halide cannot compile the pipeline for {target}"):
+            arguments = pipeline.infer_arguments()
+            self._callable = pipeline.compile_to_callable(arguments, hl.Target(target))
+        self.argument_names = tuple(argument.name for argument in arguments)
+
+    def __call__(self, *arguments: Any) -> None:
+        self._callable(*arguments)
+
+    def case_of(self, arguments: Sequence[Any], threads: int) -> Case:
+        graph = self._graph
+        names = [*self.argument_names, *(buffer for name in graph.outputs for buffer in graph.buffers_of(name))]
+        if len(arguments) != len(names):
+            raise UsageError(f"expected {len(names)} arguments ({', '.join(names)}), but got {len(arguments)}")
+        given = dict(zip(names, arguments, strict=True))
+        inputs = [graph.inputs[name] for name in self.argument_names if name in graph.inputs]
+        return Case(
+            outputs={name: _box(given[graph.buffers_of(name)[0]]) for name in graph.outputs},
+            inputs={item.name: _box(given[item.name]) for item in inputs if item.is_buffer},
+            params={
+                item.name: (float if item.type.is_float else int)(given[item.name])
+                for item in inputs
+                if not item.is_buffer
+            },
+            threads=threads,
+        )
+
+
+def _box(buffer: Any) -> Box:
+    return box_of(buffer) if isinstance(buffer, hl.Buffer) else tuple((0, extent) for extent in buffer.shape[::-1])

@@ -1,0 +1,1 @@
+"""Calls scheduling directives on live Halide Funcs."""

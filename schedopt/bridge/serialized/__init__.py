@@ -1,0 +1,1 @@
+"""Reads and edits pipelines in Halide's serialized form."""

@@ -1,0 +1,85 @@
+"""A pipeline frozen as bytes, from which any number of independent copies can be made."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import halide as hl
+import numpy as np
+
+from schedopt.bridge.environment import check_version, halide_errors
+from schedopt.bridge.serialized import embedded
+from schedopt.bridge.serialized.parameters import Parameters, Settings, bound_buffers, read_hints
+from schedopt.bridge.serialized.read import read_graph
+from schedopt.bridge.serialized.unschedule import without_schedule
+from schedopt.errors import PipelineError, UsageError
+from schedopt.ir.case import Hints
+from schedopt.ir.graph import Graph
+
+
+def as_pipeline(source: object) -> hl.Pipeline:
+    if isinstance(source, hl.Pipeline):
+        if not source.defined():
+            raise PipelineError("the Pipeline is undefined; make it from the Funcs that it should compute")
+        return source
+    funcs: list[hl.Func] = list(source) if isinstance(source, list | tuple) else [source]
+    if not funcs or not all(isinstance(func, hl.Func) for func in funcs):
+        found = ", ".join(type(func).__name__ for func in funcs) or "an empty list"
+        raise UsageError(f"expected an hl.Pipeline, an hl.Func or a list of Funcs, but got {found}")
+    for func in funcs:
+        if not func.defined():
+            raise PipelineError(f"the Func {func.name()} is undefined; define it before it is scheduled")
+    return hl.Pipeline(funcs)
+
+
+def is_pipeline(source: object) -> bool:
+    funcs = source if isinstance(source, list | tuple) and source else [source]
+    return isinstance(source, hl.Pipeline) or all(isinstance(func, hl.Func) for func in funcs)
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    data: bytes
+    parameters: Parameters  # the caller's own, so that what they bind feeds every copy
+
+    @classmethod
+    def of(cls, source: object) -> "Snapshot":
+        check_version()
+        with halide_errors("Halide cannot read the pipeline"):
+            data, parameters = hl.serialize_pipeline(as_pipeline(source), get_params=True)
+        return cls(embedded.made_planar(data), parameters)
+
+    @classmethod
+    def load(cls, data: bytes, settings: Settings | None = None) -> "Snapshot":
+        """From saved bytes, with Parameters of its own."""
+        parameters = hl.deserialize_parameters(data)
+        if settings is not None:
+            settings.restore(parameters)
+        return cls(embedded.made_planar(data), parameters)
+
+    @cached_property
+    def graph(self) -> Graph:
+        return read_graph(self.data)
+
+    def hints(self) -> Hints:
+        return read_hints(self.parameters)
+
+    def bound_arrays(self) -> dict[str, np.ndarray]:
+        """Views of the bound inputs, with NumPy's order of axes."""
+        buffers = bound_buffers(self.parameters)
+        return {name: np.asarray(buffer) for name, buffer in buffers.items() if buffer.type() != hl.BFloat(16)}
+
+    def pipeline(self) -> hl.Pipeline:
+        with halide_errors("Halide cannot copy the pipeline"):
+            return hl.deserialize_pipeline(self.data, dict(self.parameters))
+
+    def unscheduled(self) -> "Snapshot":
+        """The algorithm alone."""
+        return Snapshot(without_schedule(self.data, self.graph), self.parameters).edited(lambda _: None)
+
+    def edited(self, edit: Callable[[hl.Pipeline], object]) -> "Snapshot":
+        """The result of scheduling a private copy."""
+        light = embedded.without_pixels(self.data)
+        copy = hl.deserialize_pipeline(light, hl.deserialize_parameters(light))
+        edit(copy)
+        return Snapshot(embedded.with_pixels_of(self.data, hl.serialize_pipeline(copy)), self.parameters)

@@ -1,0 +1,1 @@
+"""Reads Halide's lowered statement, and evaluates its allocations at a given size."""

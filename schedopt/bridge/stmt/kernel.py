@@ -1,0 +1,114 @@
+"""Reads one GPU kernel of a lowered statement: its launch, its shared and per-thread memory, and its barriers."""
+
+import math
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from schedopt.bridge.stmt.evaluate import Scope, Unknown, Value
+from schedopt.bridge.stmt.printed_expr import parse
+from schedopt.bridge.stmt.statement import Allocate, Block, Call, Let, Node, Store
+from schedopt.ir.gpu import Kernel
+from schedopt.ir.graph import Graph
+
+_MERGED_NAME = re.compile(r"(?:allocgroup)?_{0,2}(.+?)(?:\.\d+)+(?=_|\.buffer|$)")
+_MOST_AXES = 10
+
+
+def funcs_merged_in(name: str) -> list[str]:
+    """Halide numbers a kernel's allocations, and joins the names of those that it merges."""
+    return _MERGED_NAME.findall(name) or [name]
+
+
+class KernelReader:
+    """Walks the middle block, with every thread and the ends of every other loop."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._extents: dict[str, dict[str, int]] = {"gpu_block": {}, "gpu_thread": {}}
+        self._shared: dict[str, int] = {}
+        self._private: dict[str, int] = {}
+        self._written: dict[str, list[tuple[int, int]]] = {}  # the lowest and highest index of each store
+
+    def read(self, func: str, launch: Block, scope: Scope, axes: int) -> Kernel:
+        """`axes` counts the loops on the host that `scope` samples."""
+        self._enter(launch, scope, func, True, axes)
+        nodes = list(_descendants(launch))
+        kept = {node.name for node in nodes if isinstance(node, Allocate) and node.memory != "GPUShared"}
+        return Kernel(
+            func=func,
+            blocks=math.prod(self._extents["gpu_block"].values()),
+            threads=math.prod(self._extents["gpu_thread"].values()),
+            shared_bytes=sum(self._shared.values()),
+            thread_bytes=sum(self._private.values()),
+            barriers=sum(isinstance(node, Call) and node.function == "gpu_thread_barrier" for node in nodes),
+            shared={name: self._bytes_of(name) for merged in self._shared for name in funcs_merged_in(merged)},
+            private=tuple(sorted({name for merged in kept for name in funcs_merged_in(merged)})),
+        )
+
+    def _bytes_of(self, func: str) -> int:
+        """The merged allocation hides each Func's size, so it is taken from the indices of its first element."""
+        if func not in self._graph.funcs or func not in self._written:
+            return 0
+        lows, highs = zip(*self._written[func][:: len(self._graph.funcs[func].types)], strict=True)
+        return (max(highs) - min(lows) + 1) * self._graph.funcs[func].point_bytes
+
+    def _enter(self, block: Block, scope: Scope, func: str, active: Value, axes: int) -> None:
+        try:
+            if block.kind == "if":
+                condition = scope.value(block.header)
+                if block.otherwise:
+                    self._enter(block.otherwise, scope, func, active & np.logical_not(condition), axes)
+                active = np.logical_and(active, condition)
+            elif block.is_loop:
+                scope, axes = self._iterate(block, scope, axes)
+        except Unknown:
+            pass  # it depends on pixels
+        func = block.name if block.kind == "produce" else func
+        scope = Scope(parent=scope)
+        for node in block.body:
+            if isinstance(node, Let):
+                scope = scope.let(node.name, node.value)
+            elif isinstance(node, Block):
+                self._enter(node, scope, func, active, axes)
+            elif isinstance(node, Allocate):
+                self._allocate(node, scope)
+            elif isinstance(node, Store) and node.name in self._shared and np.any(active):
+                self._store(node, scope, func, active)
+
+    def _iterate(self, loop: Block, scope: Scope, axes: int) -> tuple[Scope, int]:
+        first, extent = map(scope.evaluate, parse(loop.header))
+        if loop.kind != "for":
+            counts = self._extents["gpu_block" if loop.kind == "gpu_block" else "gpu_thread"]
+            counts[loop.name] = max(counts.get(loop.name, 0), int(np.max(extent)))
+        if loop.kind == "gpu_block" or axes >= _MOST_AXES:
+            return Scope({loop.name: first + (extent - 1) // 2}, scope), axes
+        steps = np.arange(2 if loop.kind == "for" else max(1, np.max(extent))).reshape((-1,) + (1,) * axes)
+        steps = steps * (extent - 1) if loop.kind == "for" else np.minimum(steps, extent - 1)
+        return Scope({loop.name: first + steps}, scope), axes + 1
+
+    def _allocate(self, node: Allocate, scope: Scope) -> None:
+        sizes = self._shared if node.memory == "GPUShared" else self._private
+        sizes[node.name] = max(sizes.get(node.name, 0), int(np.max(node.bytes_in(scope))))
+
+    def _store(self, store: Store, scope: Scope, func: str, active: Value) -> None:
+        index = parse(store.position)[0]
+        try:
+            if index[:2] == ("call", "ramp"):
+                base, stride, lanes = map(scope.evaluate, index[2:])
+                ends = [base, base + stride * (lanes - 1)]
+            else:
+                ends = [scope.evaluate(index)]
+        except Unknown:
+            return
+        *ends, mask = np.broadcast_arrays(*ends, active)
+        touched = np.concatenate([end[mask] for end in ends])
+        self._written.setdefault(func, []).append((int(touched.min()), int(touched.max())))
+
+
+def _descendants(block: Block) -> Iterator[Node]:
+    for node in (*block.body, *([block.otherwise] if block.otherwise else ())):
+        yield node
+        if isinstance(node, Block):
+            yield from _descendants(node)

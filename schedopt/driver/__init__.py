@@ -1,0 +1,1 @@
+"""Lets the moves compete, and checks the winner."""

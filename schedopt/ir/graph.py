@@ -1,0 +1,189 @@
+"""A pipeline's Funcs, with their definitions and their schedule as it stands."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from schedopt.ir.expr import Expr, Type, postorder
+
+
+class Level(NamedTuple):
+    """Where a Func is computed or stored: a loop of another Func. Stage -1 is any stage."""
+
+    func: str
+    var: str
+    stage: int = -1
+
+
+ROOT = Level("", "__root")
+INLINE = Level("", "")
+OUTERMOST = "__outermost"
+
+
+@dataclass(frozen=True)
+class Loop:
+    var: str  # with the names it was split from, as in y.yo
+    kind: str  # serial, parallel, vectorized, unrolled, extern, gpu_block, gpu_thread or gpu_lane
+    is_rvar: bool
+    is_ordered: bool  # an RVar whose iterations may depend on each other
+
+    @property
+    def name(self) -> str:
+        return self.var.rpartition(".")[2]
+
+
+@dataclass(frozen=True)
+class Split:
+    kind: str  # split, rename or fuse
+    old: str
+    outer: str
+    inner: str
+    factor: Expr | None
+    tail: str
+
+
+@dataclass(frozen=True)
+class Range:
+    var: str
+    min: Expr | None
+    extent: Expr | None
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The pure definition of a Func, or one of its updates."""
+
+    args: tuple[Expr, ...]
+    values: tuple[Expr, ...]
+    predicate: Expr | None
+    rvars: tuple[Range, ...]
+    loops: tuple[Loop, ...]  # innermost first, ending with OUTERMOST
+    splits: tuple[Split, ...] = ()
+    fused_with: Level = INLINE
+    specializations: tuple["Stage", ...] = ()
+    touched: bool = False
+
+    @cached_property
+    def nodes(self) -> list[Expr]:
+        return postorder((*([self.predicate] if self.predicate else ()), *self.values, *self.args))
+
+    def loop_index(self, var: str) -> int | None:
+        return next((i for i, loop in enumerate(self.loops) if var in (loop.var, loop.name)), None)
+
+
+@dataclass(frozen=True, eq=False)
+class Func:
+    """Calls name the Func that is really read, after wrappers and clones have been substituted."""
+
+    name: str
+    args: tuple[str, ...]
+    types: tuple[Type, ...]
+    stages: tuple[Stage, ...]  # empty for an extern stage
+    reads: tuple[str, ...]
+    written_calls: tuple[str, ...]  # as the definition names them, in the order Halide meets them
+    origin: str = ""  # differs from the name in a clone
+    after: tuple[str, ...] = ()  # ordering edges: realized first, but never read
+    compute: Level = INLINE
+    store: Level = INLINE
+    hoist: Level = INLINE
+    bounds: tuple[Range, ...] = ()
+    estimates: tuple[Range, ...] = ()
+    wrappers: Mapping[str, str] = field(default_factory=dict)  # by consumer; "" for a global wrapper
+    storage_order: tuple[str, ...] = ()
+    has_storage_directives: bool = False  # aligned, bounded or folded by hand
+    memory: str = "Auto"
+    is_memoized: bool = False
+    is_async: bool = False
+    is_traced: bool = False
+    extern: str = ""
+    extern_scalars: tuple[Type, ...] = ()
+
+    @property
+    def point_bytes(self) -> int:
+        return sum(element.size for element in self.types)
+
+    def pure_vars(self, stage: Stage) -> list[str]:
+        """Those that the stage loops over: an update may put another expression in a Var's place."""
+        return [var for var, arg in zip(self.args, stage.args, strict=True) if arg.op == "var" and arg.name == var]
+
+    @cached_property
+    def has_effects(self) -> bool:
+        return self.is_traced or any(node.op == "effect" for stage in self.stages for node in stage.nodes)
+
+    @property
+    def has_loop_directives(self) -> bool:
+        return any(
+            stage.splits
+            or stage.specializations
+            or stage.fused_with != INLINE
+            or (stage.touched and number == 0)
+            or any(loop.kind != "serial" for loop in stage.loops)
+            for number, stage in enumerate(self.stages)
+        )
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    type: Type
+    dimensions: int
+    is_buffer: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    funcs: Mapping[str, Func]
+    outputs: tuple[str, ...]
+    inputs: Mapping[str, Input]
+    embedded: Mapping[str, tuple[tuple[int, int], ...]] = field(default_factory=dict)  # (min, extent) of each Buffer
+
+    @cached_property
+    def order(self) -> list[str]:
+        """The Funcs that the outputs need, producers first. Names and ordering edges play no part."""
+        return list(depth_first(self.outputs, lambda name: self.funcs[name].reads))
+
+    @cached_property
+    def consumers(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {name: [] for name in self.order}
+        for name in self.order:
+            for producer in self.funcs[name].reads:
+                found[producer].append(name)
+        return found
+
+    @cached_property
+    def is_scheduled(self) -> bool:
+        return any(
+            func.has_loop_directives or (func.compute != INLINE and func.name not in self.outputs and not func.extern)
+            for func in map(self.funcs.__getitem__, self.order)
+        )
+
+    def buffers_of(self, name: str) -> list[str]:
+        """Halide gives each element of a Tuple its own buffer."""
+        count = len(self.funcs[name].types)
+        return [name] if count == 1 else [f"{name}.{index}" for index in range(count)]
+
+    def compute_level(self, name: str) -> Level:
+        return ROOT if name in self.outputs else self.funcs[name].compute
+
+    def storage_level(self, name: str) -> Level:
+        func = self.funcs[name]
+        if name in self.outputs:
+            return ROOT
+        return next((level for level in (func.hoist, func.store) if level != INLINE), func.compute)
+
+
+def depth_first(roots: Iterable[str], children: Callable[[str], Iterable[str]]) -> Iterator[str]:
+    """Postorder, visiting children in the order given."""
+    seen: set[str] = set()
+    stack: list[tuple[str | None, Iterator[str]]] = [(None, iter(roots))]
+    while stack:
+        node, pending = stack[-1]
+        child = next((candidate for candidate in pending if candidate not in seen), None)
+        if child is not None:
+            seen.add(child)
+            stack.append((child, iter(children(child))))
+        else:
+            stack.pop()
+            if node is not None:
+                yield node

@@ -1,1 +1,0 @@
-"""Schedules: their directives, text form and emitted source."""

@@ -1,0 +1,1 @@
+"""The three ways to lower a peak: order, recompute and place."""

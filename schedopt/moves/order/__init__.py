@@ -1,0 +1,1 @@
+"""The `order` move chooses which Func is realized first at each loop level."""

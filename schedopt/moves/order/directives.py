@@ -1,0 +1,41 @@
+"""Turns the order wanted at a loop level into directives."""
+
+from collections.abc import Mapping, Sequence
+
+from schedopt.ir.graph import Level
+from schedopt.ir.loop_nest import FusedGroup, LoopNest
+from schedopt.schedule.directives import Directive
+
+
+def order_directives(
+    nest: LoopNest, level: Level, groups: Sequence[FusedGroup], labels: Mapping[str, str]
+) -> list[Directive]:
+    """A Func stored here but computed further in is allocated at its own turn, so it is held back as well."""
+    directives = []
+    chain: list[str] = []
+    waiting = [name for name in nest.stored if nest.storage_level(name) == level != nest.compute_level(name)]
+
+    def is_captured(name: str, previous: str) -> bool:
+        return not nest.graph.funcs[previous].wrappers.keys().isdisjoint(("", name))
+
+    def follow(name: str, previous: str) -> Directive:
+        verb = "after_unwrapped" if is_captured(name, previous) else "after"
+        return Directive(labels[name], verb, (labels[previous],))
+
+    def close_chain() -> None:
+        if len(chain) > 1:
+            directives.append(Directive("", "order", tuple(labels[name] for name in chain)))
+        chain.clear()
+
+    previous = ""
+    for group in groups:
+        if previous and is_captured(group.leader, previous) and previous not in nest.producers(group.leader):
+            close_chain()
+            directives.append(follow(group.leader, previous))
+        chain.append(group.leader)
+        if previous:
+            directives += [follow(name, previous) for name in waiting if name in group.inside]
+        waiting = [name for name in waiting if name not in group.inside]
+        previous = group.leader
+    close_chain()
+    return directives + [follow(name, previous) for name in waiting if previous]

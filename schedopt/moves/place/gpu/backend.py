@@ -1,0 +1,179 @@
+"""The GPU style: a kernel for each stage of a host, with members in its blocks' shared memory or in its threads."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from schedopt.analysis.gpu_support import ON_HOST, has_atomics, shares_several_types, why_on_host
+from schedopt.analysis.intervals import End
+from schedopt.analysis.reductions import commutes
+from schedopt.analysis.regions import Needs, volume
+from schedopt.ir.gpu import limits_of
+from schedopt.moves.place.backend import Backend, Fusion, Options, Written
+from schedopt.moves.place.facts import PipelineFacts
+from schedopt.moves.place.gpu import cost
+from schedopt.moves.place.gpu.block import Blocks, shapes
+from schedopt.moves.place.gpu.threads import ThreadAnalysis
+from schedopt.moves.place.gpu.writer import GpuWriter
+from schedopt.moves.place.tiles import Restrictions
+from schedopt.problem.roles import Role
+from schedopt.schedule.directives import Directive
+from schedopt.schedule.gpu_loops import WARP, Axes, Launch
+from schedopt.schedule.names import label_funcs
+
+_SCALE = 10  # brings a byte's price near the CPU's, for which the search's rents are set
+_CYCLES_PER_TERM = 2  # a price on code, which costs compile time
+_LANES = (64, 256, 1024)
+_FEW_THREADS = 1 << 14  # with more, a reduction gains nothing from being split
+_MOST_MEMBERS = 16  # a driver takes long to compile more, and their halos add up
+_MOST_BUFFERS = 24  # Metal binds 31 to a kernel
+_ROOM = 0.9  # of the shared memory, since Halide's regions may be a row larger than ours
+
+
+@dataclass(frozen=True)
+class _Ways:
+    launches: list[Launch]
+    cycles: np.ndarray
+    scratch: np.ndarray
+    members: frozenset[str] = frozenset()
+
+
+class GpuBackend:
+    def __init__(
+        self, facts: PipelineFacts, restrictions: Restrictions, roles: Mapping[str, Role], on_host: Backend
+    ) -> None:
+        """`on_host` takes the groups that no kernel can compute."""
+        self._facts, self._roles, self._on_host = facts, roles, on_host
+        self._limits = limits_of(facts.target)
+        self._shared_room = self._limits.shared_bytes * (
+            _ROOM if restrictions.sliding else 0.5 * restrictions.rounding_up
+        )
+        self._splits_reductions = restrictions.sliding
+        self._analysis, self._costs = ThreadAnalysis(facts), cost.KernelCosts(facts)
+        self._blocks = Blocks(facts, self._costs)
+        self._host_reasons: dict[tuple[str, frozenset[str]], str] = {}
+        self._writer = GpuWriter(facts, self._analysis, label_funcs(facts.graph))
+
+    def options(self, fusion: Fusion) -> Sequence[Options] | None:
+        facts = self._facts
+        if any(self._roles[name].authored for name in fusion.members):
+            return None
+        if self._why_on_host(fusion):
+            found = self._on_host.options(fusion)
+            copying = cost.transfer_cycles(facts.buffer_bytes[fusion.group_output])
+            return found and [Options((way.cycles + copying) * _SCALE, way.scratch * 0, way.tiling) for way in found]
+        bodies = [body for name, inlined in fusion.funcs.items() for body in facts.stage_bodies(name, inlined)]
+        if len(fusion.members) > _MOST_MEMBERS or any(
+            not self._analysis.sized_by_params(body).isdisjoint(fusion.members) for body in bodies
+        ):
+            return None
+        stages = [self._ways(fusion, number) for number in range(len(facts.graph.funcs[fusion.group_output].stages))]
+        # A member is computed at one loop, which belongs to one kernel.
+        if sum(len(ways.members) for ways in stages) > len(frozenset().union(*(ways.members for ways in stages))):
+            return None
+        fixed: float = _CYCLES_PER_TERM * sum(len(body.terms) + 25 for body in bodies)
+        if fusion.group_output not in facts.graph.outputs:
+            fixed += cost.whole_buffer_toll(facts.buffer_bytes[fusion.group_output])
+        if len({name for body in bodies for name in body.accesses} - fusion.funcs.keys()) > _MOST_BUFFERS:
+            fixed *= 100
+        return [
+            Options((ways.cycles + fixed * (number == 0)) * _SCALE, ways.scratch, ways.launches.__getitem__)
+            for number, ways in enumerate(stages)
+        ]
+
+    def write(self, fusion: Fusion, tilings: Sequence[object], labels: Mapping[str, str]) -> Written:
+        if reason := self._why_on_host(fusion):
+            written = self._on_host.write(fusion, tilings, labels)
+            return Written(written.directives, written.reasons | {labels[fusion.group_output]: ON_HOST + reason})
+        written = self._writer.group(fusion, [tiling for tiling in tilings if isinstance(tiling, Launch)], labels)
+        return replace(
+            written, directives=[Directive(labels[fusion.group_output], "compute_root"), *written.directives]
+        )
+
+    def _why_on_host(self, fusion: Fusion) -> str:
+        facts = self._facts
+        for name, inlined in fusion.funcs.items():
+            if (name, inlined) not in self._host_reasons:
+                terms = (term for body in facts.stage_bodies(name, inlined) for term in body.terms)
+                self._host_reasons[name, inlined] = why_on_host(facts.graph.funcs[name], terms, facts.target)
+            if reason := self._host_reasons[name, inlined]:
+                return reason
+        return ""
+
+    def _ways(self, fusion: Fusion, number: int) -> _Ways:
+        facts, func = self._facts, self._facts.graph.funcs[fusion.group_output]
+        body = facts.stage_bodies(func.name, fusion.inlined[0])[number]
+        feeds = not body.accesses.keys().isdisjoint(fusion.members)
+        ways = [self._tiled(fusion, number, self._analysis.axes(func.name, number, body), feeds)]
+        extents, stage = facts.extents(func.name, number), func.stages[number]
+        points = math.prod(extents[var] for var in func.pure_vars(stage))
+        any_order = commutes(func, stage, floats="strict_float" not in facts.target.split("-"))
+        if self._splits_reductions and points < _FEW_THREADS and any_order and not feeds:
+            if has_atomics(func.types[0], facts.target):
+                axes = self._analysis.axes(func.name, number, body, rvars=True)
+                ways.append(self._atomic(fusion, number, axes, points))
+            ways.append(self._partial_results(fusion, number, points))
+        return _Ways(
+            [launch for each in ways for launch in each.launches],
+            np.concatenate([each.cycles for each in ways]),
+            np.concatenate([each.scratch for each in ways]),
+            ways[0].members,
+        )
+
+    def _tiled(self, fusion: Fusion, number: int, axes: Axes, feeds: bool, extra: float = 0) -> _Ways:
+        facts, group_output, funcs = self._facts, (fusion.group_output, number), fusion.funcs
+        launches, threads, tiles = shapes(axes, self._limits.threads, feeds)
+        members, needs = self._analysis.members(fusion, number, axes, self._analysis.tile(group_output, axes, tiles))
+        shared = self._blocks.shared_bytes(funcs, fusion.group_output, members)
+        allowed = (shared <= self._shared_room) & bool(axes.threads or not members)
+        types = {kind for name in members if not members[name].owner for kind in facts.graph.funcs[name].types}
+        allowed &= len(types) <= 1 or shares_several_types(facts.target)
+        cycles = np.full(len(launches), np.inf)
+        if np.any(allowed):
+            extents, func = facts.extents(*group_output), facts.graph.funcs[fusion.group_output]
+            held: dict[str, End] = {var: 1 for var in func.pure_vars(func.stages[number]) if var not in axes.unrolled}
+            held |= dict(zip(axes.threads, tiles, strict=True))
+            blocks = math.prod(np.ceil(extents[var] / size) for var, size in held.items())
+            tile = {var: (1, np.minimum(held.get(var, extent), extent)) for var, extent in extents.items()}
+            operations, longest = self._blocks.work(funcs, group_output, axes, tile, members, threads, extra)
+            found = cost.kernel_cycles(
+                operations * blocks, longest, self._moved(fusion.group_output, needs, blocks), shared
+            )
+            cycles = np.where(allowed & ~np.isnan(found), found, cycles)
+        return _Ways(launches, cycles, np.zeros(len(launches)), frozenset(members))
+
+    def _moved(self, group_output: str, needs: Needs, blocks: End) -> End:
+        """What neighbouring blocks both read comes from the cache."""
+        facts = self._facts
+        read = (
+            np.fmin(volume(region) * facts.element_bytes(name) * blocks, facts.buffer_bytes.get(name, 0))
+            for name, region in needs.items()
+        )
+        return facts.buffer_bytes[group_output] + sum(read)
+
+    def _atomic(self, fusion: Fusion, number: int, axes: Axes, points: int) -> _Ways:
+        facts = self._facts
+        ways = self._tiled(fusion, number, axes, feeds=False, extra=cost.ATOMIC_OPERATIONS)
+        updates = math.prod(facts.extents(fusion.group_output, number).values())
+        addresses = facts.buffer_bytes[fusion.group_output] / facts.element_bytes(fusion.group_output)
+        launches = [replace(launch, atomic=True) for launch in ways.launches]
+        return _Ways(launches, ways.cycles + cost.contention_cycles(updates, addresses, points), ways.scratch)
+
+    def _partial_results(self, fusion: Fusion, number: int, points: int) -> _Ways:
+        facts, stage = self._facts, self._facts.graph.funcs[fusion.group_output].stages[number]
+        extents, axes = facts.extents(fusion.group_output, number), Axes((stage.rvars[0].var,))
+        lanes = np.array(_LANES, float)
+        each = self._costs.operations((fusion.group_output, number), fusion.funcs, axes, fusion.group_output)
+        first, updates = extents[axes.threads[0]], math.prod(extents.values())
+        scratch = lanes * facts.buffer_bytes[fusion.group_output]
+        serial = np.ceil(first / lanes) * updates / first / points
+        merged = facts.buffer_bytes[fusion.group_output] / facts.element_bytes(fusion.group_output)
+        cycles = (
+            cost.kernel_cycles(0, 0, scratch)
+            + cost.kernel_cycles(serial * lanes * points * each, serial * each, 2 * scratch + 4 * updates)
+            + cost.kernel_cycles(WARP * lanes * merged * each, lanes * each * merged / points, scratch)
+            + cost.whole_buffer_toll(1) * scratch
+        )
+        return _Ways([Launch(axes, (), (), lanes=count) for count in _LANES], cycles, scratch)

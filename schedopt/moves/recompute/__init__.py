@@ -1,0 +1,1 @@
+"""The `recompute` move drops a buffer and computes it again for its later readers."""

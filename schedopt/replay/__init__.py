@@ -1,0 +1,1 @@
+"""Applies a saved schedule to a pipeline, and explains each directive that does not fit."""

@@ -1,0 +1,1 @@
+"""Scheduling directives, their text, and the Python and C++ that they become."""

@@ -1,0 +1,1 @@
+"""Writes a schedule as Python or C++ that needs only Halide."""

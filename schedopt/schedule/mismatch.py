@@ -1,0 +1,38 @@
+"""A directive that does not fit a pipeline, and why."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from schedopt.schedule.directives import Directive, nearest
+from schedopt.schedule.text.format import format_statement
+
+_LISTED = 12
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    directive: Directive
+    reason: str
+
+    @property
+    def line(self) -> int:
+        return self.directive.line
+
+    def __str__(self) -> str:
+        written = format_statement([self.directive])
+        return f"line {self.line}: {written if len(written) <= 100 else written[:96] + ' ...'}: {self.reason}"
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+    return ", ".join(names[:_LISTED]) + more
+
+
+def no_such_func(label: str, known: Collection[str], lost: Sequence[Mismatch]) -> str:
+    """`lost` holds the directives that are already passed over."""
+    if maker := next((item for item in lost if item.directive.result == label), None):
+        return f"it depends on line {maker.line}, which makes {label}"
+    base = label.partition("#")[0]
+    if alike := sorted(other for other in known if other.partition("#")[0] == base):
+        return f"there is no Func {label}; the Funcs called {base} are {listed(alike)}, numbered as they were made"
+    return f"there is no Func {label}; {nearest(label, known) or 'the pipeline has ' + listed(sorted(known))}"

@@ -1,0 +1,1 @@
+"""Reads and writes the text of a `.sched` file."""

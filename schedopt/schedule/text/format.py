@@ -1,0 +1,54 @@
+"""A schedule as text."""
+
+import re
+from collections.abc import Sequence
+from itertools import groupby
+
+from schedopt.schedule.directives import MAKERS, Argument, Directive, split_stage
+from schedopt.schedule.names import POSITION
+
+VERSION = 1
+HEADER = f"# schedopt schedule {VERSION}"
+
+
+def format_schedule(directives: Sequence[Directive]) -> str:
+    return "\n".join([HEADER, *map(format_statement, statements(directives))]) + "\n"
+
+
+def statements(directives: Sequence[Directive]) -> list[list[Directive]]:
+    """Runs of directives on one stage, which are written as one chain."""
+
+    def subject(numbered: tuple[int, Directive]) -> object:
+        index, directive = numbered
+        return index if directive.name in MAKERS or not directive.func else (directive.func, directive.stage)
+
+    return [[directive for _, directive in run] for _, run in groupby(enumerate(directives), subject)]
+
+
+def format_statement(run: Sequence[Directive]) -> str:
+    first = run[0]
+    subject = [_staged(first.func, first.stage)] if first.func else []
+    return (f"{_name(first.result)} = " if first.result else "") + ".".join([*subject, *map(_call, run)])
+
+
+def _call(directive: Directive) -> str:
+    words = [_argument(arg, kind) for arg, kind in zip(directive.args, directive.kinds(), strict=True)]
+    if directive.name == "recompute":
+        words[1:] = [f"in_={words[1]}" if len(words) == 2 else f"in_=[{', '.join(words[1:])}]"]
+    return f"{directive.name}({', '.join(words)})"
+
+
+def _argument(arg: Argument, kind: str) -> str:
+    if isinstance(arg, int):
+        return str(arg)
+    if kind in ("func", "stage"):
+        return _staged(*split_stage(arg))
+    return arg if POSITION.fullmatch(arg) or re.fullmatch(r"r\.[A-Za-z_]\w*", arg, re.ASCII) else _name(arg)
+
+
+def _staged(func: str, stage: int) -> str:
+    return _name(func) + (f".update({stage - 1})" if stage else "")
+
+
+def _name(label: str) -> str:
+    return label if label.isascii() and label.isidentifier() and label not in ("true", "false") else repr(label)

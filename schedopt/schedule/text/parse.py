@@ -1,0 +1,202 @@
+"""Reads schedule text. It takes Halide's Python and C++ spellings, and is never executed."""
+
+import re
+from typing import NamedTuple
+
+from schedopt.errors import ScheduleError
+from schedopt.schedule.directives import ENUMS, MAKERS, Argument, Directive, stage_label
+from schedopt.schedule.names import MadeLabels
+from schedopt.schedule.text.format import VERSION
+from schedopt.schedule.text.tokens import Token, tokens
+
+MAX_CHARACTERS = 4_000_000
+MAX_DIRECTIVES = 100_000
+MAX_ARGUMENTS = 10_000
+MAX_NESTING = 16
+
+SPELLINGS = {"in": "in_", "async": "async_"}
+# Keyword arguments follow the others, in this order.
+KEYWORDS = (
+    "in_", "factor", "task_size", "xfactor", "yfactor", "x_size", "y_size", "z_size", "min", "extent", "modulus",
+    "remainder", "alignment", "offset", "idx", "fold_forward", "override_associativity_test", "memory_type",
+    "partition_policy", "align", "tail", "device_api",
+)  # fmt: skip
+_CLOSING = {"(": ")", "[": "]", "{": "}"}
+_NAMESPACES = ("hl", "halide", "Halide")
+_ENUM_NAMES = {name for name, _ in ENUMS.values()}
+_HEADER = re.compile(r"^[^\S\n]*(?:#|//)[^\S\n]*schedopt schedule[^\S\n]+v?([0-9][0-9.]{0,20})", re.M | re.I)
+
+
+def parse_schedule(text: str) -> list[Directive]:
+    if len(text) > MAX_CHARACTERS:
+        raise ScheduleError(f"the schedule is longer than the limit of {MAX_CHARACTERS:,} characters")
+    text = re.sub(r"\r+\n?", "\n", text.lstrip("\ufeff"))
+    for header in _HEADER.finditer(text):
+        if header[1] != str(VERSION):
+            line = text.count("\n", 0, header.start()) + 1
+            raise ScheduleError(
+                f"line {line}: this is version {header[1]} of the format, and only version {VERSION} can be read; "
+                "update schedopt"
+            )
+    return _Parser(text).schedule()
+
+
+def by_keyword(named: dict[str, list[Argument]]) -> list[Argument]:
+    if unknown := [key for key in named if key not in KEYWORDS]:
+        raise ScheduleError(f"{unknown[0]} cannot be given by name; write the arguments in order")
+    return [value for key in KEYWORDS for value in named.get(key, ())]
+
+
+class _Call(NamedTuple):
+    verb: str
+    args: list[Argument]
+    line: int
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self._tokens = tokens(text)
+        self._now = next(self._tokens)
+        self._next = next(self._tokens, self._now)
+        self._directives: list[Directive] = []
+        self._made = MadeLabels()
+        self._arguments_seen = 0
+
+    def schedule(self) -> list[Directive]:
+        while self._now.kind != "end":
+            if not self._accept(";"):
+                self._statement()
+        return self._directives
+
+    def _statement(self) -> None:
+        result, line = "", self._now.line
+        self._arguments_seen = 0
+        if self._next.kind == "=":
+            result = self._name("a name")
+            self._made.taken.add(result)
+            self._accept("=")
+        first = self._now
+        func = self._name("a directive, such as f.compute_root()")
+        if self._now.kind == "(":
+            func, calls = "", [_Call(func, self._group(0), first.line), *self._calls(0)]
+        else:
+            calls = self._calls(0)
+        if not calls or calls[-1].verb == "update":
+            raise _error(
+                first.line, f"expected a directive after {first}, as in f.compute_root(); Vars need no declaring"
+            )
+        if result and not any(call.verb in MAKERS for call in calls):
+            raise _error(
+                line, f"only {', '.join(MAKERS)} make a Func that can be named; drop the = and what is before it"
+            )
+        self._follow(func, calls, result, is_used=False)
+
+    def _follow(self, func: str, calls: list[_Call], result: str = "", *, is_used: bool) -> str:
+        """Adds the directives of a chain, and returns the stage that it ends on. `result` names the last Func made."""
+        stage = 0
+        last_maker = next((call for call in reversed(calls) if call.verb in MAKERS), None)
+        for call in calls:
+            if call.verb == "update":
+                stage = _stage_number(call)
+                continue
+            try:
+                directive = Directive(func, call.verb, tuple(call.args), stage, line=call.line).checked()
+            except ScheduleError as error:
+                raise _error(call.line, str(error)) from None
+            if call.verb in MAKERS:
+                if result and call is last_maker:
+                    directive = self._made.named(directive, result)
+                elif is_used or call is not calls[-1]:
+                    directive = self._made.named(directive)
+                func, stage = directive.result, 0
+            self._directives.append(directive)
+            if len(self._directives) > MAX_DIRECTIVES:
+                raise _error(call.line, f"the schedule has more directives than the limit of {MAX_DIRECTIVES:,}")
+        return stage_label(func, stage)
+
+    def _calls(self, depth: int) -> list[_Call]:
+        calls = []
+        while self._accept("."):
+            line, verb = self._now.line, self._name("a directive")
+            if self._now.kind != "(":
+                raise _error(line, f"expected ( after {verb!r}, but found {self._now}")
+            calls.append(_Call(SPELLINGS.get(verb, verb), self._group(depth), line))
+            if len(calls) > MAX_DIRECTIVES:
+                raise _error(line, f"the schedule has more directives than the limit of {MAX_DIRECTIVES:,}")
+        return calls
+
+    def _group(self, depth: int) -> list[Argument]:
+        """What stands between brackets of any kind, with inner lists flattened."""
+        opening = self._advance()
+        if depth >= MAX_NESTING:
+            raise _error(opening.line, f"brackets are nested deeper than the limit of {MAX_NESTING}")
+        args: list[Argument] = []
+        named: dict[str, list[Argument]] = {}
+        while not self._accept(_CLOSING[opening.kind]):
+            into = args
+            if self._next.kind == "=":
+                keyword = self._name("a keyword")
+                into = named.setdefault(SPELLINGS.get(keyword, keyword), [])
+                self._accept("=")
+            into += self._group(depth + 1) if self._now.kind in _CLOSING else [self._argument(depth + 1)]
+            if not self._accept(",") and self._now.kind != _CLOSING[opening.kind]:
+                raise _error(opening.line, f"expected a comma or {_CLOSING[opening.kind]}, but found {self._now}")
+        try:
+            return args + by_keyword(named)
+        except ScheduleError as error:
+            raise _error(opening.line, str(error)) from None
+
+    def _argument(self, depth: int) -> Argument:
+        first = self._now
+        self._arguments_seen += 1
+        if self._arguments_seen > MAX_ARGUMENTS:
+            raise _error(first.line, f"the statement has more arguments than the limit of {MAX_ARGUMENTS:,}")
+        if self._accept("number"):
+            return int(first.value)
+        name = self._name("a name or a number")
+        if name in _NAMESPACES and self._now.kind == "." and self._next.value in (*_ENUM_NAMES, "Var"):
+            name = self._member()
+        if self._accept("["):
+            index = self._advance()
+            if not (re.fullmatch("[0-9]{1,4}", index.value) and self._accept("]")):
+                raise _error(first.line, f"expected a position, as in {name}[0]")
+            return f"{name if name in ('args', 'unnamed') else 'r'}[{int(index.value)}]"
+        if self._now.kind != ".":
+            return {"true": "True", "false": "False"}.get(name, name) if first.kind == "word" else name
+        if self._next.value == "update" or SPELLINGS.get(self._next.value, self._next.value) in MAKERS:
+            return self._follow(name, self._calls(depth), is_used=True)
+        member = self._member()
+        if (name, member) == ("Var", "outermost"):
+            if self._accept("("):
+                self._accept(")")
+            return member
+        if name not in _ENUM_NAMES and name != "r" and member not in ("x", "y", "z", "w"):
+            raise _error(first.line, f"cannot read {name}.{member}; an argument is a Func, a Var or a whole number")
+        return member if name in _ENUM_NAMES else f"r.{member}"
+
+    def _member(self) -> str:
+        self._accept(".")
+        return self._name("a name")
+
+    def _name(self, wanted: str) -> str:
+        if self._now.kind not in ("word", "quoted"):
+            raise _error(self._now.line, f"expected {wanted}, but found {self._now}")
+        return self._advance().value
+
+    def _accept(self, kind: str) -> bool:
+        return self._now.kind == kind and self._advance() is not None
+
+    def _advance(self) -> Token:
+        token, self._now, self._next = self._now, self._next, next(self._tokens, self._next)
+        return token
+
+
+def _stage_number(call: _Call) -> int:
+    index = call.args[0] if call.args else 0
+    if len(call.args) > 1 or not isinstance(index, int) or not 0 <= index < 10**9:
+        raise _error(call.line, "update takes the number of an update definition, counted from 0")
+    return index + 1
+
+
+def _error(line: int, message: str) -> ScheduleError:
+    return ScheduleError(f"line {line}: {message}")

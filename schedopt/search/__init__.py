@@ -1,1 +1,0 @@
-"""The moves: order, recompute and place."""

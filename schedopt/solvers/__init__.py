@@ -1,0 +1,1 @@
+"""Solvers on plain graphs and sizes. They know nothing of Halide."""
