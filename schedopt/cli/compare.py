@@ -47,9 +47,9 @@ def compare(
 ) -> None:
     """Run schedules side by side: peak, time, and whether the outputs match."""
     from schedopt.api import comparison
-    from schedopt.cli.named_schedules import SearchOptions, makers
+    from schedopt.api.named_schedules import SearchOptions, makers
+    from schedopt.api.source import Source
     from schedopt.cli.output import STDOUT, check_reports, emit, emit_json, progress, save
-    from schedopt.cli.source import Source
     from schedopt.report import data, export, tables
 
     check_reports(chart, html, markdown, csv, as_json=as_json)

@@ -13,8 +13,8 @@ from schedopt.errors import UsageError
 
 if TYPE_CHECKING:
     from schedopt.api.schedule import Schedule
+    from schedopt.api.source import Source
     from schedopt.bridge.serialized.snapshot import Snapshot
-    from schedopt.cli.source import Source
 
 
 class Format(StrEnum):
@@ -68,9 +68,9 @@ def emit(
     """Write a schedule as Python or C++, or the scheduled pipeline as a .hlpipe or a static library."""
     from schedopt.api.optimize import plan_for
     from schedopt.api.schedule import Schedule, identifier
+    from schedopt.api.source import Source
     from schedopt.bridge.scheduling.apply import scheduled
     from schedopt.cli.output import STDOUT, emit_json, hint, progress, save
-    from schedopt.cli.source import Source
     from schedopt.recursion import deep
     from schedopt.replay.fitting import replayed
     from schedopt.report.data import plan_data

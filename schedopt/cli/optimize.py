@@ -34,8 +34,8 @@ def optimize(
     """Find a schedule that takes less memory."""
     from schedopt.api.frontier import frontier_of
     from schedopt.api.optimize import plan_for
+    from schedopt.api.source import Source
     from schedopt.cli.output import emit, emit_json, hint, progress
-    from schedopt.cli.source import Source
     from schedopt.files import check_destination, replacing
     from schedopt.report import data, tables
 

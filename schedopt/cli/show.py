@@ -37,8 +37,8 @@ def show(
 ) -> None:
     """Show each buffer's lifetime, and what is live at the peak. Runs nothing."""
     from schedopt.api.analyze import footprints
+    from schedopt.api.source import Source
     from schedopt.cli.output import STDOUT, check_reports, emit, emit_json, hint, progress
-    from schedopt.cli.source import Source
     from schedopt.recursion import deep
     from schedopt.report.data import footprint_data
     from schedopt.report.tables import lifetimes
