@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 
 from benchmarks.tables import finish, print_table, progress
 from schedopt.api.comparison import compare
+from schedopt.api.named_schedules import SearchOptions, makers
+from schedopt.api.source import Source
 from schedopt.bridge.runtime.autoschedulers import autoscheduled
 from schedopt.bridge.serialized.snapshot import Snapshot
-from schedopt.cli.named_schedules import SearchOptions, makers
-from schedopt.cli.source import Source
 from schedopt.errors import RunError, SchedoptError
 from schedopt.problem.problem import Candidate
 from schedopt.results.comparison import Row

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from benchmarks.gpu_rivals import RIVALS, add_options, apart, rival_schedule
 from benchmarks.tables import finish, print_table, progress
 from schedopt.api.optimize import plan_for
-from schedopt.cli.source import Source
+from schedopt.api.source import Source
 from schedopt.errors import SchedoptError
 from schedopt.problem.problem import Candidate
 from schedopt.results.footprint import Footprint

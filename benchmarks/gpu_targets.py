@@ -72,12 +72,11 @@ def inputs_at(name: str, size: Size) -> dict[str, np.ndarray]:
 def run_at(name: str, built: Built, pipeline: hl.Pipeline, size: Size, target: str) -> tuple[list[np.ndarray], str]:
     """The outputs, and what a second run prints, which finds inputs and outputs on the device already."""
     inputs = inputs_at(name, size)
-    buffers = {key: hl.Buffer(array) for key, array in inputs.items()}
+    buffers = built.input_buffers(inputs)
     for key, buffer in buffers.items():
         buffer.set_host_dirty()
         built.inputs[key].set(buffer)
-    shapes = EXAMPLES[name].build(size, scheduled=False).output_sizes
-    outputs = [hl.Buffer(func.type(), list(shape)) for func, shape in zip(pipeline.outputs(), shapes, strict=True)]
+    outputs = EXAMPLES[name].build(size, scheduled=False).output_buffers()
     for _ in range(2):
         with contextlib.redirect_stdout(io.StringIO()) as printed:
             pipeline.realize(outputs, hl.Target(target))

@@ -1,24 +1,35 @@
-"""Ordinary Halide pipelines, one a file, each with a plain stage-per-pass schedule."""
+"""Ordinary Halide pipelines, one in each file. Each has a plain schedule and a fast one written by hand."""
 
 from pathlib import Path
 
 from . import (
+    attention,
     bilateral_grid,
     blur,
     burst_merge,
     camera_pipe,
+    conv_layer,
     convnet,
+    convolution,
     deconvolution,
     exposure_fusion,
     features,
+    fir_filter,
     harris,
+    heat_volume,
     histogram_equalize,
+    interleaved_glow,
+    interleaved_sharpen,
     interpolate,
     local_laplacian,
+    matmul,
+    mobilenet_block,
     nl_means,
+    quantized_dense,
     recursive_blur,
     skip_chain,
     stencil_chain,
+    summed_area,
     three_outputs,
     unsharp,
 )
@@ -45,6 +56,17 @@ _MODULES = (
     skip_chain,
     deconvolution,
     convnet,
+    matmul,
+    conv_layer,
+    mobilenet_block,
+    attention,
+    quantized_dense,
+    interleaved_sharpen,
+    interleaved_glow,
+    convolution,
+    heat_volume,
+    fir_filter,
+    summed_area,
 )
 EXAMPLES: dict[str, Example] = {module.EXAMPLE.name: module.EXAMPLE for module in _MODULES}
 

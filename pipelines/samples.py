@@ -25,3 +25,13 @@ def to_uint8(values: np.ndarray) -> np.ndarray:
 
 def with_noise(values: np.ndarray, deviation: float, seed: int) -> np.ndarray:
     return to_uint8(values + deviation * np.random.default_rng(seed).standard_normal(values.shape, np.float32))
+
+
+def random_weights(shape: tuple[int, ...], terms: int, seed: int) -> np.ndarray:
+    """Returns float32 weights, scaled so that a weighted sum of `terms` values keeps their magnitude."""
+    return np.random.default_rng(seed).standard_normal(shape, np.float32) * np.float32(terms**-0.5)
+
+
+def feature_map(photo: np.ndarray, channels: int) -> np.ndarray:
+    """Returns an H x W x `channels` float32 array, in which each channel is a different mix of the colours."""
+    return (photo / np.float32(128) - 1) @ random_weights((3, channels), 3, seed=0)

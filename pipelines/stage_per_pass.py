@@ -6,25 +6,25 @@ LANES = 8
 STRIP_WIDTH = 128
 # Pyramid levels from here on hold 2% of the pixels: vectors would only lengthen compilation.
 FIRST_SCALAR_LEVEL = 3
-# The one tail that suits every size, update and output, and never asks for more input.
+# This is the only tail strategy that suits every size, update and output, and never asks for more input.
 TAIL = hl.TailStrategy.GuardWithIf
 
 
-def schedule_pass(func: hl.Func, level: int) -> None:
+def schedule_pass(func: hl.Func, level: int, vectorized: str) -> None:
     func.compute_root()
     if level >= FIRST_SCALAR_LEVEL:
         func.parallel(func.args()[1])
         return
-    _schedule_loops(func, func.args(), [])
+    _schedule_loops(func, func.args(), [], vectorized)
     for index in range(func.num_update_definitions()):
         written = zip(func.args(), func.update_args(index), strict=True)
         pure = [var for var, place in written if repr(place) == repr(hl.Expr(var))]
-        _schedule_loops(func.update(index), pure, func.rvars(index))
+        _schedule_loops(func.update(index), pure, func.rvars(index), vectorized)
 
 
-def _schedule_loops(stage: hl.Func | hl.Stage, pure: list[hl.Var], reduced: list[hl.RVar]) -> None:
+def _schedule_loops(stage: hl.Func | hl.Stage, pure: list[hl.Var], reduced: list[hl.RVar], vectorized: str) -> None:
     named = {var.name(): var for var in pure}
-    x, y = named.get("x"), named.get("y")
+    x, y = named.get(vectorized), named.get("y")
     if x is not None and y is not None:
         stage.vectorize(x, LANES, TAIL).parallel(y)
     elif x is not None:

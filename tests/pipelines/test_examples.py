@@ -2,8 +2,8 @@
 
 import functools
 import re
+from dataclasses import replace
 
-import halide as hl
 import numpy as np
 import pytest
 from support.references import assert_close, gradients, reference
@@ -24,15 +24,20 @@ def built(name):
     return EXAMPLES[name].build()
 
 
-def run(example, inputs, size):
-    buffers = {name: hl.Buffer(array) for name, array in inputs.items()}
+def run(example, inputs, like):
+    """Returns the outputs, which are given the shapes of the arrays in `like`."""
+    buffers = example.input_buffers(inputs)
     assert buffers.keys() == example.inputs.keys()
     for name, buffer in buffers.items():
         example.inputs[name].set(buffer)
-    extents = [size + each[2:] if each[:2] == DEFAULT_SIZE else each for each in example.output_sizes]
-    outputs = [hl.Buffer(func.type(), each) for func, each in zip(example.pipeline.outputs(), extents, strict=True)]
+    outputs = replace(example, output_sizes=[output.shape[::-1] for output in like]).output_buffers()
     example.pipeline.realize(outputs)
     return [np.array(output) for output in outputs]
+
+
+def assert_matches_reference(name, example, inputs, **options):
+    expected = reference(name, inputs, **options)
+    assert_close(name, run(example, inputs, expected), expected)
 
 
 def lowered(example, folder):
@@ -43,9 +48,7 @@ def lowered(example, folder):
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_results_match_numpy(name):
     for size in [(67, 37), (1, 1), (2, 5), (16, 1)]:
-        inputs = EXAMPLES[name].make_inputs(photo(*size))
-        assert all(array.flags.c_contiguous for array in inputs.values())
-        assert_close(name, run(built(name), inputs, size), reference(name, inputs))
+        assert_matches_reference(name, built(name), EXAMPLES[name].make_inputs(photo(*size)))
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
@@ -61,6 +64,9 @@ def test_output_sizes_follow_the_size(name):
     example = EXAMPLES[name].build((19, 13), scheduled=False)
     inputs = EXAMPLES[name].make_inputs(photo(19, 13))
     assert example.output_sizes == [output.shape[::-1] for output in reference(name, inputs)]
+    assert EXAMPLES[name].build(scheduled=False).output_sizes == (
+        EXAMPLES[name].build(EXAMPLES[name].default_size, scheduled=False).output_sizes
+    )
 
 
 @pytest.mark.parametrize(
@@ -82,13 +88,13 @@ def test_options_params_and_deep_grey_pixels(name, options, params):
     inputs = {key: colour[key][1:2] for key in example.inputs}
     inputs |= {key: array * np.uint16(251) for key, array in inputs.items() if array.dtype == np.uint8}
     settings = {key: value for key, value in (options | params).items() if key not in ("frames", "running_sum")}
-    assert_close(name, run(example, inputs, (35, 21)), reference(name, inputs, **settings))
+    assert_matches_reference(name, example, inputs, **settings)
 
 
 @pytest.mark.parametrize("name", ["blur", "histogram_equalize", "recursive_blur"])
 def test_without_a_schedule_the_result_is_the_same(name, tmp_path):
     example, inputs = EXAMPLES[name].build(scheduled=False), EXAMPLES[name].make_inputs(photo(5, 3))
-    assert_close(name, run(example, inputs, (5, 3)), reference(name, inputs))
+    assert_matches_reference(name, example, inputs)
     assert "parallel (" in lowered(built(name), tmp_path)
     assert "parallel (" not in lowered(example, tmp_path)
 
@@ -107,7 +113,7 @@ def test_gradients_match_finite_differences(name, loss, variables):
         nudges = step * np.eye(inputs[key].size).reshape(-1, *inputs[key].shape)
         rises = [loss(inputs | {key: inputs[key] + by}) - loss(inputs | {key: inputs[key] - by}) for by in nudges]
         differences.append(np.float32(rises).reshape(inputs[key].shape) / np.float32(2 * step))
-    assert_close(name, run(built(name), inputs, (7, 5)), differences)
+    assert_close(name, run(built(name), inputs, differences), differences)
 
 
 def test_descending_the_gradient_deblurs():
@@ -117,7 +123,7 @@ def test_descending_the_gradient_deblurs():
     blurred = gradients.diffusion(inputs, 8, 0.125)[1] + sharp
     inputs = {"observed": np.rint(blurred * 255).astype(np.uint8), "estimate": blurred.astype(np.float32)}
     for _ in range(30):
-        inputs["estimate"] -= run(built("deconvolution"), inputs, size)[0]
+        inputs["estimate"] -= run(built("deconvolution"), inputs, [sharp])[0]
     assert np.std(inputs["estimate"] - sharp) < 0.85 * np.std(blurred - sharp)
 
 
@@ -129,7 +135,7 @@ def test_the_bad_order_starts_every_output_before_it_finishes_one(tmp_path):
     assert is_intermediate(built("three_outputs")) == [True, False] * 3
     assert is_intermediate(bad) == [True] * 3 + [False] * 3
     inputs = EXAMPLES["three_outputs"].make_inputs(photo(9, 5))
-    assert_close("three_outputs", run(bad, inputs, (9, 5)), reference("three_outputs", inputs))
+    assert_matches_reference("three_outputs", bad, inputs)
 
 
 @pytest.mark.parametrize(

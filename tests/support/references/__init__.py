@@ -1,10 +1,16 @@
-"""What each built-in pipeline should give, from NumPy and SciPy alone. Arrays are (c, y, x)."""
+"""What each built-in pipeline should give, from NumPy and SciPy alone. Arrays have Halide's axes reversed."""
 
 import numpy as np
 
-from . import gradients, multiscale, reductions, stencils
+from . import gradients, multiscale, networks, reductions, stencils
 
-_REFERENCES = {**stencils.REFERENCES, **multiscale.REFERENCES, **reductions.REFERENCES, **gradients.REFERENCES}
+_REFERENCES = {
+    **stencils.REFERENCES,
+    **multiscale.REFERENCES,
+    **reductions.REFERENCES,
+    **gradients.REFERENCES,
+    **networks.REFERENCES,
+}
 
 # These compute in floats and round at the end, so a value beside a half may go either way.
 _ROUNDED = {
@@ -15,6 +21,7 @@ _ROUNDED = {
     "interpolate",
     "nl_means",
     "recursive_blur",
+    "fir_filter",
 }
 # Float results may differ by this share of the largest value, plus the rounding of what they are differences of.
 _FLOAT_SHARE = 1e-4

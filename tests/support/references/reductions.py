@@ -51,4 +51,16 @@ def burst_merge(inputs):
     return [crop((weighted + weights // 2) // weights).astype(np.uint8)]
 
 
-REFERENCES = {each.__name__: each for each in (bilateral_grid, histogram_equalize, recursive_blur, burst_merge)}
+def fir_filter(inputs):
+    response = signal.lfilter(inputs["taps"].astype(float), 1, inputs["input"])
+    return [np.clip(np.rint(response), -32768, 32767).astype(np.int16)]
+
+
+def summed_area(inputs):
+    return [inputs["input"].cumsum(0).cumsum(1).astype(np.uint32)]
+
+
+REFERENCES = {
+    each.__name__: each
+    for each in (bilateral_grid, histogram_equalize, recursive_blur, burst_merge, fir_filter, summed_area)
+}

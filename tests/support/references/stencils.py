@@ -100,7 +100,45 @@ def skip_chain(inputs, skips=8):
     return [crop(chain, 2 * skips).astype(np.float32)]
 
 
+def interleaved_sharpen(inputs):
+    image = inputs["input"].astype(int)
+    sharp = 2 * image - (ndimage.correlate(image, np.outer([1, 2, 1], [1, 2, 1])[None], mode="nearest") + 8) // 16
+    grey = np.tensordot([1, 2, 1], sharp, 1) // 4
+    return [np.clip(sharp + (sharp - grey) // 4, 0, 255).astype(np.uint8)]
+
+
+def interleaved_glow(inputs):
+    image, kernel = inputs["input"].astype(int), np.outer([1, 4, 6, 4, 1], [1, 4, 6, 4, 1])[..., None]
+    glow = ndimage.correlate(np.maximum(image - 96, 0), kernel, mode="nearest") // 256
+    return [(image + glow * (255 - image) // 256).astype(np.uint8)]
+
+
+def convolution(inputs):
+    return [ndimage.correlate(inputs["input"], inputs["kernel"], mode="nearest")]
+
+
+def heat_volume(inputs, steps=4, rate=0.125):
+    heat = np.pad(inputs["input"].astype(float), steps, "edge")
+    for _ in range(steps):
+        heat = heat + rate * ndimage.laplace(heat)
+    return [crop(heat[steps:-steps], steps).astype(np.float32)]
+
+
 REFERENCES = {
     each.__name__: each
-    for each in (three_outputs, features, blur, unsharp, harris, nl_means, camera_pipe, stencil_chain, skip_chain)
+    for each in (
+        three_outputs,
+        features,
+        blur,
+        unsharp,
+        harris,
+        nl_means,
+        camera_pipe,
+        stencil_chain,
+        skip_chain,
+        interleaved_sharpen,
+        interleaved_glow,
+        convolution,
+        heat_volume,
+    )
 }
