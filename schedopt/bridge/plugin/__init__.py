@@ -1,0 +1,1 @@
+"""The side of the autoscheduler plugin that depends on Halide: its C++ source, and the messages that it exchanges."""

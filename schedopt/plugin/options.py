@@ -1,0 +1,44 @@
+"""Reads the plugin's parameters, which arrive as text, into the arguments of optimize_schedule."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from schedopt.errors import SchedoptWarning, UsageError
+
+# For a cross build that states none. It is fixed, so that every build machine makes the same schedule.
+CROSS_BUILD_THREADS = 8
+
+
+def _truth(text: str) -> bool:
+    """Takes the spellings of C++, Python and CMake."""
+    spellings = ("false", "true", "0", "1", "off", "on", "no", "yes")
+    return bool(spellings.index(text.strip().lower()) % 2)
+
+
+_READERS: dict[str, tuple[Callable[[str], Any], str]] = {
+    "parallelism": (int, "a whole number of threads"),
+    "memory_limit": (str, "a size such as 8MiB"),
+    "moves": (str, "a list such as order,recompute"),
+    "locality": (float, "a number such as 0.1"),
+    "effort": (float, "a number such as 2"),
+    "schedule": (str, "the path of a .sched file"),
+}
+
+
+def read_options(given: Mapping[str, str], is_cross_build: bool) -> dict[str, Any]:
+    options = {}
+    for name, text in given.items():
+        if name not in _READERS:
+            raise UsageError(f"there is no parameter autoscheduler.{name}; choose among {', '.join(_READERS)}")
+        read, wanted = _READERS[name]
+        try:
+            options[name] = read(text)
+        except ValueError:
+            raise UsageError(f"autoscheduler.{name} should be {wanted}, not {text!r}") from None
+    threads = options.pop("parallelism", None)
+    if threads is None and is_cross_build:
+        threads = CROSS_BUILD_THREADS
+        message = f"assuming {threads} threads on the target machine; set autoscheduler.parallelism to its number"
+        warnings.warn(message, SchedoptWarning, stacklevel=2)
+    return {**options, "threads": threads}

@@ -1,0 +1,43 @@
+"""Answers one request of the plugin, which starts this in a process of its own."""
+
+import os
+import sys
+import warnings
+
+from schedopt.api.optimize import optimize_schedule
+from schedopt.api.plan import Plan
+from schedopt.bridge.plugin.exchange import Request, read_request, write_error, write_schedule
+from schedopt.bridge.scheduling.handles import listed_funcs
+from schedopt.errors import SchedoptError
+from schedopt.plugin.options import read_options
+from schedopt.plugin.source import schedule_source
+from schedopt.recursion import deep
+from schedopt.schedule.names import label_funcs
+
+
+def main() -> None:
+    """The arguments are two file descriptors: the request's, and the answer's."""
+    warnings.showwarning = lambda message, *_, **__: _tell(f"warning: {message}")
+    with os.fdopen(int(sys.argv[1]), "rb") as question, os.fdopen(int(sys.argv[2]), "wb") as answer:
+        try:
+            plan, source = deep(lambda: _answer(read_request(question)))()
+        except SchedoptError as error:
+            write_error(answer, str(error))
+        else:
+            write_schedule(answer, plan.candidate.snapshot, source)
+
+
+def _answer(request: Request) -> tuple[Plan, str]:
+    options = read_options(request.options, request.is_cross_build)
+    plan = optimize_schedule(request.snapshot, target=request.target, **options)
+    remarks = [str(plan).splitlines()[0], *(f"note: {note}" for note in plan.notes)]
+    for remark in remarks:
+        _tell(remark)
+    base = plan.candidate.problem.snapshot
+    labels = label_funcs(base.graph)
+    positions = {labels.of[func.name()]: index for index, func in enumerate(listed_funcs(base.pipeline()))}
+    return plan, schedule_source(labels.defined(plan.schedule.directives), positions, remarks)
+
+
+def _tell(message: str) -> None:
+    print(f"schedopt: {message}", file=sys.stderr)
