@@ -2,13 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import accumulate
+from operator import mul
 
-Box = tuple[tuple[int, int], ...]  # (min, extent) of each dimension
-Scalar = int | float | bool
+from schedopt.ir.constraints import Box as Box
+from schedopt.ir.constraints import Constraints
+from schedopt.ir.constraints import Scalar as Scalar
 
 
 def extents(box: Box) -> tuple[int, ...]:
     return tuple(extent for _, extent in box)
+
+
+def dense_strides(box: Box) -> tuple[int, ...]:
+    """The strides of a planar buffer with no gaps."""
+    return tuple(accumulate(extents(box), mul, initial=1))[:-1]
 
 
 def contains(outer: Box, inner: Box) -> bool:
@@ -21,10 +29,19 @@ def format_extents(box: Box) -> str:
 
 @dataclass(frozen=True)
 class Case:
+    """One call of a pipeline: the regions of its outputs and inputs, its Params, and the threads that it may use."""
+
     outputs: Mapping[str, Box]
     inputs: Mapping[str, Box] = field(default_factory=dict)
     params: Mapping[str, Scalar] = field(default_factory=dict)
     threads: int = 1
+    strides: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # of the buffers that are not dense planar
+
+    def strides_of(self, name: str) -> tuple[int, ...]:
+        """The strides of an input or output, in elements."""
+        return self.strides.get(name) or dense_strides(
+            self.outputs[name] if name in self.outputs else self.inputs[name]
+        )
 
     def __str__(self) -> str:
         return ", ".join(dict.fromkeys(map(format_extents, self.outputs.values())))
@@ -32,10 +49,12 @@ class Case:
 
 @dataclass(frozen=True)
 class Hints:
-    """What the caller's Params and ImageParams say about themselves. None stands for nothing said."""
+    """What the caller's Params, ImageParams and output buffers say about themselves. None means nothing is said."""
 
     bound: Mapping[str, Box]
     estimated: Mapping[str, tuple[tuple[int | None, int | None], ...]]
-    constrained: Mapping[str, tuple[tuple[int | None, int | None], ...]]
+    constrained: Mapping[str, tuple[tuple[int | None, int | None], ...]]  # the constant mins and extents
     values: Mapping[str, Scalar]
     value_estimates: Mapping[str, Scalar]
+    bound_strides: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    constraints: Constraints = field(default_factory=Constraints)

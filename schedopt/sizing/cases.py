@@ -1,15 +1,21 @@
-"""Completes a size case: from what the caller states, else estimates, else bound inputs, else a default."""
+"""Completes a size case.
+
+Each size comes from the first of these that gives one: a bound() or a constraint, what the caller states, an estimate,
+a bound input, a default.
+"""
 
 import math
 import warnings
+from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from schedopt.errors import SchedoptWarning
-from schedopt.ir.case import Box, Case, Hints, Scalar, contains, extents, format_extents
+from schedopt.ir.case import Box, Case, Hints, Scalar, contains, dense_strides, extents, format_extents
+from schedopt.ir.constraints import fields_of, names_in, value_of
 from schedopt.ir.graph import Func, Graph, Range
 from schedopt.schedule.names import base_name
-from schedopt.sizing.sizes import Asked
+from schedopt.sizing.sizes import MAX_EXTENT, Asked
 
 DEFAULT_EXTENTS = (1920, 1080, 3)  # further dimensions are 1
 Required = Callable[[Case], Mapping[str, Box]]
@@ -25,7 +31,7 @@ class CaseMaker:
         self._largest_input = max(known, key=_points, default=())
 
     def make(self, asked: Asked, threads: int, required: Required) -> Case:
-        """`required` answers a bounds query."""
+        """Returns the case. `required` answers a bounds query, so that the inputs can be made large enough."""
         assumed: list[str] = []
         borrowed: set[str] = set()
         outputs = {name: self._output(name, asked, assumed, borrowed) for name in self._graph.outputs}
@@ -37,13 +43,49 @@ class CaseMaker:
         first = max(outputs, key=lambda name: _points(outputs[name]))
         inputs = {name: asked.boxes.get(name) or self._input(name, first, outputs[first]) for name in self._buffers}
         case = Case(outputs, inputs, params, threads)
+        case = self._constrained(self._with_inputs_to_suit_outputs(case, asked))
         if borrowed:
-            case = _shrunk_to_inputs(case, borrowed, {**self._graph.embedded, **inputs}, required)
+            shrunk = _shrunk_to_inputs(case, borrowed, {**self._graph.embedded, **case.inputs}, required)
+            case = self._constrained(shrunk)
         if assumed:
             message = f"assuming {', '.join(assumed)}; pass sizes and params, or set estimates"
             warnings.warn(message, SchedoptWarning, stacklevel=2)
         needed = required(case)
-        return replace(case, inputs={name: _hull(box, needed.get(name, box)) for name, box in inputs.items()})
+        inputs = {name: _hull(box, needed.get(name, box)) for name, box in case.inputs.items()}
+        case = self._constrained(replace(case, inputs=inputs))
+        return replace(case, strides=self._strides(case))
+
+    def _boxes(self, case: Case) -> dict[str, Box]:
+        """The inputs and outputs by the names of their buffers. A Tuple's first buffer stands for the rest."""
+        return {**case.inputs, **{self._graph.buffers_of(name)[0]: box for name, box in case.outputs.items()}}
+
+    def _constrained(self, case: Case) -> Case:
+        boxes = self._hints.constraints.settled(self._boxes(case), case.params)
+        outputs = {name: boxes[self._graph.buffers_of(name)[0]] for name in case.outputs}
+        return replace(case, outputs=outputs, inputs={name: boxes[name] for name in case.inputs})
+
+    def _with_inputs_to_suit_outputs(self, case: Case, asked: Asked) -> Case:
+        """Where an output's extent is a function of an input's, sizes the input so that the output keeps its own."""
+        known = {**case.params, **fields_of(self._boxes(case))}
+        free = {name: box for name, box in case.inputs.items() if name not in (*asked.boxes, *self._hints.bound)}
+        adjustable = {name for name in fields_of(free) if ".extent." in name}
+        for field, demand in self._hints.constraints.fields.items():
+            sources = names_in(demand) & adjustable
+            if field in known and field not in adjustable and len(sources) == 1 and value_of(demand, known):
+                (source,), choices = sources, range(1, MAX_EXTENT)
+                found = bisect_left(choices, known[field], key=lambda n: value_of(demand, {**known, source: n}))
+                known[source] = choices[found] if found < len(choices) else known[source]
+        inputs = {
+            name: tuple((low, int(known[f"{name}.extent.{dim}"])) for dim, (low, _) in enumerate(box))
+            for name, box in case.inputs.items()
+        }
+        return replace(case, inputs=inputs)
+
+    def _strides(self, case: Case) -> dict[str, tuple[int, ...]]:
+        boxes = self._boxes(case)
+        strides = self._hints.constraints.strides(boxes, case.params, self._hints.bound_strides)
+        names = {self._graph.buffers_of(name)[0]: name for name in case.outputs}
+        return {names.get(name, name): each for name, each in strides.items() if each != dense_strides(boxes[name])}
 
     def _output(self, name: str, asked: Asked, assumed: list[str], borrowed: set[str]) -> Box:
         if name in asked.boxes:
@@ -55,6 +97,8 @@ class CaseMaker:
         box = []
         for dim, var in enumerate(func.args):
             fixed, estimate = _constant(func.bounds, var), _constant(func.estimates, var)
+            if fixed[1] is None:
+                fixed = self._hints.constraints.fixed(self._graph.buffers_of(name)[0], dim)[:2]
             if fixed[1] is not None:
                 box.append((fixed[0] or 0, fixed[1]))
             elif asked.extents is not None and dim < len(asked.extents):
@@ -72,7 +116,7 @@ class CaseMaker:
         return tuple(box)
 
     def _input(self, name: str, output: str, output_box: Box) -> Box:
-        """An input that is estimated at about the output's size grows and shrinks with it."""
+        """The box of an input. One that is estimated at about the output's size grows and shrinks with the output."""
         if name in self._hints.bound:
             return self._hints.bound[name]
         box = []
@@ -91,12 +135,14 @@ class CaseMaker:
         for source in (asked.params, self._hints.values, self._hints.value_estimates):
             if name in source:
                 return float(source[name]) if self._graph.inputs[name].type.is_float else int(source[name])
-        assumed.append(f"{name} is 1")
-        return 1.0 if self._graph.inputs[name].type.is_float else 1
+        low, high = self._hints.constraints.range_of(name)
+        value = min(max(1, 1 if low is None else low), math.inf if high is None else high)
+        assumed.append(f"{name} is {value:g}")
+        return float(value) if self._graph.inputs[name].type.is_float else int(value)
 
 
 def _shrunk_to_inputs(case: Case, names: set[str], inputs: Mapping[str, Box], required: Required) -> Case:
-    """With no boundary condition, an output as large as its input would read past the edge."""
+    """Shrinks the named outputs until they read nothing past the edges of the inputs whose size they borrowed."""
 
     def with_dim(dim: int, low: int, extent: int) -> Case:
         changed = {name: (*box[:dim], (low, extent), *box[dim + 1 :]) for name, box in case.outputs.items()}
@@ -125,7 +171,7 @@ def _shrunk_to_inputs(case: Case, names: set[str], inputs: Mapping[str, Box], re
 
 
 def _constant(ranges: Sequence[Range], var: str) -> _Known:
-    """The last word on `var`. An extent of 0 is an ordering edge on a Func that has no estimate."""
+    """The last constant min and extent given for `var`. An extent of 0 only carries an ordering edge."""
     for item in reversed(ranges):
         if item.var == var and item.extent and item.extent.op == "const" and item.extent.value > 0:
             return int(item.min.value) if item.min and item.min.op == "const" else None, int(item.extent.value)

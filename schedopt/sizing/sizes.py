@@ -84,7 +84,7 @@ def _find(key: Any, names: Iterable[str], kind: str) -> str:
 
 
 def _box(size: Any) -> Box:
-    """Extents, or (min, extent) pairs."""
+    """Reads a size that is given as extents or as (min, extent) pairs."""
     dims = list(size) if isinstance(size, Sequence | np.ndarray) and not isinstance(size, str) else [size]
     pairs = [tuple(dim) if isinstance(dim, Sequence) and len(dim) == 2 else (0, dim) for dim in dims]
     for low, extent in pairs:

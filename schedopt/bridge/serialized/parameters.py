@@ -5,8 +5,12 @@ from dataclasses import dataclass
 
 import halide as hl
 
+from schedopt.bridge.serialized.flat import Record
 from schedopt.bridge.serialized.read import read_graph
+from schedopt.bridge.serialized.read_expr import ExprReader
 from schedopt.ir.case import Box, Hints, Scalar
+from schedopt.ir.constraints import Constraints, value_of
+from schedopt.ir.expr import Expr
 
 Parameters = Mapping[str, "hl.Parameter"]
 _Key = tuple[str, str, int | None]  # parameter, getter, dimension
@@ -19,33 +23,44 @@ _BUFFER_FIELDS = (
     "extent_constraint_estimate",
 )
 _SCALAR_FIELDS = ("min_value", "max_value", "estimate", "scalar_expr")
+_OUTPUT_NAMES, _INTERNAL_PARAMETERS = 1, 5  # slots of a Pipeline
+_NAME, _HOST_ALIGNMENT, _BUFFER_CONSTRAINTS = 4, 5, 6  # slots of a Parameter
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The settings as the values of a Func, saved: the one way to get an Expr out of the bindings exactly."""
+    """The Parameters' settings, in a form that can cross to another process.
+
+    The bindings cannot walk an Expr, so the settings become the values of a Func, `carrier`, which is serialized.
+    """
 
     keys: tuple[_Key, ...]
     carrier: bytes
+    alignments: tuple[tuple[str, int], ...] = ()  # the host alignment of each buffer
 
     @classmethod
     def of(cls, parameters: Parameters) -> "Settings":
         found = dict(_defined_fields(parameters))
         carrier = hl.Func("settings")
         carrier[()] = hl.Tuple([hl.Expr(0), *found.values()])
-        return cls(tuple(found), hl.serialize_pipeline(hl.Pipeline(carrier)))
+        alignments = tuple((name, item.host_alignment()) for name, item in parameters.items() if item.is_buffer())
+        return cls(tuple(found), hl.serialize_pipeline(hl.Pipeline(carrier)), alignments)
 
     def restore(self, parameters: Parameters) -> None:
-        """Sets constraints, ranges and estimates. Values are passed to each call instead."""
+        """Sets constraints, alignments, ranges and estimates. Values are passed to each call instead."""
+        for name, alignment in self.alignments:
+            parameters[name].set_host_alignment(alignment)
+            if parameters[name].dimensions():  # a new Parameter demands a stride of 1, which its author may have lifted
+                parameters[name].set_stride_constraint(0, hl.Expr())
         values = hl.deserialize_pipeline(self.carrier, dict(parameters)).outputs()[0].values()
         for index, (name, field, dim) in enumerate(self.keys, start=1):
             if field != "scalar_expr":
                 getattr(parameters[name], f"set_{field}")(*([] if dim is None else [dim]), values[index])
 
-    def constants(self) -> dict[_Key, Scalar]:
+    def exprs(self) -> dict[_Key, Expr]:
         graph = read_graph(self.carrier)
         values = graph.funcs[graph.outputs[0]].stages[0].values[1:]
-        return {key: value.value for key, value in zip(self.keys, values, strict=True) if value.op == "const"}
+        return dict(zip(self.keys, values, strict=True))
 
 
 def _defined_fields(parameters: Parameters) -> Iterator[tuple[_Key, "hl.Expr"]]:
@@ -72,8 +87,32 @@ def box_of(buffer: "hl.Buffer") -> Box:
     return tuple((buffer.dim(dim).min(), buffer.dim(dim).extent()) for dim in range(buffer.dimensions()))
 
 
-def read_hints(parameters: Parameters) -> Hints:
-    constants = Settings.of(parameters).constants()
+def strides_of(buffer: "hl.Buffer") -> tuple[int, ...]:
+    return tuple(buffer.dim(dim).stride() for dim in range(buffer.dimensions()))
+
+
+def _saved_outputs(data: bytes) -> tuple[dict[_Key, Expr], dict[str, int]]:
+    """The constraints and alignments of the output buffers that Halide keeps inside the serialized pipeline."""
+    root, reader = Record.root(data), ExprReader((), {})
+    outputs = set(root.texts(_OUTPUT_NAMES))
+    exprs: dict[_Key, Expr] = {}
+    alignments = {}
+    for record in root.children(_INTERNAL_PARAMETERS):
+        name = record.text(_NAME)
+        if name in outputs or name.rpartition(".")[0] in outputs:
+            alignments[name] = record.number(_HOST_ALIGNMENT)
+            for dim, constraint in enumerate(record.children(_BUFFER_CONSTRAINTS)):
+                found = {field: reader.optional(constraint, 2 * at) for at, field in enumerate(_BUFFER_FIELDS[:3])}
+                exprs |= {(name, field, dim): expr for field, expr in found.items() if expr}
+    return exprs, alignments
+
+
+def read_hints(parameters: Parameters, data: bytes = b"") -> Hints:
+    """Gathers what the Parameters say, and what the serialized pipeline `data` says of its outputs."""
+    settings = Settings.of(parameters)
+    exprs, alignments = _saved_outputs(data) if data else ({}, {})
+    exprs, bound = exprs | settings.exprs(), bound_buffers(parameters)
+    constants = {key: value for key, expr in exprs.items() if (value := value_of(expr, {})) is not None}
 
     def boxes(suffix: str) -> dict[str, tuple[tuple[int | None, int | None], ...]]:
         def known(name: str, field: str, dim: int) -> int | None:
@@ -89,10 +128,22 @@ def read_hints(parameters: Parameters) -> Hints:
     def scalars(wanted: str) -> dict[str, Scalar]:
         return {name: value for (name, field, _), value in constants.items() if field == wanted}
 
+    fields = {
+        f"{name}.{field.removesuffix('_constraint')}.{dim}": expr
+        for (name, field, dim), expr in exprs.items()
+        if field.endswith("_constraint")
+    }
+    ranges = {
+        name: (exprs.get((name, "min_value", None)), exprs.get((name, "max_value", None)))
+        for name, field, _ in exprs
+        if field in ("min_value", "max_value")
+    }
     return Hints(
-        bound={name: box_of(buffer) for name, buffer in bound_buffers(parameters).items()},
+        bound={name: box_of(buffer) for name, buffer in bound.items()},
         estimated=boxes("constraint_estimate"),
         constrained=boxes("constraint"),
         values=scalars("scalar_expr"),
         value_estimates=scalars("estimate"),
+        bound_strides={name: strides_of(buffer) for name, buffer in bound.items()},
+        constraints=Constraints(fields, ranges, alignments | dict(settings.alignments)),
     )
