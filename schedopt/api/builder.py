@@ -14,14 +14,18 @@ from typing import Any
 from schedopt.api.schedule import Schedule
 from schedopt.errors import ScheduleError, UsageError
 from schedopt.schedule.directives import MAKERS, SIGNATURES, Argument, Directive, split_stage, stage_label, usage
+from schedopt.schedule.made_for import MadeFor
 from schedopt.schedule.names import MadeLabels, base_name, is_unnamed, label_funcs
 from schedopt.schedule.spelling import spelled_out
 from schedopt.schedule.text.parse import by_keyword
 
 
 class Builder:
-    def __init__(self, directives: Sequence[Directive], pipeline: object) -> None:
+    """Collects directives, and turns Halide's Funcs and Vars into their labels."""
+
+    def __init__(self, directives: Sequence[Directive], pipeline: object, made_for: MadeFor | None = None) -> None:
         self._directives = list(directives)
+        self._made_for = made_for and replace(made_for, peak=None)  # an edit changes the peak
         self._labels: dict[str, str] = {}
         self._pure_vars: dict[str, tuple[str, ...]] = {}
         self._new_vars: dict[str, str] = {}
@@ -39,7 +43,7 @@ class Builder:
         self._pure_vars = {label: graph.funcs[name].args for name, label in self._labels.items()}
 
     def __getitem__(self, func: object) -> "StageBuilder":
-        """A Func, or its label."""
+        """Returns the builder of a Func, which may be given by its label."""
         return StageBuilder(self, *split_stage(str(self._arguments([func], "")[0])))
 
     def order(self, *funcs: object) -> "Builder":
@@ -51,7 +55,7 @@ class Builder:
         return StageBuilder(self, self.add("", 0, "recompute", [func, in_], {}).result, 0)
 
     def build(self) -> Schedule:
-        return Schedule(replace(directive, line=0) for directive in self._directives)
+        return Schedule((replace(directive, line=0) for directive in self._directives), self._made_for)
 
     def __str__(self) -> str:
         return str(self.build())

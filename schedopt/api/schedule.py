@@ -15,7 +15,9 @@ from schedopt.recursion import deep
 from schedopt.schedule.directives import Directive
 from schedopt.schedule.emit.cpp import cpp_source
 from schedopt.schedule.emit.python import python_source
-from schedopt.schedule.text.format import format_schedule, statements
+from schedopt.schedule.made_for import MadeFor
+from schedopt.schedule.text.format import format_directives, statements
+from schedopt.schedule.text.header import format_header
 from schedopt.schedule.text.parse import MAX_CHARACTERS, parse_schedule
 
 if TYPE_CHECKING:
@@ -25,19 +27,24 @@ if TYPE_CHECKING:
 
 
 class Schedule:
-    """Immutable. `str` gives its text, and `Schedule.parse` reads that back."""
+    """An immutable list of directives. `str` gives its text, and `Schedule.parse` reads that back.
 
-    def __init__(self, directives: Iterable[Directive] = ()) -> None:
+    `made_for` says which pipeline, sizes and machine a search made it for, and is None in a hand-written schedule.
+    Two schedules are equal if their directives are.
+    """
+
+    def __init__(self, directives: Iterable[Directive] = (), made_for: MadeFor | None = None) -> None:
         self.directives = tuple(directives)
+        self.made_for = made_for
         if not all(directive.line for directive in self.directives):
-            runs = enumerate(statements(self.directives), start=2)  # as printed, below the header
+            runs = enumerate(statements(self.directives), start=len(format_header(made_for)) + 1)
             self.directives = tuple(replace(directive, line=line) for line, run in runs for directive in run)
 
     @classmethod
     def parse(cls, text: str) -> "Schedule":
         if not isinstance(text, str):
             raise UsageError(f"parse takes text, not a {type(text).__name__}; Schedule.load reads a file")
-        return cls(parse_schedule(text))
+        return cls(*parse_schedule(text))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Schedule":
@@ -55,14 +62,14 @@ class Schedule:
 
     @classmethod
     def builder(cls, pipeline: object = None) -> "Builder":
-        """Write a schedule in Python. With `pipeline`, its unnamed Funcs and Vars can be used as well."""
+        """Returns an empty builder. With `pipeline`, it also takes that pipeline's unnamed Funcs and Vars."""
         return cls().edit(pipeline)
 
     def edit(self, pipeline: object = None) -> "Builder":
-        """A builder that starts from these directives."""
+        """Returns a builder that starts from these directives."""
         from schedopt.api.builder import Builder
 
-        return Builder(self.directives, pipeline)
+        return Builder(self.directives, pipeline, self.made_for)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         with replacing(path) as temporary:
@@ -70,9 +77,10 @@ class Schedule:
 
     @deep
     def apply(self, pipeline: object, strict: bool = True) -> "Replay":
-        """In place, and all or nothing: it is first checked on a copy. `pipeline` may be a generator, in generate().
+        """Schedules `pipeline` in place, or leaves it untouched: everything is first checked on a copy.
 
-        With `strict`, any mismatch raises a ScheduleError that lists them all. Without, they go in `skipped`.
+        `pipeline` may also be a generator, inside its generate(). With `strict`, any mismatch raises a ScheduleError
+        that lists them all. Without it, the directives that do not fit are passed over and listed in `skipped`.
         """
         from schedopt.bridge.loading.generators import pipeline_of, target_of
         from schedopt.bridge.scheduling.apply import apply_in_place
@@ -81,16 +89,27 @@ class Schedule:
 
         live = pipeline_of(pipeline)
         snapshot = Snapshot.of(live)
+        self.check_base(snapshot, strict=strict)
         replay = replayed(snapshot, self.directives, strict=strict, target=target_of(pipeline))
         apply_in_place(live, snapshot.graph, replay.applied)
         return replay
 
+    def base_of(self, snapshot: "Snapshot") -> "Snapshot":
+        """Returns the pipeline without its author's schedule if this schedule takes its place, and else as it is."""
+        replaces = self.made_for is not None and self.made_for.bare and snapshot.graph.is_scheduled
+        return snapshot.unscheduled() if replaces else snapshot
+
+    def check_base(self, snapshot: "Snapshot", *, strict: bool = True) -> None:
+        """Raises ScheduleError unless the pipeline has a schedule of its own just when `made_for` expects one."""
+        if self.made_for is not None and self.directives:
+            self.made_for.check_base(snapshot.graph, strict=strict)
+
     def to_python(self, pipeline: object = None) -> str:
-        """Source that defines apply_schedule(pipeline). With `pipeline`, the schedule is checked against it first."""
+        """Returns source that defines apply_schedule(pipeline). With `pipeline`, the schedule is checked first."""
         return python_source(self._for(pipeline))
 
     def to_cpp(self, pipeline: object = None, name: str = "apply_schedule") -> str:
-        """Source to include, which defines `void name(Halide::Pipeline)`."""
+        """Returns source to include, which defines `void name(Halide::Pipeline)`."""
         return cpp_source(self._for(pipeline), identifier(name))
 
     def _for(self, pipeline: object) -> tuple[Directive, ...]:
@@ -102,7 +121,7 @@ class Schedule:
         return resolved(self, Snapshot.of(pipeline_of(pipeline)))
 
     def __str__(self) -> str:
-        return format_schedule(self.directives)
+        return "".join(f"{line}\n" for line in (*format_header(self.made_for), *format_directives(self.directives)))
 
     def __repr__(self) -> str:
         return f"<Schedule of {len(self.directives)} directives>"
@@ -124,22 +143,25 @@ def identifier(name: str) -> str:
 def resolved(
     schedule: object, snapshot: "Snapshot", strict: bool = True, *, partial: bool = False, target: str | None = None
 ) -> tuple[Directive, ...]:
-    """The checked directives, with sugar expanded, ready for `scheduled`.
+    """Returns the directives, checked against the pipeline and with each `recompute` expanded, for `scheduled`.
 
     `schedule` is a Schedule, a builder, text or a path. With `partial`, a search is to do the rest: a Func that the
     schedule orders or gives loops, and does not place, is put at root.
     """
     from schedopt.replay.fitting import replayed
 
-    return replayed(snapshot, _as_schedule(schedule).directives, strict=strict, partial=partial, target=target).applied
+    written = as_schedule(schedule)
+    written.check_base(snapshot, strict=strict)
+    return replayed(snapshot, written.directives, strict=strict, partial=partial, target=target).applied
 
 
 def directives_of(schedule: object) -> tuple[Directive, ...]:
     """Returns the directives of a Schedule, a builder, text or a path, and none for None."""
-    return () if schedule is None else _as_schedule(schedule).directives
+    return () if schedule is None else as_schedule(schedule).directives
 
 
-def _as_schedule(source: object) -> Schedule:
+def as_schedule(source: object) -> Schedule:
+    """Returns the Schedule that a builder, text or a path stands for."""
     from schedopt.api.builder import Builder
 
     if isinstance(source, os.PathLike) or (isinstance(source, str) and re.fullmatch(r"[^\n#]*\.sched", source)):

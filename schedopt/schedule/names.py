@@ -1,31 +1,32 @@
-"""Labels for Funcs and Vars that are the same each time a pipeline is built.
+"""Labels for Funcs, Vars and inputs that are the same each time a pipeline is built.
 
-Halide adds $n to a name that it has seen before, and numbers unnamed things with a global counter. A Func's label is
-its name without those. Funcs that would share a label are told apart as sum#1of3, sum#2of3, ... in the order in which
-they were made, which the counters keep. The total is there so that a schedule notices when one is added or removed.
+A Func's label is its name without the counters that Halide adds. Funcs that would share a label are told apart as
+sum#1of3, sum#2of3, ... in the order in which they were made. The total is there so that a schedule notices when one is
+added or removed. ImageParams and Params are labelled in the same way.
 
-A Var's label is its name. With none, it is args[0] for a pure Var and unnamed[0] for one that a split made.
-An RVar's is r[0], or r.name if a split made it.
+A Var's label is its name. If it has none, the label is args[0] for a pure Var and unnamed[0] for one that a split
+made. An RVar's label is r[0], or r.name if a split made it.
 """
 
 import re
 from collections import Counter
-from collections.abc import Collection, Container, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 
+from schedopt.bridge.naming import is_generated_var, numbered, split_generated_name, split_input_name, unnamed_loops
 from schedopt.ir.graph import OUTERMOST, Func, Graph, Loop, depth_first
 from schedopt.schedule.directives import Directive
 
 POSITION = re.compile(r"(args|r|unnamed)\[([0-9]{1,4})\]")
 DIMENSIONS = ("r.x", "r.y", "r.z", "r.w")  # of the RDom, whatever its name
 _MAX_MADE_LABEL = 60  # a clone for a clone for a clone would otherwise name them all
-_DERIVED = re.compile(r"(.+?)(_intm|_[0-9]+_d_def__)", re.DOTALL)
-_UNNAMED = re.compile(r"(f(?=[0-9]+$)|lambda(?=_)|[pb](?=[0-9]+_[id]))_?([0-9]+)(_im|_d__|)(?:\$[0-9]+)?")
 
 
 @dataclass
 class Labels:
+    """The labels of one pipeline's Funcs."""
+
     of: dict[str, str] = field(default_factory=dict)  # by Halide's name
     definitions: dict[str, Directive] = field(default_factory=dict)  # how a wrapper or clone is reached, by label
     synonyms: dict[str, str] = field(default_factory=dict)  # further labels that a schedule gave to one wrapper
@@ -35,7 +36,7 @@ class Labels:
         return next(label for n in count(1) if (label := f"{wanted}{n if n > 1 else ''}") not in taken)
 
     def defined(self, directives: Sequence[Directive]) -> list[Directive]:
-        """`directives`, with the definition of each wrapper that they mention and do not define before its use."""
+        """Returns `directives` with a definition put before the first use of each wrapper that they do not define."""
         missing = self.definitions.keys() - {directive.result for directive in directives}
         complete = []
         for directive in directives:
@@ -55,7 +56,7 @@ class MadeLabels:
         self._counts = Counter[str]()
 
     def named(self, directive: Directive, label: str = "") -> Directive:
-        """As in Halide, asking for a wrapper or a clone again gives the same one."""
+        """Returns the directive with a label for its result. As in Halide, asking again gives the same wrapper."""
         label = label or self._wrappers.get(directive, "")
         source, *readers = directive.funcs()
         wanted = made_label(source, directive.name, readers)
@@ -70,61 +71,42 @@ class MadeLabels:
 
 
 def made_label(func: str, verb: str, readers: Sequence[str] = ()) -> str:
-    """What to call a wrapper, clone or intermediate that its author did not name."""
+    """Returns the label for a wrapper, clone or intermediate that its author did not name."""
     words = {"rfactor": ["intm"], "recompute": ["again"]}.get(verb, [verb.strip("_"), *sorted(readers)[:1]])
     return "_".join([func, *words]).replace("#", "_")[:_MAX_MADE_LABEL]
 
 
 def canonical(label: str) -> str:
-    """A Func may also be named as Halide shows it, with a $."""
+    """Returns the label of a Func that may be written as Halide shows it, with a $."""
     return base_name(label) if "$" in label else label
 
 
 def aliases(labels: Collection[str]) -> dict[str, str]:
-    """Each label by itself and, if it is sum#2of3, also by sum#2."""
+    """Maps each way of writing a label to the label: sum#2of3 may be shortened to sum#2."""
     return {re.sub(r"(#[0-9]+)of[0-9]+\Z", r"\1", label): label for label in labels} | {
         label: label for label in labels
     }
 
 
 def base_name(name: str) -> str:
-    return _split_name(name, ())[0]
+    """Returns a Func's name without the counters that Halide adds."""
+    return split_generated_name(name)[0]
 
 
-def may_be_generated(label: str) -> bool:
-    """Whether finding its Func takes more than dropping a $n."""
-    base = label.partition("#")[0]
-    return bool(_DERIVED.fullmatch(base)) or base in ("f", "lambda", "p_im", "p_d__", "b_im", "b_d__")
-
-
-def _split_name(name: str, names: Container[str]) -> tuple[str, list[int]]:
-    """The name less Halide's counters, and the counters. The emitted source has this function too."""
-    found = re.fullmatch(r"(.+)\$([0-9]+)", name, re.DOTALL)
-    stem, counter = (found[1], int(found[2])) if found else (name, 0)
-    if derived := _DERIVED.fullmatch(stem):
-        parent = derived[1]
-        if found and parent not in names:  # in adding a $n, Halide turned the parent's own into _n
-            parent = re.sub(r"_([0-9]+)\Z", r"$\1", parent)
-        label, counters = _split_name(parent, names)
-        return label + derived[2], [*counters, counter]
-    if unnamed := _UNNAMED.fullmatch(name):
-        return unnamed[1] + unnamed[3], [unnamed[1] == "f", int(unnamed[2])]
-    return stem.replace("$", "_"), [0, counter]
+def label_inputs(graph: Graph) -> dict[str, str]:
+    """Returns the label of each ImageParam and Param, by Halide's name."""
+    return numbered(graph.inputs, split_input_name)
 
 
 def label_funcs(graph: Graph) -> Labels:
+    """Returns the labels of a pipeline's Funcs. A wrapper or clone is labelled after its Func and its readers."""
     funcs = graph.funcs
     wrappers = {wrapper for func in funcs.values() for wrapper in func.wrappers.values()}
     called = set(depth_first(graph.outputs, lambda name: funcs[name].written_calls))
-    alike: dict[str, list[tuple[list[int], str]]] = {}
-    for name in depth_first(graph.outputs, lambda name: (*funcs[name].written_calls, *funcs[name].wrappers.values())):
-        if name not in wrappers:
-            base, counters = _split_name(name, called)
-            alike.setdefault(base, []).append((counters, name))
-    labels = Labels()
-    for base, group in alike.items():
-        for number, (_, name) in enumerate(sorted(group), start=1):
-            labels.of[name] = base if len(group) == 1 else f"{base}#{number}of{len(group)}"
+    reached = depth_first(graph.outputs, lambda name: (*funcs[name].written_calls, *funcs[name].wrappers.values()))
+    own = [name for name in reached if name not in wrappers]
+    label_of = numbered(own, lambda name: split_generated_name(name, called))
+    labels = Labels({name: label_of[name] for name in own})
     while _label_wrappers(graph, labels):
         pass
     return labels
@@ -153,18 +135,12 @@ def arg_label(func: Func, var: str) -> str:
 
 
 def is_unnamed(var: str) -> bool:
-    """Whether the name of a pure Var may change, or would be read as something else."""
-    return bool(re.fullmatch(r"v[0-9]+|_[0-9]+|.*\$[0-9]+|r|outermost", var) or POSITION.fullmatch(var))
-
-
-def unnamed_loops(paths: Iterable[str]) -> list[str]:
-    """The unnamed Vars and RVars in a stage's loops, such as x.v7, in the order in which they were made."""
-    found = {part for path in paths for part in path.split(".") if re.fullmatch(r"[rv][0-9]+", part)}
-    return sorted(found, key=lambda name: (name[0], int(name[1:])))
+    """Returns whether the name of a pure Var may change, or would be read as something else."""
+    return is_generated_var(var) or var in ("r", "outermost") or bool(POSITION.fullmatch(var))
 
 
 def loop_label(func: Func, stage: int, loop: Loop) -> str:
-    """To compute at a loop of one update, name the Func as directives.stage_label does."""
+    """Returns the label of one loop of a stage. An RVar's label holds only beside that stage's `stage_label`."""
     own = func.stages[stage]
     rvars, unnamed = [rvar.var for rvar in own.rvars], unnamed_loops(each.var for each in own.loops)
     if loop.name == OUTERMOST:

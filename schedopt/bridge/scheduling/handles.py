@@ -6,12 +6,13 @@ from itertools import count
 
 import halide as hl
 
+from schedopt.bridge.naming import unnamed_loops
 from schedopt.bridge.serialized.flat import Record
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.errors import ScheduleError
 from schedopt.ir.graph import OUTERMOST
 from schedopt.schedule.directives import ENUMS
-from schedopt.schedule.names import DIMENSIONS, POSITION, unnamed_loops
+from schedopt.schedule.names import DIMENSIONS, POSITION
 
 _OUTPUT_NAMES, _FUNC_NAMES = 1, 4
 

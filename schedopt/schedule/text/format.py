@@ -1,4 +1,4 @@
-"""A schedule as text."""
+"""Writes directives as the statements of a `.sched` file."""
 
 import re
 from collections.abc import Sequence
@@ -7,16 +7,13 @@ from itertools import groupby
 from schedopt.schedule.directives import MAKERS, Argument, Directive, split_stage
 from schedopt.schedule.names import POSITION
 
-VERSION = 1
-HEADER = f"# schedopt schedule {VERSION}"
 
-
-def format_schedule(directives: Sequence[Directive]) -> str:
-    return "\n".join([HEADER, *map(format_statement, statements(directives))]) + "\n"
+def format_directives(directives: Sequence[Directive]) -> list[str]:
+    return [format_statement(run) for run in statements(directives)]
 
 
 def statements(directives: Sequence[Directive]) -> list[list[Directive]]:
-    """Runs of directives on one stage, which are written as one chain."""
+    """Returns the runs of directives on one stage, each of which is written as one chain of calls."""
 
     def subject(numbered: tuple[int, Directive]) -> object:
         index, directive = numbered
@@ -28,7 +25,7 @@ def statements(directives: Sequence[Directive]) -> list[list[Directive]]:
 def format_statement(run: Sequence[Directive]) -> str:
     first = run[0]
     subject = [_staged(first.func, first.stage)] if first.func else []
-    return (f"{_name(first.result)} = " if first.result else "") + ".".join([*subject, *map(_call, run)])
+    return (f"{format_name(first.result)} = " if first.result else "") + ".".join([*subject, *map(_call, run)])
 
 
 def _call(directive: Directive) -> str:
@@ -43,12 +40,13 @@ def _argument(arg: Argument, kind: str) -> str:
         return str(arg)
     if kind in ("func", "stage"):
         return _staged(*split_stage(arg))
-    return arg if POSITION.fullmatch(arg) or re.fullmatch(r"r\.[A-Za-z_]\w*", arg, re.ASCII) else _name(arg)
+    return arg if POSITION.fullmatch(arg) or re.fullmatch(r"r\.[A-Za-z_]\w*", arg, re.ASCII) else format_name(arg)
 
 
 def _staged(func: str, stage: int) -> str:
-    return _name(func) + (f".update({stage - 1})" if stage else "")
+    return format_name(func) + (f".update({stage - 1})" if stage else "")
 
 
-def _name(label: str) -> str:
+def format_name(label: str) -> str:
+    """Returns the label, in quotes unless it is an identifier."""
     return label if label.isascii() and label.isidentifier() and label not in ("true", "false") else repr(label)

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from schedopt.errors import ScheduleError
 from schedopt.schedule.directives import ENUMS, MAKERS, Argument, Directive, stage_label
+from schedopt.schedule.made_for import MadeFor
 from schedopt.schedule.names import MadeLabels
-from schedopt.schedule.text.format import VERSION
+from schedopt.schedule.text.header import parse_header
 from schedopt.schedule.text.tokens import Token, tokens
 
 MAX_CHARACTERS = 4_000_000
@@ -24,21 +25,15 @@ KEYWORDS = (
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
 _NAMESPACES = ("hl", "halide", "Halide")
 _ENUM_NAMES = {name for name, _ in ENUMS.values()}
-_HEADER = re.compile(r"^[^\S\n]*(?:#|//)[^\S\n]*schedopt schedule[^\S\n]+v?([0-9][0-9.]{0,20})", re.M | re.I)
 
 
-def parse_schedule(text: str) -> list[Directive]:
+def parse_schedule(text: str) -> tuple[list[Directive], MadeFor | None]:
+    """Returns the directives, and what the header says that they were made for."""
     if len(text) > MAX_CHARACTERS:
         raise ScheduleError(f"the schedule is longer than the limit of {MAX_CHARACTERS:,} characters")
     text = re.sub(r"\r+\n?", "\n", text.lstrip("\ufeff"))
-    for header in _HEADER.finditer(text):
-        if header[1] != str(VERSION):
-            line = text.count("\n", 0, header.start()) + 1
-            raise ScheduleError(
-                f"line {line}: this is version {header[1]} of the format, and only version {VERSION} can be read; "
-                "update schedopt"
-            )
-    return _Parser(text).schedule()
+    made_for = parse_header(text)
+    return _Parser(text).schedule(), made_for
 
 
 def by_keyword(named: dict[str, list[Argument]]) -> list[Argument]:

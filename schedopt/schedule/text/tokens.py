@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from schedopt.errors import ScheduleError
 
+QUOTED = r""" "(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+' """.strip()
 _TOKEN = re.compile(
-    r"""(?P<skip>[\s\ufeff\x1a]+|\\(?=\n)|\#.*|//.*|/\*(?s:.*?)\*/)
+    rf"""(?P<skip>[\s\ufeff\x1a]+|\\(?=\n)|\#.*|//.*|/\*(?s:.*?)\*/)
     |(?P<number>[-+]?[0-9]+(?![\w$.]))
     |(?P<word>(?![0-9])[\w$]+(?:\#[0-9]+(?:of[0-9]+)?(?![\w$]))?)
-    |(?P<quoted>"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')
-    |(?P<mark>::|[.,;=()\[\]{}])
+    |(?P<quoted>{QUOTED})
+    |(?P<mark>::|[.,;=()\[\]{{}}])
     |(?P<stray>[-+]?[0-9][\w$.]*|/\*|.)""",
     re.VERBOSE,
 )
@@ -30,7 +31,7 @@ class Token(NamedTuple):
 
 
 def tokens(text: str) -> Iterator[Token]:
-    """Ends with an `end` token. Line breaks and indentation mean nothing."""
+    """Yields the tokens, and then one of kind `end`. Line breaks and indentation mean nothing."""
     line = last = 1
     for match in _TOKEN.finditer(text):
         kind, value = match.lastgroup or "", match[0]
@@ -43,7 +44,7 @@ def tokens(text: str) -> Iterator[Token]:
             raise ScheduleError(f"line {line}: {_stray(value)}")
         if kind == "mark":
             kind = value = "." if value == "::" else value
-        yield Token(kind, _unquoted(value, line) if kind == "quoted" else value, line)
+        yield Token(kind, unquoted(value, line) if kind == "quoted" else value, line)
         last = line
     yield Token("end", "", last)
 
@@ -58,7 +59,7 @@ def _stray(text: str) -> str:
     return f"cannot read {text!r}; numbers are written out, and unusual names go in straight quotes"
 
 
-def _unquoted(literal: str, line: int) -> str:
+def unquoted(literal: str, line: int) -> str:
     try:
         with warnings.catch_warnings(action="error"):
             name = str(ast.literal_eval(literal))
