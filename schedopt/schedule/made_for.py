@@ -25,6 +25,7 @@ class MadeFor:
     cases: tuple[Case, ...] = field(hash=False)
     limit: int | None = None
     peak: int | None = None  # predicted, and the highest over the cases
+    generator_params: Mapping[str, str] = field(default_factory=dict, hash=False)  # as text, such as mode=fancy
 
     @classmethod
     def of(cls, graph: Graph, cases: Sequence[Case], target: str, limit: int | None, peak: int | None) -> "MadeFor":

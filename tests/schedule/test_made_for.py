@@ -19,6 +19,7 @@ TEXT = """\
 # threads: 8
 # size: output out 640x480; input image 642x480 from -1,0 strides 1,700; param gain 0.5; param radius 3
 # size: output out 64x48
+# generator: mode=fancy; 'image.type'=uint8
 # limit: 8 MiB
 # peak: 392193 bytes
 rows.compute_root()
@@ -33,7 +34,7 @@ CASES = (
     ),
     Case({"out": ((0, 64), (0, 48))}, threads=8),
 )
-MADE_FOR = MadeFor(True, "arm-64-linux", 8, CASES, 8 << 20, 392193)
+MADE_FOR = MadeFor(True, "arm-64-linux", 8, CASES, 8 << 20, 392193, {"mode": "fancy", "image.type": "uint8"})
 seeded = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 
 
@@ -59,7 +60,7 @@ def test_the_header_reads_and_prints_as_documented():
     schedule = Schedule.parse(TEXT)
     assert (schedule.made_for, str(schedule)) == (MADE_FOR, TEXT)
     edited = schedule.edit().build()
-    assert (edited.made_for.limit, edited.made_for.peak, edited.directives[0].line) == (8 << 20, None, 8)
+    assert (edited.made_for.limit, edited.made_for.peak, edited.directives[0].line) == (8 << 20, None, 9)
 
 
 @seeded
@@ -72,7 +73,8 @@ def test_the_header_reads_and_prints_as_documented():
     st.none() | st.integers(0, 2**50),
 )
 def test_any_header_round_trips(names, box, value, count):
-    made_for = MadeFor(False, "host", 1, (Case({names[0]: box}, {names[1]: box}, {names[2]: value}),), count, count)
+    case = Case({names[0]: box}, {names[1]: box}, {names[2]: value})
+    made_for = MadeFor(False, "host", 1, (case,), count, count, {names[0]: names[1], names[2]: ""})
     assert Schedule.parse(str(Schedule((), made_for))).made_for == made_for
 
 
@@ -109,13 +111,13 @@ def test_comments_in_a_hand_written_schedule_are_not_a_header(first):
         ("# size: output out 64x", "# sise: output out 64x", "line 6: .*did you mean `size`"),
         ("threads: 8", "threads: 0", "line 4: .*a whole number"),
         ("arm-64-linux", "my phone", "line 3: .*a Halide target"),
-        ("8 MiB", "50%", "line 7: .*such as 8 MiB"),
-        ("# peak", "# limit", "line 8: .*`limit` twice"),
+        ("8 MiB", "50%", "line 8: .*such as 8 MiB"),
+        ("# peak", "# limit", "line 9: .*`limit` twice"),
         ("from -1,0", "from -1", "line 5: .*2 numbers"),
         ("640x480", "640x", "line 5: cannot read `size: output out 640x`"),
         ("gain 0.5", "gain 0.5.1", "line 5: .*a number"),
         ("output out 64x48", "input image 64x48", "line 6: .*the size of each output"),
-        ("rows.compute_root()\n", f"rows.compute_root()\n{TEXT}", "line 10: a second header"),
+        ("rows.compute_root()\n", f"rows.compute_root()\n{TEXT}", "line 11: a second header"),
     ],
 )
 def test_a_damaged_header_is_an_error_with_its_line(old, new, message):

@@ -5,6 +5,7 @@
     # target: x86-64-linux-avx2
     # threads: 8
     # size: output out 640x480; input image 642x480 from -1,0 strides 1,700; param radius 3
+    # generator: mode=fancy; 'image.type'=uint8
     # limit: 8 MiB
     # peak: 392192 bytes
 
@@ -27,7 +28,7 @@ VERSION = 2
 MAX_LINES = 1000
 _BASES = {True: "the bare algorithm", False: "its author's schedule"}
 _REQUIRED = ("made for", "target", "threads", "size", "limit")
-_KEYS = (*_REQUIRED, "peak")
+_KEYS = (*_REQUIRED, "peak", "generator")
 
 _VERSION = re.compile(r"schedopt schedule v?([0-9][0-9.]{0,20})", re.I)
 _BASE = re.compile(r"(?:the )?(?P<bare>bare algorithm)|(?:its |the )?author\W?s schedule", re.I)
@@ -39,6 +40,7 @@ _BUFFER = re.compile(
     re.I,
 )
 _PARAM = re.compile(rf"param\s+{_NAME}[\s=]+(?P<value>[-+]?(?:[0-9.]{{1,40}}(?:e[-+]?[0-9]+)?|inf|nan))", re.I)
+_SETTING = re.compile(rf"""{_NAME}\s*=\s*(?P<text>{QUOTED}|[^'"]*)""")
 
 
 class _Field(NamedTuple):
@@ -54,12 +56,14 @@ def format_header(made_for: MadeFor | None) -> list[str]:
     """Returns the lines of the header. With nothing to record it is that of version 1, which any release can read."""
     if made_for is None:
         return ["# schedopt schedule 1"]
+    settings = "; ".join(f"{format_name(key)}={format_name(text)}" for key, text in made_for.generator_params.items())
     lines = [
         f"schedopt schedule {VERSION}",
         f"made for: {_BASES[made_for.bare]}",
         f"target: {made_for.target}",
         f"threads: {made_for.threads}",
         *(f"size: {'; '.join(_format_case(case))}" for case in made_for.cases),
+        *([f"generator: {settings}"] if settings else []),
         f"limit: {_format_bytes(made_for.limit)}",
         *([] if made_for.peak is None else [f"peak: {_format_bytes(made_for.peak)}"]),
     ]
@@ -119,10 +123,20 @@ def _comment_runs(text: str) -> list[list[tuple[int, str]]]:
 
 
 def _field(line: int, comment: str) -> _Field:
+    """Splits a comment at its colon, and drops any further comment at its end."""
     key, _, value = comment.partition(":")
-    if " ".join(key.lower().split()) != "size":  # a size may hold a # in a name
-        value = re.split(r"\s(?:#|//)", value)[0]
-    return _Field(line, " ".join(key.lower().split()), value.strip())
+    kept = re.match(rf"(?:{QUOTED}|(?!\s(?:#|//)).)*+", value)
+    return _Field(line, " ".join(key.lower().split()), kept[0].strip() if kept else "")
+
+
+def _parts(field: _Field) -> list[_Field]:
+    """Splits a field at each semicolon that is not in quotes."""
+    texts = map(str.strip, re.findall(rf"(?:{QUOTED}|[^;])++", field.value))
+    return [field._replace(value=text) for text in texts if text]
+
+
+def _name(text: str, line: int) -> str:
+    return "" if text in ("''", '""') else unquoted(text, line) if text.startswith(("'", '"')) else text
 
 
 def _is_base(field: _Field) -> bool:
@@ -161,7 +175,14 @@ def _made_for(fields: dict[str, list[_Field]], first_line: int) -> MadeFor:
         cases=tuple(_case(field, int(threads.value)) for field in fields["size"]),
         limit=_bytes(fields["limit"][0]),
         peak=_bytes(fields["peak"][0]) if "peak" in fields else None,
+        generator_params=dict(_setting(part) for field in fields.get("generator", ()) for part in _parts(field)),
     )
+
+
+def _setting(field: _Field) -> tuple[str, str]:
+    if not (found := _SETTING.fullmatch(field.value)):
+        raise field.error("NAME=VALUE, as in mode=fancy")
+    return _name(found["name"], field.line), _name(found["text"], field.line)
 
 
 def _bytes(field: _Field) -> int | None:
@@ -177,12 +198,11 @@ def _case(field: _Field, threads: int) -> Case:
     boxes: dict[str, dict[str, Box]] = {"output": {}, "input": {}}
     params: dict[str, Scalar] = {}
     strides: dict[str, tuple[int, ...]] = {}
-    for text in filter(None, map(str.strip, re.findall(rf"(?:{QUOTED}|[^;])++", field.value))):
-        part = field._replace(value=text)
-        found = _BUFFER.fullmatch(text) or _PARAM.fullmatch(text)
+    for part in _parts(field):
+        found = _BUFFER.fullmatch(part.value) or _PARAM.fullmatch(part.value)
         if not found:
             raise part.error("parts like `output out 640x480; input image 642x480 from -1,0; param radius 3`")
-        label = unquoted(found["name"], field.line) if found["name"][0] in "'\"" else found["name"]
+        label = _name(found["name"], field.line)
         if any(label in known for known in (*boxes.values(), params)):
             raise part.error(f"{label} once on a line; each further case has a `size` line of its own")
         if found.re is _PARAM:
