@@ -1,6 +1,7 @@
 """Compiles the plugin on first use, and keeps it in the user's cache."""
 
 import hashlib
+import importlib.metadata
 import os
 import shlex
 import subprocess
@@ -25,7 +26,8 @@ def plugin_path() -> str:
     The first call in an environment compiles it with $CXX, or else c++, against the installed Halide.
     """
     library, command = halide_library(), _python_command("schedopt.plugin.serve")
-    key = _digest(SOURCE.read_bytes(), command, library, library.stat().st_size)
+    # The version is in the key so that, after an upgrade, build systems see a new plugin and schedule again.
+    key = _digest(SOURCE.read_bytes(), command, library, *map(importlib.metadata.version, ("halide", "schedopt")))
     with _locked_folder(f"plugin-{key}") as folder:
         plugin = folder / "libautoschedule_schedopt.so"
         if not plugin.exists():

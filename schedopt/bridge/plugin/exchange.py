@@ -76,7 +76,7 @@ def read_request(file: BinaryIO) -> Request:
     target = hl.Target(texts(b"target")[0][0])
     for feature in _IGNORED_FEATURES:
         target = target.without_feature(getattr(hl.TargetFeature, feature))
-    return Request(snapshot, target.to_string(), {name: value for name, value in texts(b"option")})
+    return Request(snapshot, target.to_string(), {fields[0]: fields[1] for fields in texts(b"option")})
 
 
 def write_schedule(file: BinaryIO, scheduled: Snapshot, source: str) -> None:

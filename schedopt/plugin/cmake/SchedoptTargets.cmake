@@ -1,0 +1,42 @@
+# Defines schedopt::Schedopt, for add_halide_library(... AUTOSCHEDULER schedopt::Schedopt), and finds the Halide that
+# it is compiled against. The file that includes this one sets Schedopt_COMMAND and Schedopt_HALIDE_PACKAGES.
+
+include(CMakeFindDependencyMacro)
+if (CMAKE_CROSSCOMPILING)
+    # The plugin runs on the build machine, so it is not for the toolchain's compiler or libraries.
+    set(_schedopt_command "${CMAKE_COMMAND}" -E env --unset=CXX ${Schedopt_COMMAND})
+    find_dependency(HalideHelpers HINTS "${Schedopt_HALIDE_PACKAGES}/HalideHelpers" NO_CMAKE_FIND_ROOT_PATH)
+else ()
+    set(_schedopt_command ${Schedopt_COMMAND})
+    if (NOT TARGET Halide::Halide)
+        find_dependency(Halide HINTS "${Schedopt_HALIDE_PACKAGES}/Halide")
+    endif ()
+    get_target_property(_schedopt_found Halide::Halide LOCATION)
+    file(REAL_PATH "${_schedopt_found}" _schedopt_found)
+    file(REAL_PATH "${Schedopt_HALIDE_PACKAGES}/.." _schedopt_wanted)
+    cmake_path(IS_PREFIX _schedopt_wanted "${_schedopt_found}" _schedopt_is_same)
+    if (NOT _schedopt_is_same)
+        set(Schedopt_FOUND FALSE)
+        set(Schedopt_NOT_FOUND_MESSAGE "The plugin needs the Halide that schedopt uses, and this project found \
+${_schedopt_found}. Configure a fresh build folder with -DHalide_DIR=${Schedopt_HALIDE_PACKAGES}/Halide")
+        return()
+    endif ()
+endif ()
+
+if (NOT TARGET schedopt::Schedopt)
+    execute_process(
+        COMMAND ${_schedopt_command} plugin
+        RESULT_VARIABLE _schedopt_status
+        OUTPUT_VARIABLE _schedopt_plugin OUTPUT_STRIP_TRAILING_WHITESPACE
+        ERROR_VARIABLE _schedopt_error
+    )
+    if (NOT _schedopt_status EQUAL 0)
+        set(Schedopt_FOUND FALSE)
+        set(Schedopt_NOT_FOUND_MESSAGE "`schedopt plugin` failed (${_schedopt_status}). ${_schedopt_error}")
+        return()
+    endif ()
+    add_library(schedopt::Schedopt MODULE IMPORTED)
+    set_target_properties(schedopt::Schedopt PROPERTIES IMPORTED_LOCATION "${_schedopt_plugin}")
+    # Configure again if the cache is emptied.
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${_schedopt_plugin}")
+endif ()
