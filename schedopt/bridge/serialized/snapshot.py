@@ -62,7 +62,7 @@ class Snapshot:
         return read_graph(self.data)
 
     def hints(self) -> Hints:
-        return read_hints(self.parameters)
+        return read_hints(self.parameters, self.data)
 
     def bound_arrays(self) -> dict[str, np.ndarray]:
         """Views of the bound inputs, with NumPy's order of axes."""
