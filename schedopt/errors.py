@@ -1,10 +1,10 @@
-"""Every error that schedopt raises."""
+"""The errors and the warning that schedopt raises. All of them can be pickled, so they cross between processes."""
 
 from typing import Any
 
 
 class SchedoptError(Exception):
-    """Base of every error that schedopt raises."""
+    """The base class of every error that schedopt raises."""
 
 
 class UsageError(SchedoptError, ValueError):
@@ -20,11 +20,11 @@ class ScheduleError(SchedoptError):
 
 
 class RunError(SchedoptError):
-    """A pipeline failed, aborted or hung when it was run."""
+    """A pipeline failed, crashed, hung or gave a different result when it was run."""
 
 
 class MemoryLimitError(SchedoptError):
-    """No plan was found that fits. `plan` holds the smallest one."""
+    """No plan was found that fits the memory limit. `plan` holds the smallest one that was found."""
 
     def __init__(self, message: str, plan: Any = None) -> None:
         super().__init__(message)

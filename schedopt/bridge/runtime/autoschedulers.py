@@ -16,7 +16,7 @@ _GPU_PARALLELISM = 80  # streaming multiprocessors, as Anderson2021 assumes by d
 
 
 def autoscheduled(snapshot: Snapshot, name: str, case: Case, target: str, timeout: float) -> Snapshot:
-    """`snapshot` has no schedule. Its estimates are set to the sizes of `case`."""
+    """Returns `snapshot`, which must have no schedule, as the autoscheduler `name` schedules it for `case`."""
     if name == "anderson2021" and not is_gpu(target):
         raise ScheduleError("anderson2021 schedules only for a GPU; give a target such as host-opencl or host-cuda")
     if name == "adams2019" and is_gpu(target):
