@@ -1,0 +1,112 @@
+"""Rules that keep a plan clear of Halide's known faults. docs/halide-faults.md describes each fault."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from schedopt.analysis.narrowed_floats import narrowings
+from schedopt.ir.expr import Expr, postorder
+from schedopt.ir.graph import INLINE, Graph, depth_first
+
+_FOLD = "Halide merges a float's cast to an integer with a narrower cast that it meets, which changes the result"
+_UNREAD = "an element of a Tuple is never read, and Halide must not be made to compute it"
+_UNREAD_STORED = "Halide crashes if it inlines a Tuple whose unread element calls a stored Func"
+
+
+@dataclass
+class Hazards:
+    """What a plan must not do. Each field maps a Func's name to the reason, and holds for its clones too."""
+
+    stays_inline: dict[str, str] = field(default_factory=dict)
+    stays_stored: dict[str, str] = field(default_factory=dict)  # at any level
+    not_unrolled: dict[str, str] = field(default_factory=dict)  # nor specialized, nor factored by rfactor
+    not_vectorized: dict[str, str] = field(default_factory=dict)  # an author's own vectors stay
+
+
+def hazards(graph: Graph) -> Hazards:
+    """Returns the restrictions on plans for `graph`, which is the pipeline as written. Most pipelines have none."""
+    found = Hazards()
+    _keep_casts_as_they_are(graph, found)
+    _keep_unread_elements_dead(graph, found)
+    found.stays_inline = {name: why for name, why in found.stays_inline.items() if name not in found.stays_stored}
+    return found
+
+
+def _is_inline(graph: Graph, name: str) -> bool:
+    return graph.compute_level(name) == INLINE and not graph.funcs[name].extern
+
+
+def _keep_casts_as_they_are(graph: Graph, found: Hazards) -> None:
+    """Casts that are apart as written stay apart. Casts that have met stay in the same scalar code."""
+
+    def while_inline(name: str) -> list[str]:
+        return graph.consumers[name] if _is_inline(graph, name) else []
+
+    for holder, source in narrowings(graph):
+        if stored := [name for name in source.path if not _is_inline(graph, name)]:
+            found.stays_stored |= dict.fromkeys(stored, _FOLD)
+            continue
+        found.stays_inline |= dict.fromkeys(source.path, _FOLD)
+        if source.is_direct or source.needs_pure_var:
+            (found.stays_inline if _is_inline(graph, holder) else found.stays_stored)[holder] = _FOLD
+        if source.is_direct:
+            found.not_vectorized |= dict.fromkeys(depth_first([holder], while_inline), _FOLD)
+        elif source.needs_pure_var:  # any loop around the Func may fix the Var
+            found.not_unrolled |= dict.fromkeys(depth_first([holder], graph.consumers.__getitem__), _FOLD)
+        elif source.needs_rvar:
+            found.not_unrolled[holder] = _FOLD
+
+
+def _keep_unread_elements_dead(graph: Graph, found: Hazards) -> None:
+    """Inlining a Tuple drops its unread elements, and with them the Funcs that only they call.
+
+    Halide still infers bounds for such a Func if it is stored or has updates, and crashes if it reads a stored Func.
+    Storing the Tuple avoids that, but computes the unread elements, which may need a larger input.
+    """
+    read = {(name, 0) for name in graph.outputs}
+    for name in reversed(graph.order):
+        for index in range(len(graph.funcs[name].types)):
+            read.update(_elements_read(graph, name, index) if (name, index) in read else ())
+    live = {name for name, _ in read}
+
+    def producers(names: Iterable[str]) -> list[str]:
+        return list(depth_first(names, lambda name: graph.funcs[name].reads))
+
+    for name in (name for name in graph.order if name in live and _can_drop_elements(graph, name)):
+        values = list(enumerate(graph.funcs[name].stages[0].values))
+        loads = _loads(value for index, value in values if (name, index) not in read)
+        if not loads or loads <= _loads(value for index, value in values if (name, index) in read):
+            continue
+        dead = [other for other in producers(load.name for load in loads if load.op == "func") if other not in live]
+        staged = [other for other in dead if _has_own_loops(graph, other)]
+        below = producers(producer for other in staged for producer in graph.funcs[other].reads)
+        if not _is_inline(graph, name):
+            found.stays_stored |= {name: _UNREAD_STORED} if dead else {}
+        elif any(_has_own_loops(graph, other) for other in below):
+            found.stays_stored[name] = _UNREAD_STORED  # Halide cannot even compile it as written
+        else:
+            found.stays_inline |= {other: _UNREAD for other in (name, *dead, *below) if _is_inline(graph, other)}
+
+
+def _has_own_loops(graph: Graph, name: str) -> bool:
+    return not _is_inline(graph, name) or len(graph.funcs[name].stages) != 1
+
+
+def _can_drop_elements(graph: Graph, name: str) -> bool:
+    func = graph.funcs[name]
+    return len(func.stages) == 1 and len(func.types) > 1 and name not in graph.outputs
+
+
+def _loads(values: Iterable[Expr]) -> set[Expr]:
+    return {node for node in postorder(values) if node.op in ("func", "image")}
+
+
+def _elements_read(graph: Graph, name: str, index: int) -> list[tuple[str, int]]:
+    """Returns the elements of other Funcs that one element needs, if every Tuple that can be inlined is."""
+    func = graph.funcs[name]
+    if func.extern:
+        return [(other, at) for other in func.reads for at in range(len(graph.funcs[other].types))]
+    if _can_drop_elements(graph, name):
+        nodes = postorder([func.stages[0].values[index]])
+    else:
+        nodes = [node for stage in func.stages for node in stage.nodes]
+    return [(node.name, int(node.value)) for node in nodes if node.op == "func"]
