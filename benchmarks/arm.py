@@ -51,7 +51,9 @@ class ArmProgram:
     def run(self, inputs: dict[str, hl.Buffer], outputs: Sequence[hl.Buffer]) -> list[np.ndarray]:
         """Returns the outputs' pixels. `outputs` give only their shapes and layouts."""
         params = {name: np.float32(param.get()).tobytes() for name, param in self._built.params.items()}
-        contents = [_packed(inputs[item.name]) if item.name in inputs else params[item.name] for item in self._arguments]
+        contents = [
+            _packed(inputs[item.name]) if item.name in inputs else params[item.name] for item in self._arguments
+        ]
         files = [self._folder / f"argument{index}" for index in range(len(contents) + len(outputs))]
         for file, content in zip(files, [*contents, *map(_packed, outputs)], strict=True):
             file.write_bytes(content)
@@ -108,7 +110,9 @@ def main() -> None:
             missed.append(f"{name}: {error}")
         else:
             rows.append([name, *map(str, found)])
-            missed += [f"{name} at {at}" for at, item in zip(columns, found, strict=True) if item.verdict == "different"]
+            missed += [
+                f"{name} at {at}" for at, item in zip(columns, found, strict=True) if item.verdict == "different"
+            ]
         progress(" | ".join(rows[-1]))
     print_table([TARGET, *columns], rows)
     finish(missed)

@@ -35,7 +35,8 @@ def _answer(request: Request) -> tuple[Plan, str]:
         _tell(remark)
     base = plan.candidate.problem.snapshot
     labels = label_funcs(base.graph)
-    positions = {labels.of[func.name()]: index for index, func in enumerate(listed_funcs(base.pipeline()))}
+    indices = {func.name(): index for index, func in enumerate(listed_funcs(base.pipeline()))}
+    positions = {label: indices[name] for name, label in labels.of.items() if name in indices}
     return plan, schedule_source(labels.defined(plan.schedule.directives), positions, remarks)
 
 

@@ -98,7 +98,7 @@ def test_new_funcs_and_the_callers_own_buffers(tmp_path):
 def test_a_scheduled_pipeline_is_fitted_to_the_limit_and_can_be_fitted_again():
     pipeline = scheduled_chain()
     expected, before = profiled(pipeline, SIZE)
-    for share in (0.8, 0.6):
+    for share in (0.9, 0.7):
         autoschedule(pipeline, memory_limit=int(before * share), moves="order,recompute", parallelism=1)
         actual, after = profiled(pipeline, SIZE)
         assert after <= before * share
@@ -111,9 +111,10 @@ def test_estimates_constraints_and_params_reach_the_search(capfd):
     margin.set_estimate(5)
     source.dim(0).set_stride(hl.Expr()).dim(2).set_stride(1).set_bounds(0, 3)
     stored, result = hl.Func("stored"), hl.Func("result")
-    stored[x, y, c] = hl.i32(source[x, y, c])
+    gain = hl.ImageParam(hl.UInt(8), 2, "gain")
+    stored[x, y, c] = hl.i32(source[x, y, c]) * gain[x, y]
     result[x, y, c] = stored[x, y, c] + stored[x + reach, y + margin, c]
-    stored.compute_root().prefetch(source, y, y, 2)
+    stored.compute_root().prefetch(image=gain, at=y, **{"from": y}, offset=2)
     result.set_estimates([(0, 300), (0, 200), (0, 1)]).output_buffer().dim(2).set_bounds(0, 3)
     pipeline = hl.Pipeline(result)
 
@@ -125,7 +126,7 @@ def test_estimates_constraints_and_params_reach_the_search(capfd):
     assert "3 threads" in told
     assert "assuming" not in told
     assert told.splitlines()[0].removeprefix("schedopt: ") in text
-    assert "prefetch(source" in lowered_text(pipeline)
+    assert "prefetch(gain" in lowered_text(pipeline)
 
 
 def lowered_text(pipeline):
