@@ -12,7 +12,7 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import halide as hl
@@ -24,7 +24,7 @@ from schedopt import optimize_schedule
 from schedopt.api.comparison import match
 from schedopt.images import read_image, resized
 from schedopt.results.comparison import Match
-from schedopt_pipelines import EXAMPLES, PHOTO, Built
+from schedopt_pipelines import EXAMPLES, PHOTO
 
 TARGET = "arm-64-linux"
 COMPILER, EMULATOR = "aarch64-linux-gnu-gcc", "qemu-aarch64"
@@ -38,10 +38,10 @@ def missing_tools() -> list[str]:
 
 
 class ArmProgram:
-    """A pipeline compiled for arm-64. `built` holds the inputs and Params that feed it."""
+    """A pipeline compiled for arm-64. `params` are the values of its Params, which are all float32."""
 
-    def __init__(self, pipeline: hl.Pipeline, built: Built, folder: Path) -> None:
-        self._built, self._folder = built, folder
+    def __init__(self, pipeline: hl.Pipeline, params: Mapping[str, float], folder: Path) -> None:
+        self._params, self._folder = params, folder
         self._arguments = pipeline.infer_arguments()
         pipeline.compile_to_object(str(folder / "pipeline.o"), self._arguments, "pipeline", hl.Target(TARGET))
         sources = [Path(__file__).with_name("arm_driver.c"), folder / "pipeline.o"]
@@ -50,7 +50,7 @@ class ArmProgram:
 
     def run(self, inputs: dict[str, hl.Buffer], outputs: Sequence[hl.Buffer]) -> list[np.ndarray]:
         """Returns the outputs' pixels. `outputs` give only their shapes and layouts."""
-        params = {name: np.float32(param.get()).tobytes() for name, param in self._built.params.items()}
+        params = {name: np.float32(value).tobytes() for name, value in self._params.items()}
         contents = [
             _packed(inputs[item.name]) if item.name in inputs else params[item.name] for item in self._arguments
         ]
@@ -80,7 +80,7 @@ def check(name: str, sizes: Sequence[Size] = SIZES) -> list[Match]:
     plan = optimize_schedule(bare.pipeline, target=TARGET, threads=THREADS)
     found = []
     with tempfile.TemporaryDirectory() as folder:
-        program = ArmProgram(plan.pipeline, bare, Path(folder))
+        program = ArmProgram(plan.pipeline, plan.cases[0].case.params, Path(folder))
         for size in sizes:
             inputs = plain.input_buffers(example.make_inputs(resized(read_image(PHOTO).pixels, size)))
             for key, buffer in inputs.items():

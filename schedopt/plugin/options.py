@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from schedopt.bridge.environment import MAX_THREADS
 from schedopt.errors import SchedoptWarning, UsageError
 
 # For a cross build that states none. It is fixed, so that every build machine makes the same schedule.
@@ -16,8 +17,14 @@ def _truth(text: str) -> bool:
     return bool(spellings.index(text.strip().lower()) % 2)
 
 
+def _threads(text: str) -> int:
+    if not 1 <= int(text) <= MAX_THREADS:
+        raise ValueError
+    return int(text)
+
+
 _READERS: dict[str, tuple[Callable[[str], Any], str]] = {
-    "parallelism": (int, "a whole number of threads"),
+    "parallelism": (_threads, f"a whole number of threads from 1 to {MAX_THREADS}"),
     "memory_limit": (str, "a size such as 8MiB"),
     "moves": (str, "a list such as order,recompute"),
     "locality": (float, "a number such as 0.1"),

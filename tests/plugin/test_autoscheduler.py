@@ -110,6 +110,9 @@ def test_estimates_constraints_and_params_reach_the_search(capfd):
     margin = hl.Param(hl.Int(32), "margin")
     margin.set_estimate(5)
     source.dim(0).set_stride(hl.Expr()).dim(2).set_stride(1).set_bounds(0, 3)
+    top = hl.Param(hl.Int(32), "top")  # only a constraint names it
+    top.set_estimate(0)
+    source.dim(1).set_min(top)
     stored, result = hl.Func("stored"), hl.Func("result")
     gain = hl.ImageParam(hl.UInt(8), 2, "gain")
     stored[x, y, c] = hl.i32(source[x, y, c]) * gain[x, y]

@@ -84,6 +84,17 @@ std::vector<Record> settings_of(Parameters &parameters) {
     return parameters.size() == known ? records : settings_of(parameters);
 }
 
+// The same pipeline, in which a scalar that only a constraint names is an input like any other.
+Pipeline mentioning(const Pipeline &pipeline, const Parameters &parameters) {
+    std::vector<Stmt> requirements = pipeline.requirements();
+    for (const auto &[name, p] : parameters) {
+        if (!p.is_buffer()) {
+            requirements.push_back(Evaluate::make(Variable::make(p.type(), name, p)));
+        }
+    }
+    return Pipeline(pipeline.outputs(), requirements);
+}
+
 // ---- The exchange ----
 
 void write_records(FILE *file, const std::vector<Record> &records) {
@@ -317,9 +328,9 @@ void schedule_like(Pipeline pipeline, const Pipeline &scheduled) {
 
 void autoschedule(const Pipeline &pipeline, const Target &target, const AutoschedulerParams &options, AutoSchedulerResults *results) {
     Parameters parameters;
-    const string data = serialized(pipeline, parameters);
+    serialized(pipeline, parameters);
     std::vector<Record> request = settings_of(parameters);
-    request.push_back({"pipeline", data});
+    request.push_back({"pipeline", serialized(mentioning(pipeline, parameters), parameters)});
     request.push_back({"target", target.to_string()});
     for (const auto &[name, value] : options.extra) {
         request.push_back({"option", name, value});
