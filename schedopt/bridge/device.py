@@ -33,7 +33,7 @@ def prepare_to_run(target: str) -> None:
 
 @cache
 def has_device(target: str) -> bool:
-    """Asked in a child process, since a runtime that finds no driver may abort."""
+    """Whether the target's GPU is present. A child process asks, since a runtime that finds no driver may abort."""
     with Child("the search for a device", _PROBE_SECONDS) as child:
         try:
             child.call(_touch_device, target)

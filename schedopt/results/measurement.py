@@ -9,9 +9,9 @@ from schedopt.units import format_bytes
 @dataclass(frozen=True)
 class Measurement:
     peak_bytes: int  # the measured heap, plus the stack buffers live beside it; on a GPU target, the device's
-    heap_bytes: int  # counted by Halide's profiler during the run
-    stack_bytes: int  # sizes fixed at compile time, read from the lowered code
-    times: tuple[float, ...]  # seconds, without the profiler
+    heap_bytes: int  # the most that a run held from halide_malloc at once
+    stack_bytes: int  # read from the lowered code, not measured
+    times: tuple[float, ...]  # the seconds that each run took, with no counting
     compile_seconds: float
     device_bytes: int = 0
     peak_is_measured: bool = True  # False where a GPU's runtime cannot tell, so that the peak is the prediction

@@ -6,7 +6,7 @@ from typing import Any
 import halide as hl
 
 from schedopt.bridge.environment import halide_errors
-from schedopt.bridge.serialized.parameters import box_of
+from schedopt.bridge.serialized.parameters import box_of, strides_of
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.errors import UsageError
 from schedopt.ir.case import Box, Case
@@ -25,6 +25,7 @@ class Compiled:
         self._callable(*arguments)
 
     def case_of(self, arguments: Sequence[Any], threads: int) -> Case:
+        """Describes the call that these arguments would make."""
         graph = self._graph
         names = [*self.argument_names, *(buffer for name in graph.outputs for buffer in graph.buffers_of(name))]
         if len(arguments) != len(names):
@@ -40,7 +41,16 @@ class Compiled:
                 if not item.is_buffer
             },
             threads=threads,
+            strides={item.name: _strides(given[item.name]) for item in inputs if item.is_buffer}
+            | {name: _strides(given[graph.buffers_of(name)[0]]) for name in graph.outputs},
         )
+
+
+def _strides(buffer: Any) -> tuple[int, ...]:
+    if isinstance(buffer, hl.Buffer):
+        return strides_of(buffer)
+    view = memoryview(buffer)
+    return tuple(stride // view.itemsize for stride in (view.strides or ())[::-1])
 
 
 def _box(buffer: Any) -> Box:

@@ -3,29 +3,31 @@
 import ctypes
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import halide as hl
 import numpy as np
 
+from schedopt.bridge.runtime.allocator import counting_heap
+from schedopt.bridge.runtime.buffers import allocate, halide_type
 from schedopt.bridge.runtime.calling import Compiled
 from schedopt.bridge.serialized.parameters import Settings
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.bridge.stmt.extern_bounds import library_of
 from schedopt.bridge.stmt.lowered import Lowered
-from schedopt.ir.case import Box, Case, extents
-from schedopt.ir.expr import Type
+from schedopt.ir.case import Case, extents
 
 
 @dataclass(frozen=True)
 class Job:
+    """All that a child process needs to run a pipeline once."""
+
     data: bytes
     settings: Settings
     target: str
     case: Case
     pixels: Mapping[str, np.ndarray]  # of the bound inputs that have the size of the case; others get noise
-    storage_orders: Mapping[str, Sequence[int]]
     libraries: tuple[str, ...]  # that hold the extern stages
 
     @classmethod
@@ -35,9 +37,6 @@ class Job:
         pixels = {
             name: array for name, array in bound.items() if array.shape[::-1] == extents(case.inputs.get(name, ()))
         }
-        layouts = {
-            name: np.argsort(np.abs(array.strides[::-1]), kind="stable").tolist() for name, array in pixels.items()
-        }
         symbols = {func.extern for func in graph.funcs.values() if func.extern}
         return cls(
             data=snapshot.data,
@@ -45,13 +44,12 @@ class Job:
             target=target,
             case=case,
             pixels=pixels,
-            storage_orders=lowered.storage_orders(case) | layouts,
             libraries=tuple(sorted(filter(None, map(library_of, symbols)))),
         )
 
 
 class Run:
-    """Lives in a child process."""
+    """A job that is compiled and has its buffers. It lives in a child process, since the pipeline may abort."""
 
     def __init__(self, job: Job) -> None:
         for library in job.libraries:
@@ -62,25 +60,41 @@ class Run:
         self._compiled = Compiled(self._snapshot, job.target)
         self._compile_seconds = time.perf_counter() - started
         graph = self._snapshot.graph
-        self._outputs = [
-            self._allocate(buffer, element, job.case.outputs[name])
-            for name in graph.outputs
-            for buffer, element in zip(graph.buffers_of(name), graph.funcs[name].types, strict=True)
-        ]
+        self._buffers = self._allocate()
+        self._outputs = [self._buffers[buffer] for name in graph.outputs for buffer in graph.buffers_of(name)]
         self._arguments = [*map(self._input, self._compiled.argument_names), *self._outputs]
 
     def compile_seconds(self) -> float:
         return self._compile_seconds
 
     def once(self) -> float:
+        """Runs the pipeline, and returns the seconds that it took."""
         started = time.perf_counter()
         self._compiled(*self._arguments)
         for output in self._outputs:
             output.device_sync()
         return time.perf_counter() - started
 
+    def heap_peak(self, runs: int) -> int:
+        """The most bytes that the pipeline holds from halide_malloc at once.
+
+        Counting needs `realize`, which takes its arguments from the Parameters, so this compiles a copy with its own.
+        """
+        graph, parameters = self._snapshot.graph, hl.deserialize_parameters(self._job.data)
+        for name, value in zip(self._compiled.argument_names, self._arguments, strict=False):
+            if isinstance(value, hl.Buffer):
+                parameters[name].set_buffer(value)
+            elif graph.inputs[name].type.code != "handle":
+                parameters[name] = hl.Param(halide_type(graph.inputs[name].type), name, value).parameter()
+        self._job.settings.restore(parameters)
+        pipeline = hl.deserialize_pipeline(self._snapshot.data, parameters)
+        with counting_heap() as count:
+            for _ in range(runs):
+                pipeline.realize(self._outputs, hl.Target(self._job.target))
+        return count.peak_bytes
+
     def with_feature(self, feature: str, runs: int) -> None:
-        """Runs a build that reports on itself to this process's output."""
+        """Compiles and runs a build with a feature, such as debug, that prints a report to this process's output."""
         self._reporting = Compiled(self._snapshot, f"{self._job.target}-{feature}")
         for buffer in self._arguments:
             if isinstance(buffer, hl.Buffer) and buffer.has_device_allocation():
@@ -103,7 +117,7 @@ class Run:
         if not item.is_buffer:
             value = self._job.case.params.get(name, 0)
             return bool(value) if item.type.bits == 1 else value
-        buffer = self._allocate(name, item.type, self._job.case.inputs[name])
+        buffer = self._buffers[name]
         view = np.asarray(buffer)
         if name in self._job.pixels:
             view[...] = self._job.pixels[name]
@@ -116,11 +130,17 @@ class Run:
         buffer.set_host_dirty()
         return buffer
 
-    def _allocate(self, name: str, element: Type, box: Box) -> "hl.Buffer":
-        kind = {"int": hl.Int, "uint": hl.UInt, "float": hl.Float, "bfloat": hl.BFloat}[element.code](element.bits)
-        if not box:
-            return hl.Buffer.make_scalar(kind)
-        buffer = hl.Buffer(kind, list(extents(box)), list(self._job.storage_orders.get(name, range(len(box)))))
-        buffer.set_min([low for low, _ in box])
-        np.asarray(buffer)[...] = 0
-        return buffer
+    def _allocate(self) -> dict[str, "hl.Buffer"]:
+        """A buffer for each input and output, with the case's strides if the constraints allow them."""
+        graph, case, constraints = self._snapshot.graph, self._job.case, self._snapshot.hints().constraints
+        elements = {name: graph.inputs[name].type for name in case.inputs}
+        boxes, wanted = dict(case.inputs), dict(case.strides)
+        for name, box in case.outputs.items():
+            for buffer, element in zip(graph.buffers_of(name), graph.funcs[name].types, strict=True):
+                elements[buffer], boxes[buffer] = element, box
+                wanted |= {buffer: case.strides[name]} if name in case.strides else {}
+        strides = constraints.strides(boxes, case.params, wanted)
+        return {
+            name: allocate(elements[name], box, strides[name], constraints.alignments.get(name, 1))
+            for name, box in boxes.items()
+        }

@@ -1,7 +1,6 @@
 """Measures jobs, each in a child process of its own, taking turns so that noise falls on all alike."""
 
 import contextlib
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
@@ -12,7 +11,7 @@ from schedopt.bridge.runtime.child import Child
 from schedopt.bridge.runtime.job import Job, Run
 from schedopt.errors import RunError
 
-_PROFILED_RUNS = 2
+_COUNTED_RUNS = 2
 _FEWEST_RUNS, _MOST_RUNS, _SECONDS_EACH = 5, 200, 1.0
 
 
@@ -35,7 +34,10 @@ def run_jobs(
     profile: bool = True,
     progress: Callable[[str], None] = lambda _: None,
 ) -> dict[str, RunResult]:
-    """With no count of `runs`, each job is timed for about a second. One that fails has its `error` set."""
+    """Times the jobs, and if `profile` is set, counts their allocations.
+
+    With no count of `runs`, each job is timed for about a second. A job that fails has its `error` set.
+    """
     for job in jobs.values():
         prepare_to_run(job.target)
     outcomes = {name: RunResult() for name in jobs}
@@ -79,16 +81,11 @@ def _prepare(child: Child, outcome: RunResult, job: Job, keep_outputs: bool) -> 
 
 
 def _count_heap(child: Child, outcome: RunResult) -> None:
-    child.take_output()
-    child.method(Run.with_feature, "profile", _PROFILED_RUNS)
-    peaks = re.findall(r"peak heap usage: (\d+) bytes", child.take_output())
-    if not peaks:
-        raise RunError("Halide's profiler printed no report")
-    outcome.heap_bytes = max(map(int, peaks))
+    outcome.heap_bytes = child.method(Run.heap_peak, _COUNTED_RUNS)
 
 
 def _count_device(child: Child, outcome: RunResult) -> None:
-    """The first run puts inputs and outputs on the device, so that the second makes only intermediates."""
+    """Reads the device peak from the log of a second run, when the inputs and outputs are already on the device."""
     child.method(Run.with_feature, "debug", 1)
     child.take_output()
     child.method(Run.report_again)

@@ -10,27 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from schedopt.bridge.runtime.buffers import RawBuffer
 from schedopt.bridge.stmt.evaluate import Shape, Value
 from schedopt.ir.expr import Type
 
 _PATIENCE_SECONDS = 2
 # ("buffer", type code, bits, min, extent, min, extent, ...) or (a NumPy type's name, value)
 _Argument = tuple[Any, ...]
-
-
-class _Buffer(ctypes.Structure):
-    _fields_ = (
-        ("device", ctypes.c_uint64),
-        ("device_interface", ctypes.c_void_p),
-        ("host", ctypes.c_void_p),
-        ("flags", ctypes.c_uint64),
-        ("code", ctypes.c_uint8),
-        ("bits", ctypes.c_uint8),
-        ("lanes", ctypes.c_uint16),
-        ("dimensions", ctypes.c_int32),
-        ("dim", ctypes.POINTER(ctypes.c_int32)),
-        ("padding", ctypes.c_void_p),
-    )
 
 
 class _SymbolInfo(ctypes.Structure):
@@ -78,7 +64,7 @@ def _copy_output_region(shapes: Sequence[Shape]) -> None:
 
 @lru_cache(maxsize=4096)
 def _ask(symbol: str, question: tuple[_Argument, ...]) -> list[int] | None:
-    """In a forked process, since the stage is native code that may crash or hang."""
+    """Returns the stage's answer, or None. It is asked in a forked process, since native code may crash or hang."""
     if library_of(symbol) is None:
         return None
     context = multiprocessing.get_context("fork")
@@ -106,6 +92,8 @@ def _call(symbol: str, question: tuple[_Argument, ...], reply: Connection) -> No
         code, bits, *box = rest
         fields = [value for low, extent in zip(box[::2], box[1::2], strict=True) for value in (low, extent, 0, 0)]
         dims.append((ctypes.c_int32 * len(fields))(*fields))
-        arguments.append(ctypes.pointer(_Buffer(code=code, bits=bits, lanes=1, dimensions=len(box) // 2, dim=dims[-1])))
+        arguments.append(
+            ctypes.pointer(RawBuffer(code=code, bits=bits, lanes=1, dimensions=len(box) // 2, dim=dims[-1]))
+        )
     if ctypes.CDLL(None)[symbol](*arguments) == 0:
         reply.send([value for fields in dims for index, value in enumerate(fields) if index % 4 < 2])

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from itertools import accumulate
 from operator import mul
 
-import numpy as np
-
 from schedopt.bridge.runtime.lowering import statement_text
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.bridge.stmt.evaluate import Scope, Shape, Unknown, Value
@@ -53,13 +51,6 @@ class Lowered:
         """The region of each input and output that the pipeline would name in answer to a bounds query."""
         return {
             name: tuple((int(low), int(extent)) for low, extent, _ in shape.dims)
-            for name, shape in self._query(case).items()
-        }
-
-    def storage_orders(self, case: Case) -> dict[str, list[int]]:
-        """The dimensions of each input and output, innermost first, as its stride constraints demand."""
-        return {
-            name: np.argsort([stride for *_, stride in shape.dims], kind="stable").tolist()
             for name, shape in self._query(case).items()
         }
 
