@@ -7,6 +7,8 @@ import halide as hl
 import numpy as np
 
 from .example import Arrays, Built, Draft, Example, Size
+from .handles import Handles
+from .idioms import in_registers, task, xi, yi
 from .pixels import x, y
 from .samples import feature_map, random_weights
 
@@ -47,6 +49,32 @@ def make_inputs(photo: np.ndarray) -> Arrays:
     }
 
 
+def expert_schedule(funcs: Handles) -> None:
+    """Each task takes a few queries, one in each vector lane, so that the softmax needs no sum across lanes."""
+    attended, lanes = funcs["attended"], funcs.lanes()
+    for name in ("keys", "values"):
+        funcs.inputs[name].dim(0).set_min(0).dim(1).set_stride(DEPTH)
+    attended.split(y, task, y, 3 * lanes).tile(x, y, xi, yi, 2 * lanes, 6).reorder(xi, yi, y, x, task).parallel(task)
+    attended.vectorize(xi, lanes).unroll(xi).unroll(yi)
+    in_registers(funcs["mixed"].compute_at(attended, y), x, y, lanes, 2, 6)
+
+    scores = funcs["score"].in_().compute_at(attended, task).reorder_storage(y, x)
+    scores.split(x, x, xi, 4).reorder(y, xi, x).vectorize(y, lanes).unroll(y).unroll(xi)
+    in_registers(funcs["score"].compute_at(scores, x).reorder_storage(y, x), y, x, lanes, 3, 4)
+    transposed = funcs.inputs["queries"].in_().compute_at(attended, task)
+    transposed.reorder_storage(*reversed(transposed.args()))
+
+    funcs["weight"].compute_at(attended, task).reorder_storage(y, x).reorder(y, x).vectorize(y)
+    for name in ("highest", "weight_sum"):
+        funcs[name].compute_at(attended, task).vectorize(y)
+        funcs[name].update().reorder(y, *funcs[name].rvars()).vectorize(y)
+
+
 EXAMPLE = Example(
-    "attention", "One head of attention: two matrix products and a softmax", build, make_inputs, default_size=SIZE
+    "attention",
+    "One head of attention: two matrix products and a softmax",
+    build,
+    make_inputs,
+    default_size=SIZE,
+    expert_schedule=expert_schedule,
 )

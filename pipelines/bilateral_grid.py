@@ -8,6 +8,8 @@ import numpy as np
 
 from .example import DEFAULT_SIZE, Arrays, Built, Draft, Example, Size
 from .filters import filter_along
+from .handles import Handles
+from .idioms import GUARD, ROUND_UP, compute_at, slide, starting_at_zero, task, xi, yi
 from .pixels import c, repeat_edges, x, y
 from .samples import grey, to_uint8
 
@@ -51,4 +53,28 @@ def make_inputs(photo: np.ndarray) -> Arrays:
     return {"input": to_uint8(grey(photo) * 255)}
 
 
-EXAMPLE = Example("bilateral_grid", "Edge-preserving smoothing through a grid of local histograms", build, make_inputs)
+def expert_schedule(funcs: Handles) -> None:
+    """Each strip makes its own part of the grid. A sum and its count are adjacent, so that one load fetches both."""
+    z, lanes = hl.Var("z"), funcs.lanes()
+    smoothed = starting_at_zero(funcs["smoothed"]).split(y, task, y, 34 * CELL, GUARD).parallel(task)
+    smoothed.split(y, yi, y, CELL, GUARD).vectorize(x, lanes, GUARD)
+    grid, brightness, columns, rows = funcs.matching("grid.*")
+    compute_at([brightness], smoothed, task, lanes)
+    compute_at([columns], rows, y, lanes)
+    slide([rows], smoothed, lanes)
+    grid.compute_at(brightness, y).vectorize(x, lanes, ROUND_UP)
+    grid.update().reorder(c, *grid.rvars(), x).unroll(c).unroll(grid.rvars()[0])
+    brightness.reorder(xi, x, z, c, y)
+    rows.reorder_storage(c, z, x, y).reorder(c, xi, x, z, y).unroll(c)
+    sliced = funcs["sliced"].compute_at(smoothed, y).reorder_storage(c, x, y)
+    sliced.split(x, x, xi, CELL, ROUND_UP).reorder(c, xi, x).vectorize(c).unroll(xi)
+    compute_at([funcs["input_clamped"].in_(sliced)], smoothed, y, funcs.lanes(8))
+
+
+EXAMPLE = Example(
+    "bilateral_grid",
+    "Edge-preserving smoothing through a grid of local histograms",
+    build,
+    make_inputs,
+    expert_schedule=expert_schedule,
+)

@@ -3,6 +3,8 @@
 import halide as hl
 
 from .example import DEFAULT_SIZE, Built, Draft, Example, Size
+from .handles import Handles
+from .idioms import in_strips, slide
 from .pixels import RGB8, c, repeat_edges, total, x, y
 from .samples import photo_input
 
@@ -18,4 +20,10 @@ def build(size: Size = DEFAULT_SIZE, scheduled: bool = True) -> Built:
     return draft.finish({blurred: RGB8.extents(size)}, scheduled)
 
 
-EXAMPLE = Example("blur", "A separable 5x5 blur in integers", build, photo_input)
+def expert_schedule(funcs: Handles) -> None:
+    """The blurred rows slide down strips of each channel."""
+    lanes = funcs.lanes(16)
+    slide([funcs["blurred_rows"]], in_strips(funcs["blurred"], 128, lanes), lanes, c)
+
+
+EXAMPLE = Example("blur", "A separable 5x5 blur in integers", build, photo_input, expert_schedule=expert_schedule)

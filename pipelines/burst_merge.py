@@ -4,6 +4,8 @@ import halide as hl
 import numpy as np
 
 from .example import DEFAULT_SIZE, Arrays, Built, Draft, Example, Size, require_at_least
+from .handles import Handles
+from .idioms import GUARD, ROUND_UP, compute_at, in_strips, slide, starting_at_zero, task, yi
 from .pixels import c, repeat_edges, total, x, y
 from .samples import grey, with_noise
 
@@ -56,4 +58,30 @@ def make_inputs(photo: np.ndarray) -> Arrays:
     return {"burst": with_noise(np.stack(frames), deviation=10, seed=0)}
 
 
-EXAMPLE = Example("burst_merge", "Aligns four noisy frames by tiles and merges them", build, make_inputs)
+def expert_schedule(funcs: Handles) -> None:
+    """Each task aligns and merges one row of tiles. A tile's differences are summed across vector lanes."""
+    lanes = funcs.lanes(16)
+    merged = in_strips(starting_at_zero(funcs["merged"]), 64, lanes, GUARD)
+    mismatch, shift, sums = funcs["mismatch"], funcs["shift"], funcs["sums"]
+    shift.compute_root().parallel(y).reorder(x, c, y)
+    compute_at([funcs["burst_clamped"].in_(mismatch)], shift, y, 2 * lanes)
+    across, down = mismatch.rvars()
+    mismatch.compute_at(shift, x)
+    mismatch.update().atomic().vectorize(across).unroll(down)
+
+    aligned = funcs["aligned"]
+    compute_at([funcs["burst_clamped"].in_([aligned, funcs["difference"], sums])], merged, task, 2 * lanes)
+    slide([aligned.align_bounds(x, TILE)], merged, TILE)
+    slide([funcs["difference"]], merged, 2 * lanes)
+    compute_at([funcs["difference_columns"]], merged, yi, lanes)
+    compute_at([sums], merged, x, lanes)
+    sums.update().vectorize(x, lanes, ROUND_UP).unroll(sums.rvars()[0])
+
+
+EXAMPLE = Example(
+    "burst_merge",
+    "Aligns four noisy frames by tiles and merges them",
+    build,
+    make_inputs,
+    expert_schedule=expert_schedule,
+)

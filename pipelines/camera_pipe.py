@@ -4,6 +4,8 @@ import halide as hl
 import numpy as np
 
 from .example import DEFAULT_SIZE, Arrays, Built, Draft, Example, Size
+from .handles import Handles
+from .idioms import GUARD, compute_at, in_strips, slide, starting_at_zero, xi, yi
 from .pixels import RGB8, c, total, x, y
 
 WHITE, BLACK = 4095, 64
@@ -80,6 +82,22 @@ def make_inputs(photo: np.ndarray) -> Arrays:
     return {"raw": np.ascontiguousarray(np.minimum(raw, WHITE), dtype=np.uint16)}
 
 
+def expert_schedule(funcs: Handles) -> None:
+    """Every stage slides down each strip, in vectors that start at even columns so that the colour pattern is known."""
+    lanes = 2 * funcs.lanes(16)
+    developed = in_strips(starting_at_zero(funcs["developed"]), 128, lanes, GUARD).reorder(xi, x, c, yi)
+    funcs["tone_curve"].compute_root()
+    slide([funcs["mirror_interior"]], developed, lanes)
+    slide([funcs[name].align_bounds(x, 2) for name in ("balanced", "green", "chroma")], developed, lanes)
+    compute_at([funcs["chroma_columns"], funcs["corrected"]], developed, yi, lanes)
+    for name in ("chroma", "corrected"):
+        funcs[name].reorder(xi, c, x, y).unroll(c)
+
+
 EXAMPLE = Example(
-    "camera_pipe", "Develops a raw Bayer mosaic: demosaicing, colour and a tone curve", build, make_inputs
+    "camera_pipe",
+    "Develops a raw Bayer mosaic: demosaicing, colour and a tone curve",
+    build,
+    make_inputs,
+    expert_schedule=expert_schedule,
 )

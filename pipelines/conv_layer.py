@@ -7,6 +7,8 @@ import halide as hl
 import numpy as np
 
 from .example import Arrays, Built, Draft, Example, Size, require_at_least
+from .handles import Handles
+from .idioms import ci, in_registers, task, xi
 from .pixels import c, x, y
 from .samples import feature_map, random_weights
 
@@ -37,6 +39,22 @@ def make_inputs(photo: np.ndarray) -> Arrays:
     }
 
 
+def expert_schedule(funcs: Handles) -> None:
+    """A tile of accumulators takes two vectors of output channels for five pixels."""
+    activated, convolved, lanes = funcs["activated"], funcs["convolved"], funcs.lanes()
+    funcs.inputs["input"].dim(0).set_min(0).dim(1).set_stride(CHANNELS)
+    activated.tile(c, x, ci, xi, 2 * lanes, 5).split(y, task, y, 8)
+    activated.reorder(ci, xi, x, y, c, task).vectorize(ci, lanes).unroll(ci).unroll(xi).parallel(task)
+    in_registers(convolved.compute_at(activated, x), c, x, lanes, 2, 5).unroll(convolved.rvars()[0], 2)
+    packed = funcs.inputs["weights"].in_().compute_at(activated, c)
+    packed.vectorize(packed.args()[0], lanes)
+
+
 EXAMPLE = Example(
-    "conv_layer", "A 3x3 network layer of 64 channels, which are innermost", build, make_inputs, default_size=SIZE
+    "conv_layer",
+    "A 3x3 network layer of 64 channels, which are innermost",
+    build,
+    make_inputs,
+    default_size=SIZE,
+    expert_schedule=expert_schedule,
 )

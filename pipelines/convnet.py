@@ -9,6 +9,8 @@ import halide as hl
 import numpy as np
 
 from .example import DEFAULT_SIZE, Arrays, Built, Draft, Example, Size
+from .handles import Handles
+from .idioms import GUARD, ROUND_UP, compute_at, slide, stored_in_strips, task, xi, yi
 from .pixels import RGB8, c, x, y
 from .samples import planar, with_noise
 
@@ -68,4 +70,48 @@ def make_inputs(photo: np.ndarray) -> Arrays:
     return {"noisy": with_noise(planar(photo), deviation=12, seed=1), "clean": planar(photo), **weights}
 
 
-EXAMPLE = Example("convnet", "The gradients of a three-layer convolutional network's weights", build, make_inputs)
+def expert_schedule(funcs: Handles) -> None:
+    """Each layer keeps all its channels in registers. Each weight's gradient is summed by rows and vector lanes."""
+    lanes = funcs.lanes()
+    sums, sources = funcs.matching(r"convolved_\d"), [funcs["noisy_float"], *funcs.matching(r"activated_\d")]
+    errors, backward = (funcs.matching(f"{name}_.*_d_def__")[::-1] for name in ("convolved", "activated"))
+    funcs.matching("loss.*_d_def__")[0].compute_root()
+
+    results = [each.in_() for each in sums]
+    for result, summed, channels in zip(
+        [*results, *errors[:2]], sums + backward, WIDTHS[1:] + WIDTHS[1:3], strict=True
+    ):
+        result.bound(c, 0, channels).split(x, x, xi, 2 * lanes, ROUND_UP).vectorize(xi).reorder(xi, c, x, y).unroll(c)
+        summed.compute_at(result, x).vectorize(x).unroll(c)
+        summed.update().reorder(x, c, *summed.rvars()).vectorize(x).unroll(c).unroll(summed.rvars()[0])
+    passes = [*results[:2], errors[2]]
+    for stored in (*results[:2], errors[1]):
+        stored.compute_root().split(y, task, yi, 32).parallel(task)
+    stored_in_strips(errors[2], 32, lanes).reorder(xi, x, c, yi)
+    results[2].compute_at(errors[2], yi)
+    for source, summed, consumer in zip(sources, sums, passes, strict=True):
+        slide([source.in_(summed)], consumer, lanes)
+
+    lane, vector, within = hl.Var("lane"), hl.RVar("vector"), hl.RVar("within")
+    for layer, (source, gradient) in enumerate(zip(sources, funcs.matching("kernel_.*_d_def__"), strict=True)):
+        for var, extent in zip(TAP, (3, 3, *WIDTHS[layer : layer + 2]), strict=True):
+            funcs[f"gradient_{layer}"].bound(var, 0, extent)
+        across, down, *channel = gradient.compute_root().rvars()
+        by_row = gradient.update().split(across, vector, within, lanes).rfactor(down, y).compute_root()
+        by_lane = by_row.update().rfactor(within, lane)
+        by_row.update().split(y, task, yi, 32, GUARD).reorder(within, *TAP, yi, task).parallel(task)
+        by_lane.compute_at(by_row, c).reorder_storage(lane, *TAP, y).vectorize(lane)
+        update = by_lane.update().reorder(lane, *TAP[:2], vector, *(channel or [TAP[2]]))
+        update.vectorize(lane).unroll(TAP[0]).unroll(TAP[1])
+        compute_at([source.in_(by_lane)], by_row, task, lanes)
+        if layer == 0:
+            errors[0].compute_at(by_row, yi)
+
+
+EXAMPLE = Example(
+    "convnet",
+    "The gradients of a three-layer convolutional network's weights",
+    build,
+    make_inputs,
+    expert_schedule=expert_schedule,
+)

@@ -4,6 +4,8 @@ import halide as hl
 import numpy as np
 
 from .example import DEFAULT_SIZE, Arrays, Built, Draft, Example, Size, require_at_least
+from .handles import Handles
+from .idioms import compute_at, in_registers, task, xi, yi
 from .pixels import x, y
 from .samples import grey
 
@@ -25,4 +27,15 @@ def make_inputs(photo: np.ndarray) -> Arrays:
     return {"input": grey(photo), "kernel": kernel / kernel.sum()}
 
 
-EXAMPLE = Example("convolution", "A plain 11x11 convolution in floats", build, make_inputs)
+def expert_schedule(funcs: Handles) -> None:
+    """A tile of accumulators goes down each column of the kernel, so that its rows share their loads."""
+    filtered, window, lanes = funcs["filtered"], funcs["window_sum"], funcs.lanes()
+    filtered.split(y, task, y, 32).tile(x, y, xi, yi, lanes, 8).vectorize(xi).unroll(yi).parallel(task)
+    across, down = window.rvars()
+    in_registers(window.compute_at(filtered, x), x, y, lanes, 1, 8, [down, across]).unroll(down)
+    compute_at([funcs["repeat_edge"]], filtered, task, lanes)
+
+
+EXAMPLE = Example(
+    "convolution", "A plain 11x11 convolution in floats", build, make_inputs, expert_schedule=expert_schedule
+)

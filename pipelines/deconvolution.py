@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .example import DEFAULT_SIZE, Arrays, Built, Draft, Example, Size, require_at_least
+from .handles import Handles
+from .idioms import GUARD, compute_at, task, xo
 from .pixels import PixelFormat, c, repeat_edges, x, y
 from .samples import planar
 
@@ -64,6 +66,21 @@ def make_inputs(photo: np.ndarray) -> Arrays:
     return {"observed": planar(photo), "estimate": planar(photo) / np.float32(255)}
 
 
+def expert_schedule(funcs: Handles) -> None:
+    """The steps forward and back are computed for one tile of one channel at a time, in buffers that a task reuses."""
+    lanes = funcs.lanes()
+    gradient = funcs["gradient"].tile(x, y, xo, task, x, y, 160, 90, GUARD).reorder(x, y, c, xo, task)
+    gradient.vectorize(x, lanes, GUARD).parallel(task).never_partition([xo, task])
+    stages = [*funcs.matching(r"(scene|glow)_\d+"), *funcs.matching("scene_.*_d_def__")[:-1]]
+    compute_at(stages, gradient, c, lanes)
+    for stage in stages:
+        stage.hoist_storage(gradient, task).never_partition([y, c])
+
+
 EXAMPLE = Example(
-    "deconvolution", "The gradient of a deblurring loss through eight nonlinear steps", build, make_inputs
+    "deconvolution",
+    "The gradient of a deblurring loss through eight nonlinear steps",
+    build,
+    make_inputs,
+    expert_schedule=expert_schedule,
 )

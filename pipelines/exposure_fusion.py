@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .example import DEFAULT_SIZE, Arrays, Built, Draft, Example, Size, require_at_least
+from .handles import Handles
+from .idioms import GUARD, compute_at, in_strips, slide, starting_at_zero, stored_in_strips, xi, yi
 from .pixels import PixelFormat, c, total, x, y
 from .pyramids import collapse, gaussian_pyramid, laplacian_pyramid
 from .samples import planar, to_uint8
@@ -83,4 +85,36 @@ def make_inputs(photo: np.ndarray) -> Arrays:
     return {f"frame{index}": to_uint8(planar(photo) * gain) for index, gain in enumerate(gains)}
 
 
-EXAMPLE = Example("exposure_fusion", "Blends three exposures through Laplacian pyramids", build, make_inputs)
+def expert_schedule(funcs: Handles) -> None:
+    """The qualities and the halvings are stored. The two finest levels are blended as each strip needs them."""
+    lanes = funcs.lanes()
+    fused = in_strips(starting_at_zero(funcs["fused"]), 64, 2 * lanes, GUARD).reorder(xi, x, c, yi)
+    for grey, quality in zip(funcs.matching(r"frame\d+_grey"), funcs.matching(r"frame\d+_quality"), strict=True):
+        slide([grey], stored_in_strips(quality, 64, 2 * lanes), 2 * lanes)
+    for short in funcs.matching(r".*_short"):
+        halved = funcs[funcs.name_of(short).removesuffix("_short")]
+        compute_at([short], stored_in_strips(halved, 32, lanes), yi, lanes)
+    for frame, weight in enumerate(funcs.matching(r"frame\d+_weight_0")):
+        slide([weight.in_(funcs[f"frame{frame}_weight_1_short"])], funcs[f"frame{frame}_weight_1"], lanes)
+        compute_at([weight.in_(funcs[f"frame{frame}_weighted_0"])], fused, yi, lanes)
+        slide(
+            [funcs[f"frame{frame}_float"].in_(funcs[f"frame{frame}_gaussian_1_short"])],
+            funcs[f"frame{frame}_gaussian_1"],
+            2 * lanes,
+            c,
+        )
+    compute_at(funcs.matching(r".*_1_doubled_tall"), fused, c, lanes)
+    finest, *coarser = reversed(funcs.matching(r"collapsed_[1-9]"))
+    slide([finest.align_bounds(x, 2)], fused, lanes)
+    compute_at(funcs.matching(r".*_2_doubled_tall"), finest, y, lanes)
+    for level in coarser:
+        stored_in_strips(level.align_bounds(x, 2), 16, lanes)
+
+
+EXAMPLE = Example(
+    "exposure_fusion",
+    "Blends three exposures through Laplacian pyramids",
+    build,
+    make_inputs,
+    expert_schedule=expert_schedule,
+)

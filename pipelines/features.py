@@ -4,6 +4,8 @@ import halide as hl
 
 from .example import DEFAULT_SIZE, Built, Draft, Example, Size
 from .filters import box_taps, gaussian_taps, separable, sobel, structure_tensor
+from .handles import Handles
+from .idioms import compute_at, in_strips, share_loop, slide, yi
 from .pixels import RGB8, c, total, x, y
 from .samples import photo_input
 
@@ -48,6 +50,31 @@ def _corners(draft: Draft, slope_x: hl.Func, slope_y: hl.Func) -> hl.Func:
     return corners
 
 
+def expert_schedule(funcs: Handles) -> None:
+    """Each output is a pass of sliding windows. Each makes its own grey image, which is cheaper than storing one."""
+    lanes = funcs.lanes()
+    names = ("edges", "blobs", "texture", "corners")
+    edges, blobs, texture, corners = (in_strips(funcs[name], 144, lanes) for name in names)
+    slopes = funcs.matching("slope_.")
+    edge_slopes = [slope.clone_in(edges) for slope in slopes]
+    # Halide clones a Func only once, so the third copy is a clone of the clone.
+    blob_grey = funcs["grey"].clone_in([funcs["fine_columns"], *edge_slopes])
+    slide([blob_grey.clone_in(edge_slopes)], edges, 2 * lanes)
+
+    slide([blob_grey, funcs["fine"]], blobs, 2 * lanes)
+    compute_at([funcs["fine_columns"], funcs["coarse_columns"]], blobs, yi, 2 * lanes)
+
+    slide([funcs["input_float"].in_([funcs["mean_columns"], funcs["squared"]])], texture, 2 * lanes)
+    slide([funcs["grey"], *slopes], corners, 2 * lanes)
+    for consumer, pattern in ((texture, "mean.*_columns"), (corners, "tensor_.._columns")):
+        compute_at(funcs.matching(pattern), consumer, yi, lanes)
+        share_loop(funcs.matching(pattern))
+
+
 EXAMPLE = Example(
-    "features", "Edges, blobs, texture and corners: four outputs with uneven branches", build, photo_input
+    "features",
+    "Edges, blobs, texture and corners: four outputs with uneven branches",
+    build,
+    photo_input,
+    expert_schedule=expert_schedule,
 )

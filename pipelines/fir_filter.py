@@ -7,6 +7,8 @@ import halide as hl
 import numpy as np
 
 from .example import Arrays, Built, Draft, Example, Size
+from .handles import Handles
+from .idioms import GUARD, compute_at, in_registers, task, xi
 from .pixels import x, y
 from .samples import grey, random_weights
 
@@ -34,6 +36,24 @@ def make_inputs(photo: np.ndarray) -> Arrays:
     return {"input": (grey(photo) * 8000 - 4000).astype(np.int16), "taps": echo}
 
 
+def expert_schedule(funcs: Handles) -> None:
+    """A run of accumulators takes taps that are one vector apart together, so that they share their loads."""
+    filtered, response, lanes = funcs["filtered"], funcs["response"], funcs.lanes()
+    run = 8 * lanes
+    filtered.split(x, task, x, 64 * run, GUARD).split(x, x, xi, run, GUARD).vectorize(xi, 2 * lanes).unroll(xi)
+    filtered.fuse(task, y, task).parallel(task)
+    response.compute_at(filtered, x).bound_storage(x, run)
+    block, apart, offset = hl.RVar("block"), hl.RVar("apart"), hl.RVar("offset")
+    response.update().split(response.rvars()[0], block, apart, 2 * lanes).split(apart, apart, offset, lanes)
+    in_registers(response, x, y, lanes, 8, 1, [apart, offset, block]).unroll(apart)
+    compute_at([funcs["signal"]], filtered, task, lanes)
+
+
 EXAMPLE = Example(
-    "fir_filter", "A 512-tap filter on ten seconds of stereo audio", build, make_inputs, default_size=SIZE
+    "fir_filter",
+    "A 512-tap filter on ten seconds of stereo audio",
+    build,
+    make_inputs,
+    default_size=SIZE,
+    expert_schedule=expert_schedule,
 )

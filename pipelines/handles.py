@@ -17,11 +17,15 @@ class Handles:
         # Halide does not say how many Funcs there are. It raises an error after the last.
         with contextlib.suppress(hl.HalideError):
             for func in map(pipeline.get_func, itertools.count()):
-                # Halide adds $1, $2 and so on to a name that the process has used before.
-                self._funcs[re.sub(r"\$\d+", "", func.name())] = func
+                self._funcs[self.name_of(func)] = func
 
     def __getitem__(self, name: str) -> hl.Func:
         return self._funcs[name]
+
+    @staticmethod
+    def name_of(func: hl.Func) -> str:
+        """Returns the name without the $1, $2 and so on that Halide adds when a process uses a name again."""
+        return re.sub(r"\$\d+", "", func.name())
 
     def matching(self, pattern: str) -> list[hl.Func]:
         """Returns the Funcs whose whole names match a regular expression, producers first."""

@@ -6,6 +6,8 @@ from numpy.typing import DTypeLike
 
 from .example import DEFAULT_SIZE, Built, Draft, Example, Size
 from .filters import box_taps, sobel, structure_tensor
+from .handles import Handles
+from .idioms import compute_at, in_strips, share_loop, slide, yi
 from .pixels import PixelFormat, c, x, y
 from .samples import photo_input
 
@@ -44,4 +46,15 @@ def _window_maximum(draft: Draft, name: str, image: hl.Func) -> hl.Func:
     return window
 
 
-EXAMPLE = Example("harris", "The Harris corner response", build, photo_input)
+def expert_schedule(funcs: Handles) -> None:
+    """The grey image and its slopes slide down each strip. Stages that read the same values share a loop."""
+    lanes = 2 * funcs.lanes()
+    response = in_strips(funcs["response"], 64, lanes)
+    slopes, columns = funcs.matching("slope_."), funcs.matching("tensor_.._columns")
+    slide([funcs["grey"], *slopes], response, lanes)
+    compute_at(columns, response, yi, lanes)
+    share_loop(slopes)
+    share_loop(columns)
+
+
+EXAMPLE = Example("harris", "The Harris corner response", build, photo_input, expert_schedule=expert_schedule)

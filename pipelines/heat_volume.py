@@ -7,6 +7,8 @@ import halide as hl
 import numpy as np
 
 from .example import Arrays, Built, Draft, Example, Size, require_at_least
+from .handles import Handles
+from .idioms import task, vectorized
 from .pixels import total, x, y
 from .samples import grey
 
@@ -32,6 +34,20 @@ def make_inputs(photo: np.ndarray) -> Arrays:
     return {"input": np.random.default_rng(0).random((SLICES, 1, 1), np.float32) * grey(photo)}
 
 
+def expert_schedule(funcs: Handles) -> None:
+    """Each task takes a band of rows, and all the time steps slide through its slices together."""
+    *earlier, last = funcs.matching(r"heat_\d+")
+    lanes = funcs.lanes()
+    last.split(y, task, y, 32).reorder(x, y, z, task).parallel(task).vectorize(x, 2 * lanes)
+    for step in (funcs["repeat_edge"], *earlier):
+        vectorized(step.store_at(last, task).compute_at(last, z).fold_storage(step.args()[2], 4), lanes)
+
+
 EXAMPLE = Example(
-    "heat_volume", "Four steps of a 3-D stencil on a volume of 96 slices", build, make_inputs, default_size=SIZE
+    "heat_volume",
+    "Four steps of a 3-D stencil on a volume of 96 slices",
+    build,
+    make_inputs,
+    default_size=SIZE,
+    expert_schedule=expert_schedule,
 )

@@ -3,6 +3,8 @@
 import halide as hl
 
 from .example import DEFAULT_SIZE, Built, Draft, Example, Size
+from .handles import Handles
+from .idioms import GUARD, compute_at, in_strips, task, xi, yi
 from .pixels import RGB8, c, repeat_edges, total, x, y
 from .samples import photo_input
 
@@ -35,6 +37,23 @@ def build(size: Size = DEFAULT_SIZE, scheduled: bool = True) -> Built:
     return draft.finish({equalized.bound(c, 0, 3): RGB8.extents(size)}, scheduled)
 
 
+def expert_schedule(funcs: Handles) -> None:
+    """Rows are counted in parallel. Brightness is computed twice, since that is cheaper than storing it."""
+    lanes, counts, rows = funcs.lanes(8), funcs["counts"], funcs["row_counts"]
+    value = counts.args()[0]
+    rows.compute_root().vectorize(value, lanes)
+    rows.update().split(y, task, y, 16, GUARD).parallel(task).unroll(rows.rvars()[0], 4)
+    compute_at([funcs["luma"].in_(rows)], rows, y, lanes)
+    counts.compute_root().vectorize(value, lanes).update().reorder(value, *counts.rvars()).vectorize(value, lanes)
+    funcs["cumulative"].compute_root()
+    funcs["rank"].compute_root()
+    in_strips(funcs["equalized"], 32, lanes).reorder(xi, c, x, yi).unroll(c)
+
+
 EXAMPLE = Example(
-    "histogram_equalize", "Spreads brightness evenly: a histogram, a scan and a lookup", build, photo_input
+    "histogram_equalize",
+    "Spreads brightness evenly: a histogram, a scan and a lookup",
+    build,
+    photo_input,
+    expert_schedule=expert_schedule,
 )

@@ -7,6 +7,8 @@ import halide as hl
 import numpy as np
 
 from .example import DEFAULT_SIZE, Arrays, Built, Draft, Example, Size
+from .handles import Handles
+from .idioms import GUARD, ROUND_UP, task, yi
 from .pixels import c, total, x, y
 
 TAPS = {-2: 1, -1: 4, 0: 6, 1: 4, 2: 1}
@@ -32,4 +34,19 @@ def make_inputs(photo: np.ndarray) -> Arrays:
     return {"input": photo.copy()}
 
 
-EXAMPLE = Example("interleaved_glow", "A soft glow on 8-bit RGB that is indexed (c, x, y)", build, make_inputs)
+def expert_schedule(funcs: Handles) -> None:
+    """No stage mixes the channels, so vectors run over channels and columns at once, and nothing is deinterleaved."""
+    lit, lanes = funcs["lit"], funcs.lanes(16)
+    lit.split(y, task, yi, 64, GUARD).parallel(task).vectorize(c).vectorize(x, lanes)
+    bright = funcs["bright"].store_at(lit, task).compute_at(lit, yi)
+    for func in (bright, funcs["glow_columns"].compute_at(lit, yi)):
+        func.bound(c, 0, 3).vectorize(c).vectorize(x, lanes, ROUND_UP)
+
+
+EXAMPLE = Example(
+    "interleaved_glow",
+    "A soft glow on 8-bit RGB that is indexed (c, x, y)",
+    build,
+    make_inputs,
+    expert_schedule=expert_schedule,
+)

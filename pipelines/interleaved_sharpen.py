@@ -9,6 +9,8 @@ import halide as hl
 import numpy as np
 
 from .example import DEFAULT_SIZE, Arrays, Built, Draft, Example, Size
+from .handles import Handles
+from .idioms import compute_at, in_strips, slide, xi, yi
 from .pixels import RGB8, c, repeat_edges, x, y
 
 
@@ -36,4 +38,20 @@ def make_inputs(photo: np.ndarray) -> Arrays:
     return {"input": photo.copy().transpose(2, 0, 1)}
 
 
-EXAMPLE = Example("interleaved_sharpen", "Sharpens 8-bit RGB whose strides declare it interleaved", build, make_inputs)
+def expert_schedule(funcs: Handles) -> None:
+    """Rows are split into planes once as they are read, and interleaved once as they are written."""
+    vivid, planes, lanes = funcs["vivid"], funcs["input_clamped"], funcs.lanes(16)
+    in_strips(vivid, 64, lanes).reorder(xi, c, x, yi).unroll(c)
+    slide([planes], vivid, lanes)
+    planes.reorder(xi, c, x, y).unroll(c)
+    compute_at([funcs["blurred_columns"]], vivid, yi, lanes)
+    compute_at([funcs["sharp"].unroll(c)], vivid, x, lanes)
+
+
+EXAMPLE = Example(
+    "interleaved_sharpen",
+    "Sharpens 8-bit RGB whose strides declare it interleaved",
+    build,
+    make_inputs,
+    expert_schedule=expert_schedule,
+)

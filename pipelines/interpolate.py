@@ -4,6 +4,8 @@ import halide as hl
 import numpy as np
 
 from .example import DEFAULT_SIZE, Arrays, Built, Draft, Example, Size, require_at_least
+from .handles import Handles
+from .idioms import GUARD, compute_at, in_strips, slide, starting_at_zero, stored_in_strips, xi, yi
 from .pixels import RGB8, c, x, y
 from .pyramids import doubled, gaussian_pyramid
 from .samples import planar
@@ -38,4 +40,35 @@ def make_inputs(photo: np.ndarray) -> Arrays:
     return {"input": planar(opaque) * kept}
 
 
-EXAMPLE = Example("interpolate", "Fills missing pixels from a pyramid of the known ones", build, make_inputs)
+def expert_schedule(funcs: Handles) -> None:
+    """The two finest levels are filled as each strip needs them. Only the halvings and the coarse levels are stored."""
+    lanes = funcs.lanes()
+    output = in_strips(starting_at_zero(funcs["interpolated"]), 64, 2 * lanes, GUARD).reorder(xi, c, x, yi).unroll(c)
+    for level, (short, known) in enumerate(
+        zip(funcs.matching(r"known_\d+_short"), funcs.matching(r"known_\d+"), strict=True), 1
+    ):
+        stored_in_strips(known, 32, lanes).reorder(xi, x, c, yi)
+        compute_at([short], known, yi, lanes)
+        if level == 1:
+            fine = funcs["premultiplied"].in_(short)
+            slide([fine], known, 2 * lanes)
+            fine.reorder(xi, c, x, y).unroll(c)
+    for level, tall in enumerate(reversed(funcs.matching(r"filled_\d+_doubled_tall"))):
+        filled = funcs[f"filled_{level}"]
+        if level == 0:
+            compute_at([tall], output, yi, lanes)
+            continue
+        if level == 1:
+            slide([filled], output, lanes)
+        else:
+            stored_in_strips(filled, 16, lanes)
+        compute_at([tall], filled.align_bounds(x, 2), y if level == 1 else yi, lanes)
+
+
+EXAMPLE = Example(
+    "interpolate",
+    "Fills missing pixels from a pyramid of the known ones",
+    build,
+    make_inputs,
+    expert_schedule=expert_schedule,
+)

@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .example import DEFAULT_SIZE, Built, Draft, Example, Size, require_at_least
+from .handles import Handles
+from .idioms import GUARD, compute_at, in_strips, slide, starting_at_zero, stored_in_strips, xi, yi
 from .pixels import PixelFormat, c, x, y
 from .pyramids import collapse, gaussian_pyramid, laplacian_pyramid
 from .samples import photo_input
@@ -59,4 +61,26 @@ def _remap(draft: Draft, grey: hl.Func, references: int) -> hl.Func:
     return remapped
 
 
-EXAMPLE = Example("local_laplacian", "Tone mapping by local Laplacian filtering", build, photo_input)
+def expert_schedule(funcs: Handles) -> None:
+    """The remapped images slide into their first halving. The finest band remaps the two that it needs again."""
+    lanes, reference = funcs.lanes(), hl.Var("reference")
+    output = in_strips(starting_at_zero(funcs["tone_mapped"]), 64, 2 * lanes, GUARD).reorder(xi, c, x, yi).unroll(c)
+    stored_in_strips(funcs["grey"], 32, 2 * lanes)
+    for short, halved in zip(
+        funcs.matching(r".*_\d+_short"), funcs.matching(r"(guide|remapped_gaussian)_\d+"), strict=True
+    ):
+        stored_in_strips(halved, 32, lanes)
+        compute_at([short], halved, yi, lanes)
+    first = funcs["remapped_gaussian_1"]
+    slide([funcs["remapped"].in_(funcs["remapped_gaussian_1_short"])], first, 2 * lanes, reference)
+    compute_at([funcs["gain"].align_bounds(x, 2)], output, yi, lanes)
+    compute_at([funcs["remapped_gaussian_1_doubled_tall"]], output, yi, lanes)
+    finest, *coarser = reversed(funcs.matching(r"collapsed_[1-9]"))
+    slide([finest.align_bounds(x, 2)], output, lanes)
+    for level in coarser:
+        stored_in_strips(level.align_bounds(x, 2), 16, lanes)
+
+
+EXAMPLE = Example(
+    "local_laplacian", "Tone mapping by local Laplacian filtering", build, photo_input, expert_schedule=expert_schedule
+)

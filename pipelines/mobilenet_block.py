@@ -8,6 +8,8 @@ import halide as hl
 import numpy as np
 
 from .example import Arrays, Built, Draft, Example, Size
+from .handles import Handles
+from .idioms import GUARD, ROUND_UP, ci, in_registers, task, xi, xo, yi, yo
 from .pixels import c, x, y
 from .samples import feature_map, random_weights
 
@@ -59,6 +61,30 @@ def make_inputs(photo: np.ndarray) -> Arrays:
     }
 
 
+def expert_schedule(funcs: Handles) -> None:
+    """The wide features slide down each tile, and each of the three layers sums in registers."""
+    block, lanes, columns = funcs["block"], funcs.lanes(), 4
+    for name, stride in (("expand", WIDE), ("depthwise", WIDE), ("project", NARROW)):
+        funcs.inputs[f"{name}_weights"].dim(0).set_min(0).dim(1).set_stride(stride)
+
+    def layer(result: hl.Func, summed: hl.Func, vectors: int, unrolled: int, tail: hl.TailStrategy) -> None:
+        result.tile(c, x, ci, xi, vectors * lanes, columns, tail).vectorize(ci, lanes).unroll(ci).unroll(xi)
+        summed.compute_at(result, c).bound_storage(x, columns)
+        in_registers(summed, c, x, lanes, vectors, columns).unroll(summed.rvars()[0], unrolled)
+
+    block.tile(x, y, xo, yo, x, yi, 56, 56).fuse(xo, yo, task).parallel(task)
+    layer(block, funcs["projected"], 2, 2, GUARD)
+    layer(funcs["filtered_activated"].compute_at(block, x), funcs["filtered"], 1, 3, ROUND_UP)
+    wide = funcs["expanded_activated"].store_at(block, task).compute_at(block, yi)
+    layer(wide, funcs["expanded"], 2, 2, ROUND_UP)
+    funcs["padded"].compute_at(wide, x).vectorize(c, lanes).unroll(c)
+
+
 EXAMPLE = Example(
-    "mobilenet_block", "A MobileNetV2 block: 1x1, depthwise 3x3 and 1x1 layers", build, make_inputs, default_size=SIZE
+    "mobilenet_block",
+    "A MobileNetV2 block: 1x1, depthwise 3x3 and 1x1 layers",
+    build,
+    make_inputs,
+    default_size=SIZE,
+    expert_schedule=expert_schedule,
 )

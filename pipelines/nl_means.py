@@ -6,6 +6,8 @@ from numpy.typing import DTypeLike
 
 from .example import DEFAULT_SIZE, Arrays, Built, Draft, Example, Size, require_at_least
 from .filters import box_taps, filter_along
+from .handles import Handles
+from .idioms import compute_at, xo, yo
 from .pixels import PixelFormat, c, total, x, y
 from .samples import planar, with_noise
 
@@ -46,4 +48,17 @@ def make_inputs(photo: np.ndarray) -> Arrays:
     return {"input": with_noise(planar(photo), deviation=12, seed=0)}
 
 
-EXAMPLE = Example("nl_means", "Denoising by non-local means", build, make_inputs)
+def expert_schedule(funcs: Handles) -> None:
+    """Each small tile takes one offset at a time, so that its distances and sums stay in the cache."""
+    denoised, weighted, weights, lanes = funcs["denoised"], funcs["weighted_sum"], funcs["weight_sum"], funcs.lanes()
+    denoised.tile(x, y, xo, yo, x, y, 96, 54).reorder(x, y, c, xo, yo).vectorize(x, 4 * lanes).parallel(yo)
+    compute_at([funcs["input_float"], weighted, weights], denoised, xo, lanes)
+    across, down = weighted.rvars()
+    weighted.update().reorder(c, x, y, across, down).unroll(c).vectorize(x, lanes)
+    weights.update().reorder(x, y, across, down).vectorize(x, lanes).compute_with(weighted.update(), across)
+    compute_at([funcs["distance"], funcs["distance_columns"]], weighted, across, lanes)
+    # Several vectors at once hide the latency of exp.
+    compute_at([funcs["weight"]], weighted, across, 4 * lanes)
+
+
+EXAMPLE = Example("nl_means", "Denoising by non-local means", build, make_inputs, expert_schedule=expert_schedule)

@@ -8,6 +8,8 @@ import halide as hl
 import numpy as np
 
 from .example import DEFAULT_SIZE, Arrays, Built, Draft, Example, Size, require_at_least
+from .handles import Handles
+from .idioms import in_tiles, slide
 from .pixels import repeat_edges, x, y
 from .samples import grey
 
@@ -35,6 +37,17 @@ def make_inputs(photo: np.ndarray) -> Arrays:
     return {"input": grey(photo)}
 
 
+def expert_schedule(funcs: Handles) -> None:
+    """The chain slides down each tile. The skips are inline, since a tone curve costs less than a buffer."""
+    *earlier, last = funcs.matching(r"(in|out)ward_\d+")
+    lanes = 2 * funcs.lanes()
+    slide([funcs["input_clamped"], *earlier], in_tiles(last, 640, 270, lanes), lanes)
+
+
 EXAMPLE = Example(
-    "skip_chain", "A chain with eight cheap skip connections, each read early and late", build, make_inputs
+    "skip_chain",
+    "A chain with eight cheap skip connections, each read early and late",
+    build,
+    make_inputs,
+    expert_schedule=expert_schedule,
 )

@@ -4,6 +4,8 @@ import halide as hl
 import numpy as np
 
 from .example import DEFAULT_SIZE, Arrays, Built, Draft, Example, Size, require_at_least
+from .handles import Handles
+from .idioms import in_strips, slide
 from .pixels import repeat_edges, total, x, y
 from .samples import grey
 
@@ -27,4 +29,13 @@ def make_inputs(photo: np.ndarray) -> Arrays:
     return {"input": (grey(photo) * 4095).astype(np.uint16)}
 
 
-EXAMPLE = Example("stencil_chain", "Sixteen 3x3 stencils, one after another", build, make_inputs)
+def expert_schedule(funcs: Handles) -> None:
+    """All the stages slide down each strip together."""
+    *earlier, last = funcs.matching(r"stencil_\d+")
+    lanes = 2 * funcs.lanes(16)
+    slide([funcs["input_clamped"], *earlier], in_strips(last, 270, lanes), lanes)
+
+
+EXAMPLE = Example(
+    "stencil_chain", "Sixteen 3x3 stencils, one after another", build, make_inputs, expert_schedule=expert_schedule
+)

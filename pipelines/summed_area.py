@@ -7,6 +7,8 @@ import halide as hl
 import numpy as np
 
 from .example import Arrays, Built, Draft, Example, Size
+from .handles import Handles
+from .idioms import GUARD, in_strips, task, yi
 from .pixels import x, y
 from .samples import grey, to_uint8
 
@@ -29,6 +31,20 @@ def make_inputs(photo: np.ndarray) -> Arrays:
     return {"input": to_uint8(grey(photo) * 255)}
 
 
+def expert_schedule(funcs: Handles) -> None:
+    """Each row is scanned while it is in the cache, and then threads scan wide strips of columns."""
+    table, rows, lanes = funcs["table"], funcs["row_sums"], funcs.lanes()
+    in_strips(table, 32, lanes)
+    rows.compute_at(table, yi).vectorize(x, lanes).update().unroll(rows.rvars()[0], 8)
+    update = table.update().split(x, task, x, 960, GUARD).reorder(x, *table.rvars(), task)
+    update.vectorize(x, lanes, GUARD).parallel(task)
+
+
 EXAMPLE = Example(
-    "summed_area", "A summed-area table, from a scan along each axis", build, make_inputs, default_size=SIZE
+    "summed_area",
+    "A summed-area table, from a scan along each axis",
+    build,
+    make_inputs,
+    default_size=SIZE,
+    expert_schedule=expert_schedule,
 )

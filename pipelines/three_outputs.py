@@ -6,6 +6,8 @@ Finishing each output before starting the next keeps one intermediate alive. Sta
 import halide as hl
 
 from .example import DEFAULT_SIZE, Built, Draft, Example, Size
+from .handles import Handles
+from .idioms import in_strips, slide
 from .pixels import RGB8, c, x, y
 from .samples import photo_input
 
@@ -39,10 +41,18 @@ def _build(size: Size, scheduled: bool) -> tuple[Built, list[hl.Func]]:
     return draft.finish(outputs, scheduled), intermediates
 
 
+def expert_schedule(funcs: Handles) -> None:
+    """Each output is a pass of its own, with a sliding window of three rows."""
+    lanes = 2 * funcs.lanes()
+    for name in COMBINERS:
+        slide([funcs[f"{name}_of_row"]], in_strips(funcs[name], 64, lanes), lanes, c)
+
+
 EXAMPLE = Example(
     "three_outputs",
     "Three independent outputs; Halide 21 already orders them well, and bad_order shows the cost if it did not",
     build,
     photo_input,
     {"bad_order": bad_order},
+    expert_schedule=expert_schedule,
 )

@@ -5,6 +5,8 @@ from numpy.typing import DTypeLike
 
 from .example import DEFAULT_SIZE, Built, Draft, Example, Size
 from .filters import gaussian_taps, separable
+from .handles import Handles
+from .idioms import compute_at, in_strips, slide, xi, yi
 from .pixels import PixelFormat, c, x, y
 from .samples import photo_input
 
@@ -28,4 +30,14 @@ def build(
     return draft.finish({sharpened: pixels.extents(size)}, scheduled)
 
 
-EXAMPLE = Example("unsharp", "Sharpens a photograph with an unsharp mask", build, photo_input)
+def expert_schedule(funcs: Handles) -> None:
+    """The grey image slides down each strip, and the three channels share each vector of detail."""
+    lanes = 2 * funcs.lanes()
+    sharpened = in_strips(funcs["sharpened"], 144, funcs.lanes(8)).reorder(xi, c, x, yi).unroll(c)
+    slide([funcs["grey"]], sharpened, lanes)
+    compute_at([funcs["blurred_columns"]], sharpened, yi, lanes)
+
+
+EXAMPLE = Example(
+    "unsharp", "Sharpens a photograph with an unsharp mask", build, photo_input, expert_schedule=expert_schedule
+)
