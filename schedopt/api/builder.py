@@ -13,11 +13,20 @@ from typing import Any
 
 from schedopt.api.schedule import Schedule
 from schedopt.errors import ScheduleError, UsageError
-from schedopt.schedule.directives import MAKERS, SIGNATURES, Argument, Directive, split_stage, stage_label, usage
+from schedopt.schedule.directives import (
+    MAKERS,
+    SIGNATURES,
+    Argument,
+    Directive,
+    Specialization,
+    split_stage,
+    stage_label,
+    usage,
+)
 from schedopt.schedule.made_for import MadeFor
 from schedopt.schedule.names import MadeLabels, base_name, is_unnamed, label_funcs
 from schedopt.schedule.spelling import spelled_out
-from schedopt.schedule.text.parse import by_keyword
+from schedopt.schedule.text.parse import by_keyword, parse_formulas
 
 
 class Builder:
@@ -60,12 +69,22 @@ class Builder:
     def __str__(self) -> str:
         return str(self.build())
 
-    def add(self, func: str, stage: int, name: str, args: Sequence[object], named: dict[str, object]) -> Directive:
+    def add(
+        self,
+        func: str,
+        stage: int,
+        name: str,
+        args: Sequence[object],
+        named: dict[str, object],
+        branch: Specialization | None = None,
+    ) -> Directive:
         values = self._arguments(args, func)
         values += by_keyword({key: self._arguments([value], func) for key, value in named.items()})
         if SIGNATURES[name].startswith("stage") and len(args) > 1:  # the loop is one of the other Func's
             values[1:2] = self._arguments(args[1:2], split_stage(str(values[0]))[0])
-        directive = Directive(func, name, tuple(values), stage).checked()
+        if name == "specialize" or "factor" in SIGNATURES[name]:
+            values = [each for value in values for each in _with_formulas(value, is_condition=name == "specialize")]
+        directive = Directive(func, name, tuple(values), stage, specialization=branch).checked()
         if name in MAKERS:
             directive = self._made.named(directive)
             self._pure_vars[directive.result] = self._pure_vars.get(directive.funcs()[0], ())
@@ -111,27 +130,41 @@ class Builder:
 class StageBuilder:
     """Has a method for each directive. As in Halide, each returns the stage, or the Func that it makes."""
 
-    def __init__(self, builder: Builder, label: str, stage: int) -> None:
-        self._builder, self.label, self.stage = builder, label, stage
+    def __init__(self, builder: Builder, label: str, stage: int, branch: Specialization | None = None) -> None:
+        self._builder, self.label, self.stage, self._branch = builder, label, stage, branch
 
     def update(self, idx: int = 0) -> "StageBuilder":
         if not isinstance(idx, int) or idx < 0:
             raise ScheduleError("update takes the number of an update definition, counted from 0")
         return StageBuilder(self._builder, self.label, idx + 1)
 
+    def specialization(self, index: int) -> "StageBuilder":
+        """Returns a specialization that this stage already has, counted from 0."""
+        if not isinstance(index, int) or index < 0:
+            raise ScheduleError("specialization takes the number of one specialization, counted from 0")
+        return StageBuilder(self._builder, self.label, self.stage, index)
+
     def __getattr__(self, name: str) -> Callable[..., "StageBuilder"]:
         if name not in SIGNATURES:
             raise AttributeError(f"there is no directive {name!r}", name=name, obj=self)
 
         def directive(*args: object, **named: Any) -> "StageBuilder":
-            made = self._builder.add(self.label, self.stage, name, args, named).result
-            return StageBuilder(self._builder, made, 0) if made else self
+            added = self._builder.add(self.label, self.stage, name, args, named, self._branch)
+            if name == "specialize":
+                return StageBuilder(self._builder, self.label, self.stage, tuple(added.formulas()))
+            return StageBuilder(self._builder, added.result, 0) if added.result else self
 
         directive.__doc__ = usage(name)
         return directive
 
     def __dir__(self) -> list[str]:
-        return ["update", *SIGNATURES]
+        return ["update", "specialization", *SIGNATURES]
+
+
+def _with_formulas(value: Argument, *, is_condition: bool) -> list[Argument]:
+    """Conditions and split factors that depend on a buffer are given as text."""
+    is_formula = isinstance(value, str) and (is_condition or value.startswith("min("))
+    return parse_formulas(str(value)) if is_formula else [value]
 
 
 def _flattened(values: Sequence[object]) -> Iterator[object]:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from schedopt.bridge.scheduling.helper_source import cpp_helpers, python_helpers
 from schedopt.errors import ScheduleError, UsageError
 from schedopt.files import replacing
 from schedopt.recursion import deep
@@ -84,6 +85,7 @@ class Schedule:
         """
         from schedopt.bridge.loading.generators import pipeline_of, target_of
         from schedopt.bridge.scheduling.apply import apply_in_place
+        from schedopt.bridge.scheduling.standalone import forget_compiled_code
         from schedopt.bridge.serialized.snapshot import Snapshot
         from schedopt.replay.fitting import replayed
 
@@ -92,6 +94,7 @@ class Schedule:
         self.check_base(snapshot, strict=strict)
         replay = replayed(snapshot, self.directives, strict=strict, target=target_of(pipeline))
         apply_in_place(live, snapshot.graph, replay.applied)
+        forget_compiled_code(pipeline)
         return replay
 
     def base_of(self, snapshot: "Snapshot") -> "Snapshot":
@@ -106,11 +109,15 @@ class Schedule:
 
     def to_python(self, pipeline: object = None) -> str:
         """Returns source that defines apply_schedule(pipeline). With `pipeline`, the schedule is checked first."""
-        return python_source(self._for(pipeline))
+        return python_source(self._for(pipeline), python_helpers, self._remark())
 
     def to_cpp(self, pipeline: object = None, name: str = "apply_schedule") -> str:
         """Returns source to include, which defines `void name(Halide::Pipeline)`."""
-        return cpp_source(self._for(pipeline), identifier(name))
+        return cpp_source(self._for(pipeline), identifier(name), cpp_helpers, self._remark())
+
+    def _remark(self) -> str:
+        is_bare = self.made_for is not None and self.made_for.bare
+        return "It is for the bare algorithm, and takes the place of any other schedule." if is_bare else ""
 
     def _for(self, pipeline: object) -> tuple[Directive, ...]:
         if pipeline is None:

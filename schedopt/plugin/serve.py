@@ -7,7 +7,7 @@ import warnings
 from schedopt.api.optimize import optimize_schedule
 from schedopt.api.plan import Plan
 from schedopt.bridge.plugin.exchange import Request, read_request, write_error, write_schedule
-from schedopt.bridge.scheduling.handles import listed_funcs
+from schedopt.bridge.scheduling.standalone import all_funcs
 from schedopt.errors import SchedoptError
 from schedopt.plugin.options import read_options
 from schedopt.plugin.source import schedule_source
@@ -35,7 +35,7 @@ def _answer(request: Request) -> tuple[Plan, str]:
         _tell(remark)
     base = plan.candidate.problem.snapshot
     labels = label_funcs(base.graph)
-    indices = {func.name(): index for index, func in enumerate(listed_funcs(base.pipeline()))}
+    indices = {name: index for index, name in enumerate(all_funcs(base.pipeline()))}
     positions = {label: indices[name] for name, label in labels.of.items() if name in indices}
     return plan, schedule_source(labels.defined(plan.schedule.directives), positions, remarks)
 

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from schedopt.bridge.scheduling.helper_source import cpp_helpers
 from schedopt.schedule.directives import Directive
-from schedopt.schedule.emit.cpp import _Cpp
-from schedopt.schedule.emit.cpp_helpers import HELPERS
+from schedopt.schedule.emit.cpp import CppWriter
 
 _FUNCTION = re.compile(r"^inline (.+?) (\w+)(\(.*?\)) \{\n(.*?)^\}$", re.MULTILINE | re.DOTALL)
 
@@ -15,23 +15,25 @@ def schedule_source(directives: Sequence[Directive], positions: Mapping[str, int
     writer = _FunctionBody(directives, positions)
     statements = writer.body()
     # C++ has no functions inside a function, so each helper becomes a lambda.
-    helpers = [
-        _FUNCTION.sub(r"auto \2 = [&]\3 -> \1 {\n\4};", source)
-        for name, source in HELPERS.items()
-        if name in writer.helpers
-    ]
+    helpers = _FUNCTION.sub(r"auto \2 = [&]\3 -> \1 {\n\4};", cpp_helpers(writer.helpers))
     comments = ["// " + line.rstrip("\\ ") for remark in remarks for line in remark.splitlines()]
-    lines = [*comments, "using namespace ::Halide;", *"".join(helpers).splitlines(), "", *statements]
+    lines = [*comments, "using namespace ::Halide;", *helpers.splitlines(), "", *statements]
     return "\n".join([*lines, "pipeline.invalidate_cache();", ""])
 
 
-class _FunctionBody(_Cpp):
+class _FunctionBody(CppWriter):
     """Finds Funcs by position, as Halide's own autoschedulers do. Names may differ from one target to the next."""
 
     def __init__(self, directives: Sequence[Directive], positions: Mapping[str, int]) -> None:
         super().__init__(directives)
         self._positions = positions
+        self._subjects = sorted({each.subject for item in directives for each in item.formulas()} & positions.keys())
         self._taken.add("target")
+
+    def finding(self) -> list[str]:
+        """Only the conditions of specializations, and split factors, look up an output by its label."""
+        pairs = ", ".join(f"{{{self.text(label)}, {self.lookup(label)}.function()}}" for label in self._subjects)
+        return [f"Labelled funcs{{Functions{{{pairs}}}}};"] if "runtime_value" in self.helpers else []
 
     def lookup(self, label: str) -> str:
         return f"pipeline.get_func({self._positions[label]})"

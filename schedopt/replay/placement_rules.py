@@ -26,24 +26,38 @@ _Sites = list[_Site] | None  # outermost first; None where fused, specialized or
 
 
 def check_placements(graph: Graph, labels: Labels, directives: Sequence[Directive]) -> list[Mismatch]:
-    """`graph` is the pipeline with `directives` applied."""
+    """Returns the directives that place a Func where Halide will not have it. `graph` has them all applied."""
     return list(_Placements(graph, labels, directives).mismatches())
+
+
+def legal_levels(graph: Graph, name: str) -> list[Level]:
+    """Returns the loops that lie around every read of a Func, outermost first. It can be computed in any, or at root.
+
+    The list is also empty if a reader is fused, specialized or extern, since only Halide can tell then.
+    """
+    sites = _Placements(graph, Labels(), ()).sites[name] or []
+    return [Level(site.func, site.loop.name, site.stage) for site in sites]
 
 
 class _Placements:
     def __init__(self, graph: Graph, labels: Labels, directives: Sequence[Directive]) -> None:
         self._graph, self._labels = graph, labels.of
-        self._around: dict[str, _Sites] = {}
+        self._around: dict[str, _Sites] = {}  # the loops around each Func's own
+        self.sites: dict[str, _Sites] = {}  # the loops around every read of each Func
+        for name in reversed(graph.order):
+            sites = self.sites[name] = self._common_sites(name)
+            level = graph.compute_level(name)
+            depth = _depth(sites, level) or 0
+            self._around[name] = sites if level == INLINE else [] if level == ROOT else sites and sites[:depth]
         self._written: dict[str, list[Directive]] = {}
         for directive in directives:
             self._written.setdefault(directive.func, []).append(directive)
 
     def mismatches(self) -> Iterator[Mismatch]:
         for name in reversed(self._graph.order):
-            func, sites = self._graph.funcs[name], self._common_sites(name)
+            func, sites = self._graph.funcs[name], self.sites[name]
             level = self._graph.compute_level(name)
             depth = _depth(sites, level)
-            self._around[name] = sites if level == INLINE else [] if level == ROOT else sites and sites[: depth or 0]
             if name in self._graph.outputs:
                 yield from self._blame(name, ("compute_at", "store_at"), "is an output, and so is computed at root")
             elif level == INLINE:
@@ -101,7 +115,7 @@ class _Placements:
         return listed(choices)
 
     def _common_sites(self, name: str) -> _Sites:
-        """The loops that are around every read of `name`."""
+        """Returns the loops that are around every read of `name`."""
         common: _Sites = None
         for user in self._graph.consumers[name]:
             func, around = self._graph.funcs[user], self._around[user]
@@ -123,7 +137,7 @@ class _Placements:
 
 
 def _depth(sites: _Sites, level: Level) -> int | None:
-    """How many of the loops are around `level`."""
+    """Returns how many of the loops are around `level`, or None if it is not among them."""
     if level == ROOT:
         return 0
     return max((at for at, site in enumerate(sites or (), start=1) if site.is_at(level)), default=None)

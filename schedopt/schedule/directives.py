@@ -8,8 +8,11 @@ from functools import lru_cache
 from itertools import product
 
 from schedopt.errors import ScheduleError
+from schedopt.schedule.formula import COMPARISONS, Formula
 
-Argument = str | int
+Argument = str | int | Formula
+# A specialization of a stage is named by its conditions, or by its position among those of that stage.
+Specialization = tuple[Formula, ...] | int
 
 # An argument of one of these kinds is a member of Halide's enum.
 ENUMS: dict[str, tuple[str, tuple[str, ...]]] = {
@@ -30,16 +33,18 @@ ENUMS: dict[str, tuple[str, tuple[str, ...]]] = {
 # The forms of each directive, parted by |. A trailing ? marks an optional argument, and + one or more.
 #   func: a Func's label;  stage: the same, or "label.update(0)";  loop: a loop of the stage named just before
 #   var: a loop of this stage;  new: a loop that the directive makes;  dim: a pure Var of this Func;  int: a number
+#   factor: a number, or a Formula that takes a min;  condition: a Formula that compares
 _OF_A_STAGE = {
-    "split": "var new new int tail?",
+    "split": "var new new factor tail?",
     "fuse": "var var new",
     "rename": "var new",
     "reorder": "var+",
-    "tile": "var var new new int int tail? | var var new new new new int int tail?",
+    "tile": "var var new new factor factor tail? | var var new new new new factor factor tail?",
     "serial": "var",
-    "parallel": "var | var int tail?",
+    "parallel": "var | var factor tail?",
     "vectorize": "var | var int tail?",
     "unroll": "var | var int tail?",
+    "specialize": "condition+",
     "compute_with": "stage loop align?",
     "prefetch": "func var var int?",
     "atomic": "bool?",
@@ -62,7 +67,7 @@ _OF_A_STAGE = {
 }
 _OF_AN_UPDATE = {
     "unscheduled": "",
-    "rfactor": "var new | var new var new | var new var new var new",
+    "rfactor": " | var new | var new var new | var new var new var new | var new var new var new var new",
 }
 _OF_A_FUNC = {
     "compute_root": "",
@@ -102,38 +107,54 @@ MAKERS = ("in_", "clone_in", "rfactor", "recompute")
 TAKES_A_LIST = ("in_", "clone_in", "never_partition", "always_partition", "reorder_storage")
 VAR_KINDS = ("var", "new", "dim", "loop")
 
-_SHOWN = {"stage": "func", "loop": "var", "dim": "var", "new": "new_var", "int": "number", "bool": "True or False"}
+_SHOWN = {
+    "stage": "func",
+    "loop": "var",
+    "dim": "var",
+    "new": "new_var",
+    "int": "number",
+    "factor": "number",
+    "bool": "True or False",
+}
 
 
 @dataclass(frozen=True)
 class Directive:
+    """One call of a scheduling directive, with Funcs and Vars given by their labels."""
+
     func: str  # empty for order and recompute, which stand alone
     name: str
     args: tuple[Argument, ...] = ()
     stage: int = 0  # 0 is the pure definition, 1 is update(0)
     result: str = ""
     line: int = field(default=0, compare=False)
+    specialization: Specialization | None = None  # None is the stage's default branch
 
     def kinds(self) -> tuple[str, ...]:
-        """The kind of each argument given."""
+        """Returns the kind of each argument given."""
         return _kinds(self.name, self.args)
 
     def of_kind(self, *wanted: str) -> list[str]:
         return [str(arg) for arg, kind in zip(self.args, self.kinds(), strict=True) if kind in wanted]
 
+    def formulas(self) -> list[Formula]:
+        """Returns the conditions of its specialization, and the Formulas among its arguments."""
+        conditions = self.specialization if isinstance(self.specialization, tuple) else ()
+        return [arg for arg in (*conditions, *self.args) if isinstance(arg, Formula)]
+
     def funcs(self) -> list[str]:
-        """Every Func that it mentions."""
+        """Returns the label of every Func that it schedules or takes as an argument."""
         named = [split_stage(label)[0] for label in self.of_kind("func", "stage")]
         return [self.func, *named] if self.func else named
 
     def chains(self) -> list[list[str]]:
-        """The Funcs that an order or an after lines up, earliest first."""
+        """Returns the runs of Funcs that an `order` or an `after` lines up, earliest first."""
         if self.name == "order":
             return [self.funcs()]
         return [[first, self.func] for first in self.of_kind("func")] if self.name.startswith("after") else []
 
     def checked(self) -> "Directive":
-        """Itself, if it is well formed. Whether it suits a pipeline is another matter."""
+        """Returns the directive, or raises ScheduleError if it is ill formed whatever the pipeline."""
         name, kinds = self.name, self.kinds()
         if name in _ALONE and self.func:
             raise ScheduleError(f"{name} stands alone, with no Func before it: {usage(name)}")
@@ -143,16 +164,19 @@ class Directive:
             raise ScheduleError(f"{name} applies to a whole Func; write it without update()")
         if not self.stage and name in _OF_AN_UPDATE:
             raise ScheduleError(f"{name} applies to an update; write f.update(0).{usage(name)}")
+        if self.specialization is not None and (name in _OF_A_FUNC or name in ("compute_with", "specialize")):
+            raise ScheduleError(f"{name} cannot apply to one specialization; give it a statement of its own")
+        for number in (*self.args, *(formula.number for formula in self.formulas())):
+            if isinstance(number, int) and not -(2**31) <= number < 2**31:
+                raise ScheduleError(f"the number {number} does not fit Halide's 32-bit indices")
         for arg, kind in zip(self.args, kinds, strict=True):
-            if isinstance(arg, int) and not -(2**31) <= arg < 2**31:
-                raise ScheduleError(f"the number {arg} does not fit Halide's 32-bit indices")
             if kind != "stage" and split_stage(str(arg))[1]:
                 raise ScheduleError(f"{name} cannot take an update stage here; write {usage(name)}")
         return self
 
 
 def split_stage(label: str) -> tuple[str, int]:
-    """Halide allows no dot in a Func's name, so "f.update(0)" can only be a stage."""
+    """Returns the Func and the stage. Halide allows no dot in a Func's name, so "f.update(0)" is always a stage."""
     found = re.fullmatch(r"(.+)\.update\(([0-9]{1,9})\)", label, re.DOTALL)
     return (found[1], int(found[2]) + 1) if found else (label, 0)
 
@@ -162,12 +186,15 @@ def stage_label(func: str, stage: int) -> str:
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
-    """A question that offers the closest names, or nothing."""
+    """Returns a question that offers the closest names, or an empty string if none is close."""
     matches = difflib.get_close_matches(word, list(known), 3, 0.6)
     return f"did you mean {' or '.join(matches)}?" if matches else ""
 
 
 def usage(name: str) -> str:
+    """Returns the forms in which a directive can be written."""
+    if name == "specialize":
+        return "specialize(out.extent(0) >= 16, radius == 2, ...); any other Expr belongs in the pipeline's own code"
     if name == "recompute":
         return "recompute(func, in_=reader)"
 
@@ -182,8 +209,6 @@ def usage(name: str) -> str:
 def _kinds(name: str, args: tuple[Argument, ...]) -> tuple[str, ...]:
     if name not in SIGNATURES:
         hint = nearest(name, SIGNATURES) or "docs/language.md lists them"
-        if name.startswith("specialize"):
-            hint = "it takes an Expr, so call it in the pipeline's own code"
         raise ScheduleError(f"there is no directive {name!r}; {hint}")
     forms = _forms(name, len(args))
     fitting = [form for form in forms if all(map(_fits, form, args))]
@@ -205,4 +230,10 @@ def _forms(name: str, count: int) -> list[tuple[str, ...]]:
 def _fits(kind: str, arg: Argument) -> bool:
     if kind in ENUMS:
         return arg in ENUMS[kind][1]
-    return isinstance(arg, int) if kind == "int" else isinstance(arg, str) and arg != ""
+    if isinstance(arg, Formula):
+        return (kind, arg.op) == ("factor", "min") or (kind == "condition" and arg.op in COMPARISONS)
+    return (
+        isinstance(arg, int)
+        if kind in ("int", "factor")
+        else kind != "condition" and isinstance(arg, str) and arg != ""
+    )

@@ -28,7 +28,7 @@ def applied(pipeline, text, strict=True):
     return pipeline
 
 
-@pytest.mark.parametrize("name", ["loops", "wrappers", "recompute", "reductions"])
+@pytest.mark.parametrize("name", ["loops", "wrappers", "recompute", "reductions", "staged", "specialized"])
 def test_a_written_schedule_keeps_the_result(name):
     build, text = written.SCHEDULES[name]
     pipeline = build()
@@ -277,3 +277,16 @@ def test_a_partial_schedule_stores_what_it_orders():
     text = "order(c, a); b.compute_at(out, y)"
     found = Schedule(resolved(text, Snapshot.of(branches()), partial=True))
     assert found == Schedule.parse("a.compute_root(); c.compute_root(); b.compute_at(out, y); order(c, a)")
+
+
+@pytest.mark.parametrize("way", ["apply", "apply to a list", "python"])
+def test_a_func_that_has_run_is_compiled_again(way, capsys):
+    a, out = funcs("a out")
+    a[x] = x * 2
+    out[x] = a[x] + a[x + 1]
+    target, schedule = hl.Target("host-trace_realizations"), Schedule.parse("a.compute_root()")
+    out.realize([4], target)
+    assert f"realization {a.name()}" not in capsys.readouterr().out
+    run_python(schedule.to_python(), out) if way == "python" else schedule.apply(out if way == "apply" else [out])
+    out.realize([4], target)
+    assert f"realization {a.name()}" in capsys.readouterr().out

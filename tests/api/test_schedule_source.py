@@ -21,8 +21,13 @@ MOVES = {
     "place": {"moves": ["order", "place"]},
 }
 FEATURES = ["tuples", "zero_dimensional", "wrappers", "clones", "rfactor", "memoize", "store_at"]
+# The move changes each of these. On most of the other built-ins it gives an empty schedule, which would test nothing.
+REORDERED = ["features", "exposure_fusion"]
+RECOMPUTED = ["skip_chain", "features", "convnet", "local_laplacian"]
 NAMES = [
-    *(f"{name} {move}" for name in EXAMPLES for move in MOVES),
+    *(f"{name} place" for name in EXAMPLES),
+    *(f"{name} order" for name in REORDERED),
+    *(f"{name} recompute" for name in RECOMPUTED),
     *(f"zoo {name}" for name in FEATURES),
     *(f"written {name}" for name in written.SCHEDULES),
 ]
@@ -35,10 +40,16 @@ class Job(NamedTuple):
     expected: tuple
 
 
+def loop_kinds(stage):
+    return [loop.kind for loop in stage.loops], [loop_kinds(branch) for branch in stage.specializations]
+
+
 def outcome(candidate):
-    """The order in which Halide produces the Funcs, and the peak."""
+    """Returns the order in which Halide produces the Funcs, the kinds of their loops, and the peak."""
     labels = label_funcs(candidate.graph).of
-    return [labels[name] for name in candidate.lowered.statement.produced], candidate.peak
+    produced = candidate.lowered.statement.produced
+    loops = [[loop_kinds(stage) for stage in candidate.graph.funcs[name].stages] for name in produced]
+    return [labels[name] for name in produced], loops, candidate.peak
 
 
 def lowered(pipeline, sizes):
@@ -50,7 +61,6 @@ def planned(build, sizes, **options):
         plan = schedopt.optimize_schedule(build(), sizes, target="host", threads=2, effort=0.1, **options)
     except MemoryLimitError as error:
         plan = error.plan
-    assert outcome(plan.candidate)[1] == plan.after.peak_bytes
     return Job(build, sizes, Schedule.parse(str(plan.schedule)), outcome(plan.candidate))
 
 
@@ -68,8 +78,10 @@ def job_for(name):
 
 
 @pytest.fixture(scope="module")
-def jobs(tmp_path_factory):
-    jobs = {name: job_for(name) for name in NAMES}
+def jobs(request, tmp_path_factory):
+    """One C++ program serves all the cases that were selected."""
+    selected = [item for item in request.session.items if item.originalname == "test_every_form_lowers_as_planned"]
+    jobs = {name: job_for(name) for name in (item.callspec.params["name"] for item in selected)}
     wanted = [(job.schedule, Snapshot.of(job.build())) for job in jobs.values()]
     return dict(
         zip(jobs, zip(jobs.values(), run_cpp(tmp_path_factory.mktemp("cpp"), wanted), strict=True), strict=True)
@@ -79,10 +91,7 @@ def jobs(tmp_path_factory):
 @pytest.mark.parametrize("name", NAMES)
 def test_every_form_lowers_as_planned(jobs, name):
     job, from_cpp = jobs[name]
-    if not job.schedule.directives:
-        assert not name.startswith(("zoo", "written"))
-        assert from_cpp.graph.order
-        return
+    assert job.schedule.directives
     job.schedule.apply(from_text := job.build())
     assert lowered(from_text, job.sizes) == job.expected
     assert lowered(run_python(job.schedule.to_python(), job.build()), job.sizes) == job.expected

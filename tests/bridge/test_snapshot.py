@@ -7,6 +7,7 @@ from support import zoo
 from support.halide_runs import as_pipeline, assert_identical, c, realize, x, y
 
 import schedopt
+from schedopt.bridge.serialized.parameters import Settings
 from schedopt.bridge.serialized.snapshot import Snapshot
 
 
@@ -38,3 +39,20 @@ def test_dropping_the_schedule_drops_a_bound_that_suited_only_its_tiles():
     rows.compute_at(out.split(x, tile, inner, 8), tile).bound_extent(x, 8)
     plan = schedopt.optimize_schedule(Snapshot.of(out).unscheduled().pipeline(), (40,), schedule="rows.compute_root()")
     np.testing.assert_array_equal(realize(plan.pipeline, (40,))[0], np.arange(40) * 2 + 1)
+
+
+@pytest.mark.parametrize("way", ["edited", "unscheduled", "loaded"])
+def test_a_copy_keeps_a_lifted_stride_and_the_host_alignment(way):
+    pixels, out = hl.ImageParam(hl.UInt(8), 2, "pixels"), hl.Func("out")
+    out[x, y] = pixels[x, y]
+    for buffer in (pixels, out.output_buffer()):
+        buffer.set_host_alignment(64).dim(0).set_stride(hl.Expr())
+    original = Snapshot.of(out)
+    copy = {
+        "edited": lambda: original.edited(lambda pipeline: pipeline.outputs()[0].parallel(y)),
+        "unscheduled": original.unscheduled,
+        "loaded": lambda: Snapshot.load(original.data, Settings.of(original.parameters)),
+    }[way]()
+    outputs, inputs = copy.pipeline().outputs(), hl.serialize_pipeline(copy.pipeline(), get_params=True)[1]
+    for parameter in (outputs[0].output_buffer().parameter(), inputs["pixels"]):
+        assert (parameter.host_alignment(), parameter.stride_constraint(0).defined()) == (64, False)

@@ -9,8 +9,8 @@ import pytest
 from support import written, zoo
 from support.halide_runs import x, y
 
+from schedopt.bridge.scheduling.helper_source import python_helpers
 from schedopt.bridge.serialized.snapshot import Snapshot
-from schedopt.schedule.emit.python_helpers import FIND_FUNCS, GENERATED_NAMES
 from schedopt.schedule.names import base_name, label_funcs
 
 BUILDS = {name: build for name, (build, _) in written.SCHEDULES.items()}
@@ -36,11 +36,13 @@ def test_labels_are_the_same_in_every_build_and_process():
 
 @pytest.mark.parametrize("name", BUILDS)
 def test_emitted_source_finds_the_same_funcs(name):
-    helpers = {"hl": hl, "re": __import__("re")}
-    exec(GENERATED_NAMES + FIND_FUNCS, helpers)
+    exec(python_helpers(["find_funcs", "split_generated_name"]), helpers := {})
     pipeline = BUILDS[name]()
     pipeline = pipeline if isinstance(pipeline, hl.Pipeline) else hl.Pipeline(pipeline)
-    found, labels = helpers["find_funcs"](pipeline), label_funcs(Snapshot.of(pipeline).graph)
+    found, labels = (
+        helpers["find_funcs"](pipeline, helpers["split_generated_name"]),
+        label_funcs(Snapshot.of(pipeline).graph),
+    )
     wanted = {label: name for name, label in labels.of.items() if label not in labels.definitions}
     assert {label: found[label].name() for label in wanted} == wanted
 

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from schedopt import Schedule, ScheduleError, UsageError
 from schedopt.schedule.directives import ENUMS, MAKERS, SIGNATURES, Directive
+from schedopt.schedule.formula import COMPARISONS, FIELDS, Formula
 from schedopt.schedule.text import parse
 
 SAVED = Path(__file__).parents[1] / "fixtures" / "version1.sched"
@@ -18,6 +19,7 @@ awkward = [
     "Var",
     "r",
     "args",
+    "min",
     "in",
     "true",
     "5",
@@ -32,8 +34,13 @@ awkward = [
 ]
 labels = st.sampled_from(awkward) | st.text(st.characters(exclude_characters="."), min_size=1, max_size=6)
 loops = labels | st.sampled_from(["r[1]", "args[0]", "unnamed[2]", "r.x", "r.inner", "r.é", "outermost"])
+numbers = st.integers(-(2**31), 2**31 - 1)
+values = st.tuples(labels, st.just(""), st.just(0)) | st.tuples(labels, st.sampled_from(FIELDS), st.integers(0, 3))
+conditions = st.builds(lambda value, *rest: Formula(*value, *rest), values, st.sampled_from(COMPARISONS), numbers)
 arguments = {
-    "int": st.integers(-(2**31), 2**31 - 1),
+    "condition": conditions,
+    "factor": numbers | conditions.map(lambda formula: formula._replace(op="min")),
+    "int": numbers,
     "func": labels,
     "stage": labels | labels.map(lambda label: f"{label}.update(2)"),
     **{kind: st.sampled_from(members) for kind, (_, members) in ENUMS.items()},
@@ -49,8 +56,9 @@ def directives(draw):
         args += [draw(arguments.get(part.rstrip("?+"), loops)) for _ in range(count)]
     func = "" if name in ("order", "recompute") else draw(labels)
     result = draw(labels | st.just("")) if name in MAKERS else ""
+    branch = draw(st.none() | st.integers(0, 2) | st.tuples(conditions)) if func else None
     try:
-        return Directive(func, name, tuple(args), draw(st.integers(0, 2)) if func else 0, result).checked()
+        return Directive(func, name, tuple(args), draw(st.integers(0, 2)) if func else 0, result, 0, branch).checked()
     except ScheduleError:
         return Directive(func, name, tuple(args), int(name in ("rfactor", "unscheduled")), result).checked()
 

@@ -84,6 +84,34 @@ def gradient():
     return hl.Pipeline(out)
 
 
+def staged():
+    """A matrix product of an ImageParam and an embedded Buffer, through an inlined Func."""
+    left, right = image(noise(*SIZE)), hl.Buffer(hl.Float(32), [64, 8], "right")
+    right.fill(0.5)
+    weights, scaled, product, out = funcs("weights scaled product out")
+    k = hl.RDom([(0, 8)])
+    weights[x, y] = right[x, y]
+    scaled[x, y] = left[x, y] * 2
+    product[x, y] = 0.0
+    product[x, y] += scaled[k.x, y] * weights[x, k.x]
+    out[x, y] = product[x, y] + left[x, y]
+    return hl.Pipeline(out)
+
+
+def specialized():
+    """Its author has specialized both stages of `total` on a Param, and lifted the constraint on the input's stride."""
+    pixels, gain = image(noise(*SIZE)), hl.Param(hl.Int(32), 3)
+    pixels.dim(0).set_stride(hl.Expr())
+    total, out = funcs("total out")
+    total[x, y] = pixels[x, y]
+    total[x, y] += gain * hl.RDom([(0, 4), (0, 2)]).x
+    out[x, y] = total[x, y] + 1
+    total.compute_root().specialize(gain == 3)
+    total.update(0).specialize(gain > 9)
+    total.update(0).specialize(hl.Expr(gain) % 2 == 1)
+    return hl.Pipeline(out)
+
+
 ODD_NAMES = ("two words", 'it\'s "quoted" \\ ??/', "price$usd", "größe 画像", "class", "*/ int x; //", "out")
 
 SCHEDULES = {
@@ -130,6 +158,37 @@ SCHEDULES = {
         recompute(e, in_=late)
         e.compute_root(); f.compute_root(); a.compute_root(); b.compute_root(); c.compute_root(); z_last.compute_root()
         late.vectorize(x, 4)
+        """,
+    ),
+    "recompute inside": (
+        skip,
+        """
+        f.compute_root(); c.compute_root(); half.compute_root(); z_last.compute_root()
+        a.compute_at(c, y); b.compute_at(c, y); recompute(f, in_=c)
+        """,
+    ),
+    "staged": (
+        staged,
+        """
+        out.bound(x, 0, 64).tile(x, y, xi, yi, 16, 4, RoundUp).vectorize(xi, 8, RoundUp).unroll(yi, 2, GuardWithIf)
+        product.compute_at(out, x).store_in(Register).bound_extent(x, 16).bound_extent(y, 4)
+        product.in_().compute_at(out, x).store_in(Stack).hoist_storage(out, y).align_bounds(x, 8).vectorize(x, 8)
+        partial = product.update(0).rfactor()
+        partial.compute_at(out, x).vectorize(x, 8).update(0).reorder(x, y, r.x).vectorize(x, 8).unroll(y)
+        input_im.in_(scaled).store_at(out, y).compute_at(out, x).reorder_storage(args[1], args[0])
+           .fold_storage(args[0], 8)
+        scaled.in_(partial).compute_at(partial.update(0), r.x)
+        weights.in_().compute_root().reorder_storage(y, x)
+        """,
+    ),
+    "specialized": (
+        specialized,
+        """
+        out.split(y, yo, yi, min(32, out.extent(1)), ShiftInwards).parallel(yo)
+        out.specialize(out.extent(0) >= 16 && input.dim(0).stride() == 1).vectorize(x, 16, ShiftInwards)
+        out.specialize(p == 2); out.specialization(1).unroll(x, 2, GuardWithIf)
+        total.specialization(0).vectorize(x, 4, GuardWithIf)
+        total.update(0).specialization(1).unroll(r.x)
         """,
     ),
     "reductions": (

@@ -51,7 +51,7 @@ class Snapshot:
 
     @classmethod
     def load(cls, data: bytes, settings: Settings | None = None) -> "Snapshot":
-        """From saved bytes, with Parameters of its own."""
+        """Returns the snapshot of saved bytes, which has Parameters of its own."""
         parameters = hl.deserialize_parameters(data)
         if settings is not None:
             settings.restore(parameters)
@@ -65,21 +65,29 @@ class Snapshot:
         return read_hints(self.parameters, self.data)
 
     def bound_arrays(self) -> dict[str, np.ndarray]:
-        """Views of the bound inputs, with NumPy's order of axes."""
+        """Returns views of the bound inputs, with NumPy's order of axes."""
         buffers = bound_buffers(self.parameters)
         return {name: np.asarray(buffer) for name, buffer in buffers.items() if buffer.type() != hl.BFloat(16)}
 
     def pipeline(self) -> hl.Pipeline:
+        """Returns a new copy. It shares the caller's Parameters, but holds its own pixels of any embedded Buffer."""
         with halide_errors("Halide cannot copy the pipeline"):
             return hl.deserialize_pipeline(self.data, dict(self.parameters))
 
     def unscheduled(self) -> "Snapshot":
-        """The algorithm alone."""
+        """Returns the bare algorithm, without its schedule."""
         return Snapshot(without_schedule(self.data, self.graph), self.parameters).edited(lambda _: None)
 
     def edited(self, edit: Callable[[hl.Pipeline], object]) -> "Snapshot":
-        """The result of scheduling a private copy."""
+        """Hands `edit` a private copy, and returns the result."""
         light = embedded.without_pixels(self.data)
         copy = hl.deserialize_pipeline(light, hl.deserialize_parameters(light))
         edit(copy)
-        return Snapshot(embedded.with_pixels_of(self.data, hl.serialize_pipeline(copy)), self.parameters)
+        data, mentioned = hl.serialize_pipeline(copy, get_params=True)
+        parameters = self.parameters
+        if mentioned.keys() - parameters.keys():
+            # Once an Expr mentions an output buffer, Halide no longer saves its constraints, so they are kept here.
+            funcs = hl.deserialize_pipeline(light, dict(parameters)).outputs()
+            buffers = {buffer.name(): buffer.parameter() for func in funcs for buffer in func.output_buffers()}
+            parameters = {**{name: buffers[name] for name in mentioned.keys() & buffers.keys()}, **parameters}
+        return Snapshot(embedded.with_pixels_of(self.data, data), parameters)

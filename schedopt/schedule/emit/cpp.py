@@ -3,35 +3,30 @@
 from collections.abc import Sequence
 
 from schedopt.schedule.directives import Directive
-from schedopt.schedule.emit.cpp_helpers import FIND_FUNCS, GENERATED_NAMES, HELPERS, PLAIN_NAMES, TYPES
-from schedopt.schedule.emit.writer import SourceWriter, indented, wrapped
+from schedopt.schedule.emit.writer import HelperSource, SourceWriter, indented, wrapped
 
-_HEADERS = {"generated_names": "regex", "recompute": "variant"}
 _METHODS = {"in_": "in", "async_": "async"}
 
 
-def cpp_source(directives: Sequence[Directive], name: str) -> str:
-    """Everything has internal linkage, so that each generator in a program can include a schedule of its own."""
-    writer = _Cpp(directives)
-    body, used = writer.body(), writer.helpers
-    generated = "generated_names" in used
-    helpers = [TYPES, GENERATED_NAMES if generated else PLAIN_NAMES, FIND_FUNCS] if used else []
-    helpers += [source for key, source in HELPERS.items() if key in used]
-    start = [f"using namespace {name}_helpers;", *(["auto funcs = find_funcs(pipeline);"] if used else [])]
+def cpp_source(directives: Sequence[Directive], name: str, helpers: HelperSource, remark: str = "") -> str:
+    """Returns a header that defines `name`, with internal linkage, so that each generator can include its own."""
+    writer = CppWriter(directives)
+    body = [f"using namespace {name}_helpers;", *writer.body(), "pipeline.invalidate_cache();"]
+    source = helpers(writer.helpers)
     return (
-        f"// A Halide schedule, written by schedopt. Include it, and call {name}(pipeline).\n\n"
-        + "".join(f"#include <{header}>\n\n" for helper, header in _HEADERS.items() if helper in used)
-        + f'#include "Halide.h"\n\nnamespace {{\nnamespace {name}_helpers {{\n\nusing namespace Halide;\n'
-        + "".join(helpers)
+        f"// A Halide schedule, written by schedopt. Include it, and call {name}(pipeline).\n"
+        + (f"// {remark}\n\n" if remark else "\n")
+        + "".join(f"#include <{header}>\n\n" for header in ("regex", "variant") if f"std::{header}" in source)
+        + f'#include "Halide.h"\n\nnamespace {{\nnamespace {name}_helpers {{\n\nusing namespace Halide;\n\n{source}\n'
         + f"\n}}  // namespace {name}_helpers\n\ninline void {name}(Halide::Pipeline pipeline) {{\n"
-        + indented([*start, *body, "pipeline.invalidate_cache();"])
+        + indented(body)
         + "}\n\n}  // namespace\n"
     )
 
 
-class _Cpp(SourceWriter):
+class CppWriter(SourceWriter):
     def halide(self, name: str) -> str:
-        return name
+        return f"Halide::{name}" if name == "min" else name
 
     def text(self, value: str) -> str:
         def escaped(character: str) -> str:
@@ -55,7 +50,7 @@ class _Cpp(SourceWriter):
         return f"funcs({self.text(label)})"
 
     def declare(self, kind: str, name: str, value: str) -> str:
-        return f"Func {name} = {value};" if kind == "Func" else f"{kind} {name}{value.removeprefix(kind)};"
+        return f"{kind} {name}{value.removeprefix(kind)};" if kind in ("Var", "RVar") else f"{kind} {name} = {value};"
 
     def statement(self, expression: str) -> str:
         return f"{expression};"

@@ -4,29 +4,25 @@ import json
 from collections.abc import Sequence
 
 from schedopt.schedule.directives import Directive
-from schedopt.schedule.emit.python_helpers import FIND_FUNCS, GENERATED_NAMES, HELPERS, PLAIN_NAMES
-from schedopt.schedule.emit.writer import SourceWriter, indented, wrapped
+from schedopt.schedule.emit.writer import HelperSource, SourceWriter, indented, wrapped
 
 
-def python_source(directives: Sequence[Directive]) -> str:
-    writer = _Python(directives)
-    body = writer.body()
-    used = writer.helpers
-    start = ["pipeline = pipeline if isinstance(pipeline, hl.Pipeline) else hl.Pipeline(pipeline)"]
-    parts = [
-        '"""A Halide schedule, written by schedopt."""\n\n'
-        + ("import re\n\n" if used else "")
-        + "import halide as hl\n"
+def python_source(directives: Sequence[Directive], helpers: HelperSource, remark: str = "") -> str:
+    """Returns a module that defines apply_schedule(pipeline). `remark` is a sentence for its docstring."""
+    writer = PythonWriter(directives)
+    body = [
+        "forget_compiled_code(pipeline)",
+        "pipeline = pipeline if isinstance(pipeline, hl.Pipeline) else hl.Pipeline(pipeline)",
+        *writer.body(),
+        "pipeline.invalidate_cache()",
     ]
-    if used:
-        start.append("funcs = find_funcs(pipeline)")
-        parts += [GENERATED_NAMES if "generated_names" in used else PLAIN_NAMES, FIND_FUNCS]
-    parts += [source for name, source in HELPERS.items() if name in used]
-    parts.append("\ndef apply_schedule(pipeline):\n" + indented([*start, *body, "pipeline.invalidate_cache()"]))
-    return "\n".join(parts)
+    return (
+        f'"""A Halide schedule, written by schedopt.{remark and " " + remark}"""\n\n'
+        f"{helpers(writer.helpers | {'forget_compiled_code'})}\n\n\ndef apply_schedule(pipeline):\n{indented(body)}"
+    )
 
 
-class _Python(SourceWriter):
+class PythonWriter(SourceWriter):
     def halide(self, name: str) -> str:
         return f"hl.{name}"
 
@@ -52,7 +48,7 @@ class _Python(SourceWriter):
         return expression
 
     def method(self, directive: Directive, args: list[str]) -> str:
-        if directive.name == "rfactor" and len(args) > 2:
+        if directive.name == "rfactor" and len(args) != 2:
             args = [self.listing([f"({rvar}, {var})" for rvar, var in zip(args[::2], args[1::2], strict=True)])]
         return f".{directive.name}({', '.join(args)})"
 

@@ -4,16 +4,19 @@ import keyword
 import re
 import textwrap
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import count
 
 from schedopt.bridge.naming import may_be_generated
 from schedopt.schedule.directives import ENUMS, ORDERING, TAKES_A_LIST, VAR_KINDS, Directive, split_stage
+from schedopt.schedule.formula import Formula
 from schedopt.schedule.names import DIMENSIONS, POSITION
 from schedopt.schedule.recompute import delays, parted
 from schedopt.schedule.spelling import spelled_out
 from schedopt.schedule.text.format import statements
 
+# Returns the source of the named helpers. They depend on Halide's version, so the bridge supplies this.
+HelperSource = Callable[[Collection[str]], str]
 WIDTH = 112
 # C++'s keywords, macros of common systems, and the names that the emitted code uses itself.
 _RESERVED = """
@@ -24,7 +27,8 @@ _RESERVED = """
     static_cast struct switch template this thread_local throw true typedef typeid typename typeof union unsigned using
     virtual void volatile wchar_t xor xor_eq
     errno far i386 interface linux max min near small stderr stdin stdout unix
-    callees copies find_funcs funcs hl isinstance is_inlined just_before order pipeline re recompute rvar std unnamed
+    copies find_funcs forget_compiled_code funcs hl isinstance just_before order pipeline recompute runtime_value rvar
+    callees is_inlined is_inside is_output numbered specialization split_generated_name split_name std unnamed
 """
 
 
@@ -38,20 +42,27 @@ class SourceWriter(ABC):
         self._identifiers: dict[tuple[str, str], str] = {}
         self._found: list[str] = []
         self._declared: list[str] = []
+        self._split = "split_name"
 
     def body(self) -> list[str]:
-        """Every Func is looked up before any is changed. Edges come last, since clones would inherit them."""
+        """Returns the lines. They look up every Func before changing any, and add edges last: clones inherit them."""
         before, recomputes, after = self._parts
         calls = [*self._statements(before), *self._recomputes(recomputes), *self._statements(after)]
         ordering = [*(item for item in after if item.name in ORDERING), *delays(self._parts)]
         edges = self.ordering([chain for item in ordering for chain in self._chains(item)]) if ordering else []
-        blocks = [block for block in (self._found + self._declared, calls, edges) if block]
+        lookups = self.finding() if self._found else []
+        blocks = [block for block in (lookups + self._found + self._declared, calls, edges) if block]
         return [line for block in blocks for line in (*block, "")]
+
+    def finding(self) -> list[str]:
+        """Returns the lines that declare `funcs`, in which the Funcs are looked up."""
+        self.helpers |= {"find_funcs", self._split}
+        return [self.declare("auto", "funcs", f"find_funcs(pipeline, {self._split})")]
 
     def func(self, label: str) -> str:
         if ("func", label) not in self._identifiers:
             self._found.append(self.declare("Func", self._identifier("func", label), self.lookup(label)))
-            self.helpers |= {"find_funcs", "generated_names" if may_be_generated(label) else "find_funcs"}
+            self._split = "split_generated_name" if may_be_generated(label) else self._split
         return self._identifiers["func", label]
 
     def _identifier(self, kind: str, label: str) -> str:
@@ -67,7 +78,7 @@ class SourceWriter(ABC):
         return [line for run in runs for line in self._statement(run)]
 
     def _statement(self, run: Sequence[Directive]) -> Iterator[str]:
-        subject = self._stage(run[0].func, run[0].stage)
+        subject = self._subject(run[0])
         line = ""
         for call in map(self._call, run):
             if line and len(line + call) > WIDTH - 8:
@@ -79,10 +90,10 @@ class SourceWriter(ABC):
         yield self.declare("Func", self._identifier("func", made), line) if is_new else self.statement(line)
 
     def _recomputes(self, directives: Sequence[Directive]) -> list[str]:
-        """What is inlined is not known here, so a helper works out the clones when it runs."""
+        """Only a hand-written schedule that is emitted with no pipeline has these. A helper lowers them as it runs."""
         if not directives:
             return []
-        self.helpers |= {"callees", "inlined", "recompute"}
+        self.helpers.add("recompute")
         numbers = {item.result: str(index) for index, item in enumerate(directives)}
         requests = [[numbers.get(label) or self.func(label) for label in item.funcs()] for item in directives]
         lines = self.recomputing([self.listing(request, "request") for request in requests])
@@ -92,31 +103,57 @@ class SourceWriter(ABC):
     def _stage(self, label: str, stage: int) -> str:
         return self.func(label) + (f".update({stage - 1})" if stage else "")
 
+    def _subject(self, directive: Directive) -> str:
+        """Returns the Func, stage or specialization on which the directive is called."""
+        stage, branch = self._stage(directive.func, directive.stage), directive.specialization
+        if isinstance(branch, int):
+            self.helpers.add("specialization")
+            return f"specialization({self.func(directive.func)}, {directive.stage}, {branch})"
+        return stage + (self._call(Directive(directive.func, "specialize", branch)) if branch else "")
+
+    def _formula(self, formula: Formula) -> str:
+        label = f"{formula.subject}.{formula.field}.{formula.dim}" if formula.field else formula.subject
+        if ("Expr", label) not in self._identifiers:
+            self.helpers.add("runtime_value")
+            self._split = "split_generated_name" if may_be_generated(formula.subject) else self._split
+            which = f"{self.text(formula.subject)}, {self.text(formula.field)}, {formula.dim}"
+            value = f"runtime_value(pipeline, funcs, {which})"
+            self._found.append(self.declare("Expr", self._identifier("Expr", label), value))
+        name = self._identifiers["Expr", label]
+        if formula.op == "min":
+            return f"{self.halide('min')}({formula.number}, {name})"
+        return f"{name} {formula.op} {formula.number}"
+
     def _call(self, directive: Directive) -> str:
         args = [self._argument(directive, index) for index in range(len(directive.args))]
         if directive.kinds()[:1] == ("stage",) and directive.name != "compute_with":
             args[0] = self.func(directive.funcs()[1])  # the stage only says which RVar is meant
             if args[1].startswith("unnamed("):
                 args = [f"{self.halide('LoopLevel')}({', '.join(args)})"]
+        if directive.name == "specialize" and len(args) > 1:
+            args = [" & ".join(f"({condition})" for condition in args)]  # on conditions, Halide's & is &&
         if args and directive.name in TAKES_A_LIST:
             args = [self.listing(args, directive.kinds()[0])]
         return self.method(directive, args)
 
     def _argument(self, directive: Directive, index: int) -> str:
-        arg, kind = str(directive.args[index]), directive.kinds()[index]
+        value, kind = directive.args[index], directive.kinds()[index]
+        if isinstance(value, Formula):
+            return self._formula(value)
+        arg = str(value)
         if kind in ("func", "stage"):
             return self._stage(*split_stage(arg))
         if kind in VAR_KINDS:
             owner = split_stage(str(directive.args[0])) if kind == "loop" else (directive.func, directive.stage)
-            return self._var(*owner, arg)
+            return self._var(*owner, arg, self._stage(*owner) if kind == "loop" else self._subject(directive))
         return self.member(ENUMS[kind][0], arg) if kind in ENUMS else arg
 
-    def _var(self, label: str, stage: int, var: str) -> str:
+    def _var(self, label: str, stage: int, var: str, subject: str) -> str:
         func, position = self.func(label), POSITION.fullmatch(var)
         rvars = f"{func}.rvars({stage - 1 if stage else f'{func}.num_update_definitions() - 1'})"
         if position and position[1] == "unnamed":
             self.helpers.add("unnamed")
-            return f"unnamed({self._stage(label, stage)}, {position[2]})"
+            return f"unnamed({subject}, {position[2]})"
         if position:
             return self.item(f"{func}.args()" if position[1] == "args" else rvars, position[2])
         if var in DIMENSIONS:
@@ -133,7 +170,7 @@ class SourceWriter(ABC):
     def _chains(self, directive: Directive) -> Iterable[list[str] | str]:
         if directive.name != "just_before":
             return [[self.func(label) for label in chain] for chain in directive.chains()]
-        self.helpers |= {"callees", "inlined", "stored_callees"}
+        self.helpers.add("just_before")
         return [self.waiting(*map(self.func, directive.funcs()))]
 
     @abstractmethod
@@ -163,7 +200,7 @@ class SourceWriter(ABC):
 
 
 def wrapped(line: str, indent: int) -> list[str]:
-    """For lines that hold no quoted text."""
+    """Breaks a long line at spaces, so the line must hold no quoted text."""
     return textwrap.wrap(line, WIDTH - 4, subsequent_indent=" " * indent, break_long_words=False)
 
 

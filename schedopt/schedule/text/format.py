@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from schedopt.schedule.directives import MAKERS, Argument, Directive, split_stage
+from schedopt.schedule.formula import Formula
 from schedopt.schedule.names import POSITION
 
 
@@ -17,7 +18,8 @@ def statements(directives: Sequence[Directive]) -> list[list[Directive]]:
 
     def subject(numbered: tuple[int, Directive]) -> object:
         index, directive = numbered
-        return index if directive.name in MAKERS or not directive.func else (directive.func, directive.stage)
+        stands_alone = directive.name in (*MAKERS, "specialize") or not directive.func
+        return index if stands_alone else (directive.func, directive.stage, directive.specialization)
 
     return [[directive for _, directive in run] for _, run in groupby(enumerate(directives), subject)]
 
@@ -25,6 +27,10 @@ def statements(directives: Sequence[Directive]) -> list[list[Directive]]:
 def format_statement(run: Sequence[Directive]) -> str:
     first = run[0]
     subject = [_staged(first.func, first.stage)] if first.func else []
+    if isinstance(first.specialization, tuple):
+        subject.append(_call(Directive(first.func, "specialize", first.specialization)))
+    elif first.specialization is not None:
+        subject.append(f"specialization({first.specialization})")
     return (f"{format_name(first.result)} = " if first.result else "") + ".".join([*subject, *map(_call, run)])
 
 
@@ -38,6 +44,9 @@ def _call(directive: Directive) -> str:
 def _argument(arg: Argument, kind: str) -> str:
     if isinstance(arg, int):
         return str(arg)
+    if isinstance(arg, Formula):
+        value = format_name(arg.subject) + (f".{arg.field}({arg.dim})" if arg.field else "")
+        return f"min({arg.number}, {value})" if arg.op == "min" else f"{value} {arg.op} {arg.number}"
     if kind in ("func", "stage"):
         return _staged(*split_stage(arg))
     return arg if POSITION.fullmatch(arg) or re.fullmatch(r"r\.[A-Za-z_]\w*", arg, re.ASCII) else format_name(arg)

@@ -4,7 +4,8 @@ import re
 from typing import NamedTuple
 
 from schedopt.errors import ScheduleError
-from schedopt.schedule.directives import ENUMS, MAKERS, Argument, Directive, stage_label
+from schedopt.schedule.directives import ENUMS, MAKERS, Argument, Directive, Specialization, stage_label
+from schedopt.schedule.formula import COMPARISONS, FIELDS, Formula
 from schedopt.schedule.made_for import MadeFor
 from schedopt.schedule.names import MadeLabels
 from schedopt.schedule.text.header import parse_header
@@ -36,7 +37,13 @@ def parse_schedule(text: str) -> tuple[list[Directive], MadeFor | None]:
     return _Parser(text).schedule(), made_for
 
 
+def parse_formulas(text: str) -> list[Argument]:
+    """Returns the conditions or the split factor in text such as `out.extent(0) >= 16`."""
+    return _Parser(f"({text})").group(0)
+
+
 def by_keyword(named: dict[str, list[Argument]]) -> list[Argument]:
+    """Returns the values of keyword arguments in the order in which Halide's directives take them."""
     if unknown := [key for key in named if key not in KEYWORDS]:
         raise ScheduleError(f"{unknown[0]} cannot be given by name; write the arguments in order")
     return [value for key in KEYWORDS for value in named.get(key, ())]
@@ -73,10 +80,10 @@ class _Parser:
         first = self._now
         func = self._name("a directive, such as f.compute_root()")
         if self._now.kind == "(":
-            func, calls = "", [_Call(func, self._group(0), first.line), *self._calls(0)]
+            func, calls = "", [_Call(func, self.group(0), first.line), *self._calls(0)]
         else:
             calls = self._calls(0)
-        if not calls or calls[-1].verb == "update":
+        if not calls or calls[-1].verb in ("update", "specialization"):
             raise _error(
                 first.line, f"expected a directive after {first}, as in f.compute_root(); Vars need no declaring"
             )
@@ -89,21 +96,27 @@ class _Parser:
     def _follow(self, func: str, calls: list[_Call], result: str = "", *, is_used: bool) -> str:
         """Adds the directives of a chain, and returns the stage that it ends on. `result` names the last Func made."""
         stage = 0
+        branch: Specialization | None = None
         last_maker = next((call for call in reversed(calls) if call.verb in MAKERS), None)
         for call in calls:
-            if call.verb == "update":
-                stage = _stage_number(call)
+            if call.verb in ("update", "specialization"):
+                if branch is not None:
+                    raise _error(call.line, f"{call.verb} cannot follow a specialization; start a new statement")
+                stage, branch = (_position(call) + 1, None) if call.verb == "update" else (stage, _position(call))
                 continue
             try:
-                directive = Directive(func, call.verb, tuple(call.args), stage, line=call.line).checked()
+                directive = Directive(func, call.verb, tuple(call.args), stage, "", call.line, branch).checked()
             except ScheduleError as error:
                 raise _error(call.line, str(error)) from None
+            if call.verb == "specialize" and call is not calls[-1]:
+                branch = tuple(directive.formulas())  # the next directive makes the specialization
+                continue
             if call.verb in MAKERS:
                 if result and call is last_maker:
                     directive = self._made.named(directive, result)
                 elif is_used or call is not calls[-1]:
                     directive = self._made.named(directive)
-                func, stage = directive.result, 0
+                func, stage, branch = directive.result, 0, None
             self._directives.append(directive)
             if len(self._directives) > MAX_DIRECTIVES:
                 raise _error(call.line, f"the schedule has more directives than the limit of {MAX_DIRECTIVES:,}")
@@ -115,13 +128,13 @@ class _Parser:
             line, verb = self._now.line, self._name("a directive")
             if self._now.kind != "(":
                 raise _error(line, f"expected ( after {verb!r}, but found {self._now}")
-            calls.append(_Call(SPELLINGS.get(verb, verb), self._group(depth), line))
+            calls.append(_Call(SPELLINGS.get(verb, verb), self.group(depth), line))
             if len(calls) > MAX_DIRECTIVES:
                 raise _error(line, f"the schedule has more directives than the limit of {MAX_DIRECTIVES:,}")
         return calls
 
-    def _group(self, depth: int) -> list[Argument]:
-        """What stands between brackets of any kind, with inner lists flattened."""
+    def group(self, depth: int) -> list[Argument]:
+        """Returns the arguments between brackets of any kind, with inner lists flattened."""
         opening = self._advance()
         if depth >= MAX_NESTING:
             raise _error(opening.line, f"brackets are nested deeper than the limit of {MAX_NESTING}")
@@ -133,7 +146,7 @@ class _Parser:
                 keyword = self._name("a keyword")
                 into = named.setdefault(SPELLINGS.get(keyword, keyword), [])
                 self._accept("=")
-            into += self._group(depth + 1) if self._now.kind in _CLOSING else [self._argument(depth + 1)]
+            into += self.group(depth + 1) if self._now.kind in _CLOSING else [self._argument(depth + 1)]
             if not self._accept(",") and self._now.kind != _CLOSING[opening.kind]:
                 raise _error(opening.line, f"expected a comma or {_CLOSING[opening.kind]}, but found {self._now}")
         try:
@@ -149,6 +162,12 @@ class _Parser:
         if self._accept("number"):
             return int(first.value)
         name = self._name("a name or a number")
+        if name in _NAMESPACES and self._now.kind == "." and self._next.value == "min":
+            name = self._member()
+        if name == "min" and self._now.kind == "(":
+            return self._capped(depth)
+        if self._now.kind in COMPARISONS or (self._now.kind == "." and self._next.value in (*FIELDS, "dim")):
+            return self._condition(name, depth)
         if name in _NAMESPACES and self._now.kind == "." and self._next.value in (*_ENUM_NAMES, "Var"):
             name = self._member()
         if self._accept("["):
@@ -169,6 +188,45 @@ class _Parser:
             raise _error(first.line, f"cannot read {name}.{member}; an argument is a Func, a Var or a whole number")
         return member if name in _ENUM_NAMES else f"r.{member}"
 
+    def _condition(self, subject: str, depth: int) -> Formula:
+        field, dim = self._field(depth)
+        if self._now.kind not in COMPARISONS:
+            raise _error(self._now.line, f"expected a comparison such as >= 16, but found {self._now}")
+        op = self._advance().kind
+        return Formula(subject, field, dim, op, self._number())
+
+    def _capped(self, depth: int) -> Formula:
+        """Reads the rest of `min(128, out.extent(1))`, whose two arguments may come in either order."""
+        self._expect("(")
+        number = self._number(",") if self._now.kind == "number" else None
+        subject, (field, dim) = self._name("a buffer or a Param"), self._field(depth)
+        if number is None:
+            self._expect(",")
+            number = self._number()
+        self._expect(")")
+        return Formula(subject, field, dim, "min", number)
+
+    def _field(self, depth: int) -> tuple[str, int]:
+        """Reads `.extent(0)` or Halide's own `.dim(0).extent()`, if one comes next."""
+        line, calls = self._now.line, self._calls(depth)
+        verbs, args = [call.verb for call in calls], [arg for call in calls for arg in call.args]
+        if not calls:
+            return "", 0
+        if verbs[:-1] in ([], ["dim"]) and verbs[-1] in FIELDS and len(args) == 1 and isinstance(args[0], int):
+            return verbs[-1], args[0]
+        raise _error(line, "expected min, extent or stride with the number of a dimension, as in out.extent(0)")
+
+    def _number(self, *following: str) -> int:
+        value = int(self._expect("number").value)
+        for kind in following:
+            self._expect(kind)
+        return value
+
+    def _expect(self, kind: str) -> Token:
+        if self._now.kind != kind:
+            raise _error(self._now.line, f"expected {'a number' if kind == 'number' else kind}, but found {self._now}")
+        return self._advance()
+
     def _member(self) -> str:
         self._accept(".")
         return self._name("a name")
@@ -186,11 +244,12 @@ class _Parser:
         return token
 
 
-def _stage_number(call: _Call) -> int:
+def _position(call: _Call) -> int:
+    """Returns the argument of update() or specialization()."""
     index = call.args[0] if call.args else 0
     if len(call.args) > 1 or not isinstance(index, int) or not 0 <= index < 10**9:
-        raise _error(call.line, "update takes the number of an update definition, counted from 0")
-    return index + 1
+        raise _error(call.line, f"{call.verb} takes the number of one {call.verb}, counted from 0")
+    return index
 
 
 def _error(line: int, message: str) -> ScheduleError:

@@ -14,7 +14,7 @@ _TOKEN = re.compile(
     |(?P<number>[-+]?[0-9]+(?![\w$.]))
     |(?P<word>(?![0-9])[\w$]+(?:\#[0-9]+(?:of[0-9]+)?(?![\w$]))?)
     |(?P<quoted>{QUOTED})
-    |(?P<mark>::|[.,;=()\[\]{{}}])
+    |(?P<mark>::|[=!<>]=|[<>]|&&?|[.,;=()\[\]{{}}])
     |(?P<stray>[-+]?[0-9][\w$.]*|/\*|.)""",
     re.VERBOSE,
 )
@@ -43,7 +43,7 @@ def tokens(text: str) -> Iterator[Token]:
         if kind == "stray":
             raise ScheduleError(f"line {line}: {_stray(value)}")
         if kind == "mark":
-            kind = value = "." if value == "::" else value
+            kind = value = {"::": ".", "&&": ",", "&": ","}.get(value, value)  # conditions that must all hold
         yield Token(kind, unquoted(value, line) if kind == "quoted" else value, line)
         last = line
     yield Token("end", "", last)
