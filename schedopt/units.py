@@ -13,7 +13,10 @@ _FORMS = "bytes (67108864), a size (64MiB, 64 MB, 1.5G) or a share of the presen
 
 
 def parse_limit(value: int | float | str, present_peak: int) -> int:
-    """KiB and a bare K count in 1024s, as in ulimit and docker; kB counts in 1000s."""
+    """Returns a memory limit in bytes. A percentage is a share of `present_peak`.
+
+    KiB and a bare K count in 1024s, as in ulimit and docker, and kB counts in 1000s.
+    """
     if isinstance(value, str):
         limit = _parse_text(value, present_peak)
     elif isinstance(value, float) and value.is_integer():
@@ -43,6 +46,7 @@ def _parse_text(text: str, present_peak: int) -> int:
 
 
 def format_bytes(count: float) -> str:
+    """Returns a byte count in the largest binary unit that suits it, such as "1.5 MiB"."""
     if count < 1024:
         return f"{count:.0f} B"
     power = min(4, (int(count).bit_length() - 1) // 10)

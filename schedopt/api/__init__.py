@@ -1,1 +1,1 @@
-"""The public functions, each a short list of passes."""
+"""The public functions and classes, and what the commands call: arguments in, results out."""

@@ -1,7 +1,9 @@
-"""analyze: the memory of a schedule as it stands."""
+"""Predicts the memory of a schedule as it stands."""
 
 from typing import Any
 
+from schedopt.api.arguments import problem_of
+from schedopt.driver.measuring import largest_footprint
 from schedopt.problem.problem import Problem
 from schedopt.recursion import deep
 from schedopt.results.footprint import Footprint
@@ -15,11 +17,10 @@ def analyze(
 
     Given several size cases, it describes the one with the highest peak.
     """
-    return max(
-        footprints(Problem(pipeline, sizes, params, target, threads)), key=lambda footprint: footprint.peak_bytes
-    )
+    return largest_footprint(problem_of(pipeline, sizes, params, target, threads).given)
 
 
 @deep
-def footprints(problem: Problem) -> list[Footprint]:
-    return problem.given.footprints
+def footprints(problem: Problem, *, at_root: bool = False) -> list[Footprint]:
+    """Returns the predicted memory at each size case. With `at_root`, Funcs that nobody placed are stored whole."""
+    return (problem.reference if at_root else problem.given).footprints

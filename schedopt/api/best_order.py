@@ -1,27 +1,22 @@
-"""The order search, on a networkx graph."""
+"""The order search on a plain networkx graph, which needs no Halide."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from numbers import Real
-from typing import Any
 
 import networkx as nx
 
-from schedopt.errors import MemoryLimitError, UsageError
+from schedopt.driver.graph_order import check_effort, checked_nodes, step_problem, why_missed
+from schedopt.errors import MemoryLimitError
 from schedopt.solvers.order import solve
 from schedopt.solvers.remat import fit
-from schedopt.solvers.steps import Buffer, Step, StepProblem, live_bytes, peak_bytes
+from schedopt.solvers.steps import live_bytes, peak_bytes
 from schedopt.units import parse_limit
-
-MAX_NODES = 20_000
-MAX_EDGES = 200_000
-MAX_EFFORT = 10_000
-_MAX_AMOUNT = 1e30
-_NAMES_SHOWN = 8
 
 
 @dataclass(frozen=True)
 class BestOrder:
+    """The sequence that best_order found, with its peak and how far that is from a proof."""
+
     steps: tuple[Hashable, ...]  # the graph's own nodes; under a memory limit, one may appear again
     peak_bytes: int
     lower_bound: int  # no sequence peaks lower; once nodes are repeated, it allows for any repetition
@@ -30,7 +25,7 @@ class BestOrder:
 
 
 def best_order(dag: nx.DiGraph, memory_limit: int | str | None = None, effort: float = 1) -> BestOrder:
-    """The order of `dag`'s nodes with the fewest bytes live at once.
+    """Returns the order of `dag`'s nodes with the fewest bytes live at once.
 
     Edges run from producer to reader. Each node has "bytes", and may have a "cost" (default 1). A result lives from
     its step to its last reader, and a sink's to the end. The listed order wins ties, if it is valid.
@@ -38,12 +33,9 @@ def best_order(dag: nx.DiGraph, memory_limit: int | str | None = None, effort: f
     If no order found meets `memory_limit`, nodes are computed again, at the least added cost found. A share such as
     "50%" is of the listed order's peak. A limit that is missed raises MemoryLimitError.
     """
-    if not _is_amount(effort) or not 0 < effort <= MAX_EFFORT:
-        raise UsageError(
-            f"effort must be a number above 0 and at most {MAX_EFFORT:,}, not {effort!r}; 1 is the default"
-        )
-    nodes = _checked_nodes(dag)
-    problem = _problem_of(dag, nodes)
+    check_effort(effort)
+    nodes = checked_nodes(dag)
+    problem = step_problem(dag, nodes)
     if memory_limit is None:
         best = solve(problem, effort)
         return BestOrder(tuple(nodes[step] for step in best.order), best.peak, best.lower_bound, best.optimal)
@@ -52,79 +44,6 @@ def best_order(dag: nx.DiGraph, memory_limit: int | str | None = None, effort: f
     steps = tuple(nodes[step] for step in found.order)
     result = BestOrder(steps, found.peak, found.lower_bound, found.optimal, found.added_cost)
     if not found.fits:
-        raise MemoryLimitError(_why_missed(dag, result, live_bytes(problem, found.order), limit), result)
+        profile = live_bytes(problem, found.order)
+        raise MemoryLimitError(why_missed(dag, steps, profile, found.lower_bound, limit), result)
     return result
-
-
-def _why_missed(dag: nx.DiGraph, smallest: BestOrder, profile: list[int], limit: int) -> str:
-    top = profile.index(smallest.peak_bytes)
-    live = {node for node in dag if not dag[node]}
-    for node in reversed(smallest.steps[top + 1 :]):
-        live = (live - {node}).union(dag.pred[node])
-    live.update((smallest.steps[top], *dag.pred[smallest.steps[top]]))
-    largest = sorted((node for node in dag if node in live), key=lambda node: -int(dag.nodes[node]["bytes"]))
-    if limit < smallest.lower_bound:
-        verdict = f"a limit of {limit:,} bytes is impossible: any sequence holds at least {smallest.lower_bound:,}"
-    else:
-        verdict = f"found no sequence within {limit:,} bytes, though a higher effort may find one"
-    return (
-        f"{verdict}. The smallest found, in this error's .plan, peaks at {smallest.peak_bytes:,} bytes "
-        f"in {smallest.steps[top]!r}, with these live: {_names(largest)}"
-    )
-
-
-def _checked_nodes(dag: nx.DiGraph) -> list[Hashable]:
-    """The nodes in a valid order, which is the listed one if that is valid."""
-    if not isinstance(dag, nx.DiGraph):
-        raise UsageError(f"dag must be a networkx.DiGraph with edges from producer to reader, not {type(dag).__name__}")
-    if len(dag) > MAX_NODES or dag.number_of_edges() > MAX_EDGES:
-        raise UsageError(
-            f"the graph has {len(dag):,} nodes and {dag.number_of_edges():,} edges, and the limit is {MAX_NODES:,} "
-            f"nodes and {MAX_EDGES:,} edges; order its parts separately"
-        )
-    _check_attributes(dag)
-    listed = {node: index for index, node in enumerate(dag)}
-    try:
-        return list(nx.lexicographical_topological_sort(dag, key=listed.__getitem__))
-    except nx.NetworkXUnfeasible:
-        cycle = [edge[0] for edge in nx.find_cycle(dag)]
-        path = _names([*cycle, cycle[0]], " -> ")
-        raise UsageError(f"the graph has a cycle, so no order exists: {path}; remove one of these edges") from None
-
-
-def _check_attributes(dag: nx.DiGraph) -> None:
-    if missing := [node for node, size in dag.nodes(data="bytes") if size is None]:
-        raise UsageError(f'these nodes have no "bytes" attribute: {_names(missing)}; give each the size of its result')
-    if wrong := {node: size for node, size in dag.nodes(data="bytes") if not _is_amount(size) or size != int(size)}:
-        raise UsageError(
-            f'"bytes" must be a whole number, not negative and under 1e30; node: value is {_values(wrong)}'
-        )
-    if wrong := {node: cost for node, cost in dag.nodes(data="cost", default=1) if not _is_amount(cost)}:
-        raise UsageError(f'"cost" must be a number, not negative and under 1e30; node: value is {_values(wrong)}')
-
-
-def _is_amount(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and not value < 0 and value < _MAX_AMOUNT
-
-
-def _names(nodes: list[Hashable], separator: str = ", ") -> str:
-    return _shortened([repr(node) for node in nodes], separator)
-
-
-def _values(values: dict[Hashable, Any]) -> str:
-    return _shortened([f"{node!r}: {value!r}" for node, value in values.items()], ", ")
-
-
-def _shortened(items: list[str], separator: str) -> str:
-    rest = len(items) - _NAMES_SHOWN
-    return separator.join(items[:_NAMES_SHOWN]) + (f" and {rest:,} more" if rest > 0 else "")
-
-
-def _problem_of(dag: nx.DiGraph, nodes: list[Hashable]) -> StepProblem:
-    number = {node: index for index, node in enumerate(nodes)}
-    steps = tuple(Step(cost=float(dag.nodes[node].get("cost", 1))) for node in nodes)
-    buffers = tuple(
-        Buffer(int(dag.nodes[node]["bytes"]), index, tuple(sorted(number[r] for r in dag[node])), kept=not dag[node])
-        for index, node in enumerate(nodes)
-    )
-    return StepProblem(steps, buffers)

@@ -1,23 +1,15 @@
-"""frontier: the plans that no other beats on peak, locality and work at once."""
+"""Finds the plans that no other beats on peak, locality and work at once."""
 
-import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from schedopt.api.plan import Plan
-from schedopt.api.planning import plan_of
-from schedopt.api.schedule import directives_of
+from schedopt.api.arguments import problem_of
+from schedopt.api.plan import Plan, noting_copies
 from schedopt.driver.competition import Competition
 from schedopt.driver.options import MOVES
-from schedopt.moves.attempt import Attempt
-from schedopt.moves.order.move import with_orders
-from schedopt.moves.order.search import locality_trade_off
-from schedopt.moves.recompute.move import Recomputing
+from schedopt.driver.trade_offs import spread_of_peaks
 from schedopt.problem.problem import Problem
 from schedopt.recursion import deep
-
-_PLANS_PER_MOVE = 4  # each costs a lowering or two
 
 
 @deep
@@ -31,31 +23,27 @@ def frontier(
     effort: float = 1,
     schedule: object = None,
 ) -> list[Plan]:
-    """Lowest peak first. With `moves=None`, every move takes part."""
-    return frontier_of(Problem(pipeline, sizes, params, target, threads, directives_of(schedule)), moves, effort)
+    """Returns the plans that no other beats on peak, locality and work at once, with the lowest peak first.
+
+    The arguments are those of optimize_schedule, except that with `moves=None` every move takes part.
+    """
+    problem = problem_of(pipeline, sizes, params, target, threads, schedule)
+    return [noting_copies(plan, problem) for plan in frontier_of(problem, moves, effort)]
 
 
 @deep
 def frontier_of(problem: Problem, moves: Iterable[str] | None, effort: float) -> list[Plan]:
-    search = Competition(problem, None, MOVES if moves is None else moves, 0.0, effort)
-    count = max(2, round(_PLANS_PER_MOVE * search.effort))
-    start = search.reordered if problem.is_author_scheduled else search.first
-    attempts = [start, *(_other_orders(start, search.effort, count) if search.allowed else ())]
-    if "recompute" in search.allowed:
-        attempts += Recomputing(start, search.effort).descent(count)
-    if "place" in search.allowed:
-        attempts += search.placing.descent(count)
-    return undominated([plan_of(search, attempt) for attempt in attempts])
+    """Does what `frontier` does, for a Problem."""
+    competition = Competition(problem, None, MOVES if moves is None else moves, 0.0, effort)
+    return _undominated([Plan.of(competition, attempt) for attempt in spread_of_peaks(competition)])
 
 
-def _other_orders(lowest: Attempt, effort: float, count: int) -> Iterator[Attempt]:
-    source, best = lowest.result.unordered, lowest.result.best
-    options = locality_trade_off(source.levels, source.traces[0], source.problem.cases[0], best[0].orders, effort)[1:]
-    for orders in options[:: -max(1, math.ceil(len(options) / count))]:
-        yield replace(lowest, result=with_orders(source, orders, best, slack=math.inf))
+def frontier_around(plan: Plan, effort: float) -> list[Plan]:
+    """Returns the frontier of the moves that were open to `plan`. All of them take minutes on a large pipeline."""
+    return _undominated([plan, *frontier_of(plan.candidate.problem, plan.moves, effort)])
 
 
-def undominated(plans: Sequence[Plan]) -> list[Plan]:
+def _undominated(plans: Sequence[Plan]) -> list[Plan]:
     def costs(plan: Plan) -> tuple[float, ...]:
         return plan.after.peak_bytes, plan.after.work, plan.after.reuse_distance
 

@@ -1,4 +1,4 @@
-"""optimize_in_place: for a generator's generate(), or any pipeline that should itself be scheduled."""
+"""Schedules a pipeline itself, as a generator's generate() must."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ from schedopt.api.optimize import optimize_schedule
 from schedopt.api.plan import Plan
 from schedopt.bridge.loading.generators import pipeline_of, target_of
 from schedopt.bridge.scheduling.apply import apply_in_place
+from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.recursion import deep
 
 
@@ -15,6 +16,7 @@ def optimize_in_place(pipeline: object, *args: Any, **options: Any) -> Plan:
     live = pipeline_of(pipeline)
     if len(args) < 3 and options.get("target") is None:
         options["target"] = target_of(pipeline)
-    plan = optimize_schedule(live, *args, **options)
-    apply_in_place(live, plan.candidate.problem.graph, plan.schedule.directives)
+    snapshot = Snapshot.of(live)
+    plan = optimize_schedule(snapshot, *args, **options)
+    apply_in_place(live, snapshot.graph, plan.schedule.directives)
     return plan

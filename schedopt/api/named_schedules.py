@@ -1,50 +1,94 @@
 """The schedules that `compare` knows by name."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
+from pathlib import Path
 from typing import NamedTuple
 
-from schedopt.api.comparison import Maker
+from schedopt.api.comparison import Maker, Row, compare
 from schedopt.api.optimize import plan_for
+from schedopt.api.plan import Plan
 from schedopt.api.schedule import Schedule, resolved
 from schedopt.api.source import Source
 from schedopt.bridge.runtime.autoschedulers import AUTOSCHEDULERS, autoscheduled
 from schedopt.errors import UsageError
-from schedopt.problem.problem import Candidate
+from schedopt.problem.problem import Candidate, Problem
+from schedopt.recursion import deep
 
 
 class SearchOptions(NamedTuple):
+    """The flags that steer our searches, and the seconds that each of Halide's autoschedulers may take."""
+
     memory_limit: str | None
     moves: str | None
     locality: float
     effort: float
     timeout: float
+    cache: Path | None = None
+
+
+def first_saved(names: Sequence[str]) -> Schedule | None:
+    """Returns the first of the .sched files among `names` that says what it was made for."""
+    saved = (Schedule.load(name) for name in names if name.lower().endswith(".sched"))
+    return next((schedule for schedule in saved if schedule.made_for), None)
+
+
+@deep
+def compare_named(
+    source: Source, names: Sequence[str], search: SearchOptions, runs: int | None, progress: Callable[[str], None]
+) -> list[list[Row]]:
+    """Runs the named schedules side by side, and returns the rows of each size."""
+    named = makers(source, names, search)
+    source.bind_photo()
+    rows = compare(named, search.timeout, runs, progress)
+    return [rows[start : start + len(named)] for start in range(0, len(rows), len(named))]
 
 
 def makers(source: Source, names: Sequence[str], search: SearchOptions) -> dict[str, Maker]:
-    problem = cache(source.problem)
-    # The given schedule may need larger inputs than the bare algorithm, and all must run on the same ones.
-    bare = cache(lambda: problem().beside(source.snapshot.unscheduled()))
-    variants = source.example.variants if source.example else {}
+    """Returns a function that makes each named schedule. With no names, these are the baseline and our plan."""
+
+    @cache
+    def written() -> Problem:
+        """The pipeline as written may need the largest inputs, so it sets the sizes for all."""
+        problem = source.problem(source.snapshot)
+        source.fit_images(problem.cases[0])
+        return problem
+
+    @cache
+    def searched() -> Problem:
+        if source.base is source.snapshot and source.schedule is None:
+            return written()
+        cases, problem = written().cases, source.problem()
+        problem.cases = cases
+        return problem
+
+    bare = cache(lambda: written().beside(source.snapshot.unscheduled()))
+
+    def ours(problem: Callable[[], Problem], limit: str | None, moves: str | None) -> Plan:
+        return plan_for(problem(), limit, moves, search.locality, search.effort, cache=search.cache)
 
     def theirs(name: str) -> Candidate:
         snapshot = autoscheduled(bare().snapshot, name, bare().cases[0], bare().target, search.timeout)
         return bare().beside(snapshot).given
 
     def from_file(name: str) -> Candidate:
-        return Candidate(problem(), resolved(Schedule.load(name), problem().snapshot))
+        schedule = Schedule.load(name)
+        base = schedule.base_of(source.base)
+        return written().beside(base).given.extended(resolved(schedule, base, target=written().target))
 
+    variants = list(source.example.variants) if source.example else []
+    expert = ["expert"] if source.example and source.example.expert_schedule else []
     known: dict[str, Maker] = {
-        "given": lambda: problem().given,
-        "optimized": lambda: plan_for(problem(), search.memory_limit, search.moves, search.locality, search.effort),
-        "reordered": lambda: plan_for(problem(), None, ["order"], search.locality, search.effort),
-        "auto": lambda: plan_for(bare(), search.memory_limit, None, search.locality, search.effort),
+        "given": lambda: written().given,
+        "optimized": partial(ours, searched, search.memory_limit, search.moves),
+        "reordered": partial(ours, written, None, "order"),
+        "auto": partial(ours, bare, search.memory_limit, None),
         "root": lambda: bare().reference,
         **{name: partial(theirs, name) for name in AUTOSCHEDULERS},
-        **{name: partial(lambda name: source.problem(source.variant(name)).given, name) for name in variants},
+        **{name: partial(lambda name: source.problem(source.variant(name)).given, name) for name in variants + expert},
     }
     chosen = {}
-    for name in names or ["given" if source.snapshot.graph.is_scheduled else "root", "optimized", *variants]:
+    for name in names or [baseline_name(source), "optimized", *variants]:
         if name.lower() in known:
             chosen[name.lower()] = known[name.lower()]
         elif name.lower().endswith(".sched"):
@@ -52,3 +96,9 @@ def makers(source: Source, names: Sequence[str], search: SearchOptions) -> dict[
         else:
             raise UsageError(f"there is no schedule {name!r}; choose among {', '.join(known)}, or name a .sched file")
     return chosen
+
+
+@deep
+def baseline_name(source: Source) -> str:
+    """Returns the schedule to compare against. With none, everything is inlined, which may never finish."""
+    return "given" if source.snapshot.graph.is_scheduled else "root"

@@ -1,14 +1,27 @@
-"""optimize_schedule: read, model, search, schedule, apply, check."""
+"""Finds a schedule that takes less memory."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cache as once
 from typing import Any
 
-from schedopt.api.plan import Plan
-from schedopt.api.planning import plan_of, winner_of
-from schedopt.api.schedule import directives_of
+from schedopt.api.arguments import check_switch, problem_of
+from schedopt.api.plan import Plan, noting_copies
+from schedopt.api.schedule import Schedule
+from schedopt.bridge.serialized.snapshot import Snapshot
+from schedopt.cache.folder import CacheEntry, CacheFolder
+from schedopt.cache.key import key_of
 from schedopt.driver.competition import Competition
-from schedopt.problem.problem import Problem
+from schedopt.driver.options import read_effort, read_locality, read_moves
+from schedopt.errors import MemoryLimitError
+from schedopt.moves.attempt import Attempt
+from schedopt.problem.problem import Candidate, Problem
 from schedopt.recursion import deep
+from schedopt.report.account import missed_limit
+from schedopt.units import parse_limit
+
+Folder = str | os.PathLike[str]
 
 
 @deep
@@ -23,25 +36,86 @@ def optimize_schedule(
     locality: float = 0.0,
     effort: float = 1,
     schedule: object = None,
+    *,
+    verify: bool = False,
+    cache: Folder | None = None,
 ) -> Plan:
     """Returns a plan that computes the same result in less memory. `pipeline` is never modified.
 
     With `moves=None`, a pipeline that has a schedule is only reordered, unless a `memory_limit` needs more; one with
-    no schedule gets a whole one. `schedule` is a partial Schedule, or its text, that the plan keeps.
-    Raises MemoryLimitError if no plan is found that fits.
+    no schedule gets a whole one. `schedule` is a partial Schedule, or its text, that the plan keeps. With `verify`,
+    the plan is run beside the pipeline as written, and whatever changes the result is taken back. `cache` is a folder
+    in which plans are kept for later calls. Raises MemoryLimitError if no plan is found that fits.
     """
-    return plan_for(
-        Problem(pipeline, sizes, params, target, threads, directives_of(schedule)),
-        memory_limit,
-        moves,
-        locality,
-        effort,
-    )
+    problem = problem_of(pipeline, sizes, params, target, threads, schedule)
+    plan = plan_for(problem, memory_limit, moves, locality, effort, verify=verify, cache=cache)
+    return plan if isinstance(pipeline, Snapshot) else noting_copies(plan, problem)
 
 
 @deep
 def plan_for(
-    problem: Problem, memory_limit: int | str | None, moves: Iterable[str] | None, locality: float, effort: float
+    problem: Problem,
+    memory_limit: int | str | None = None,
+    moves: Iterable[str] | None = None,
+    locality: float = 0.0,
+    effort: float = 1,
+    *,
+    verify: bool = False,
+    cache: Folder | None = None,
 ) -> Plan:
-    search = Competition(problem, memory_limit, moves, locality, effort)
-    return plan_of(search, winner_of(search))
+    """Does what `optimize_schedule` does, for a Problem."""
+    check_switch("verify", verify)
+    # Each option is put in one form, so that 1MiB and 1048576 find the same entry in the cache.
+    options: dict[str, Any] = {
+        "memory_limit": _plain_limit(memory_limit),
+        "moves": None if moves is None else sorted(read_moves(moves, is_scheduled=True, has_limit=False)),
+        "locality": read_locality(locality),
+        "effort": read_effort(effort),
+    }
+
+    @once
+    def search() -> tuple[Competition, Attempt]:
+        competition = Competition(problem, **options)
+        best = competition.best()
+        if verify:
+            best = replace(best, notes=(*best.notes, *Plan.of(competition, best).verify()))
+        return competition, best
+
+    plan = (
+        Plan.of(*search())
+        if cache is None
+        else _through(CacheFolder(cache), problem, options | {"verify": bool(verify)}, search)
+    )
+    return within_limit(plan, problem)
+
+
+def _plain_limit(memory_limit: int | str | None) -> int | str | None:
+    if memory_limit is None:
+        return None
+    in_bytes = parse_limit(memory_limit, 0)
+    return memory_limit if isinstance(memory_limit, str) and "%" in memory_limit else in_bytes
+
+
+def _through(
+    folder: CacheFolder, problem: Problem, options: object, search: Callable[[], tuple[Competition, Attempt]]
+) -> Plan:
+    """Returns the plan that the folder holds, or else searches and keeps the result, even if it misses its limit."""
+    key = key_of(problem, options)
+    if (entry := folder.read(key)) is None:
+        plan = Plan.of(*search())
+        record = replace(plan.record, flips=plan.flips)
+        folder.write(key, CacheEntry(record, plan.schedule.directives, plan.schedule.made_for))
+        return plan
+    return Plan(
+        entry.record,
+        Schedule(entry.directives, entry.made_for),
+        lambda: Candidate(problem, entry.directives),
+        lambda: search()[1].result,  # Only a dispatcher needs the other orders that the search met.
+    )
+
+
+def within_limit(plan: Plan, problem: Problem) -> Plan:
+    """Returns `plan`, or raises MemoryLimitError if it misses its limit."""
+    if plan.memory_limit is not None and plan.after.peak_bytes > plan.memory_limit:
+        raise MemoryLimitError(missed_limit(plan, plan.memory_limit, problem.is_author_scheduled), plan)
+    return plan

@@ -1,91 +1,113 @@
-"""Plan: a scheduled pipeline, what it saves, and why."""
+"""A scheduled pipeline, what it saves, and why."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 from schedopt.api.schedule import Schedule
+from schedopt.driver.competition import Competition
+from schedopt.driver.record import record_of
 from schedopt.driver.variants import Dispatcher, find_flips
-from schedopt.ir.graph import INLINE
+from schedopt.errors import UsageError
+from schedopt.moves.attempt import Attempt
 from schedopt.moves.order.move import Ordered
-from schedopt.problem.problem import Candidate
+from schedopt.problem.problem import Candidate, Problem
 from schedopt.recursion import deep
-from schedopt.report.account import plan_account
-from schedopt.results.footprint import Footprint, level_name
+from schedopt.report.account import few, plan_account
+from schedopt.results.footprint import Footprint
 from schedopt.results.measurement import Measurement
 from schedopt.results.placement import Placement
-from schedopt.results.regret import CaseResult, Flip
+from schedopt.results.plan_record import PlanRecord
+from schedopt.results.regret import Flip
+from schedopt.schedule.made_for import MadeFor
+from schedopt.verify import verify
 
 
 class Plan:
-    """With several size cases, `before` and `after` describe the one with the highest peak, and `cases` all."""
+    """A schedule for a pipeline, with its predicted memory and the reason for each Func's place.
+
+    With several size cases, `before` and `after` describe the one with the highest peak, and `cases` describes all.
+    A pickled Plan keeps its figures and its schedule, but not its pipeline.
+    """
 
     def __init__(
-        self,
-        baseline: Candidate,
-        result: Ordered,
-        *,
-        reasons: Mapping[str, str] | None = None,
-        notes: Sequence[str] = (),
-        memory_limit: int | None = None,
+        self, record: PlanRecord, schedule: Schedule, candidate: Callable[[], Candidate], ordered: Callable[[], Ordered]
     ) -> None:
-        """`reasons` says, by label, why a move changed a Func."""
-        self._result, self._reasons = result, reasons or {}
-        self.candidate = result.candidate
-        peaks = [trace.peak_bytes for trace in self.candidate.traces]
-        self._worst = peaks.index(max(peaks))
-        self.schedule = Schedule(self.candidate.directives)
-        self.before: Footprint = baseline.footprints[self._worst]
-        self.after: Footprint = self.candidate.footprints[self._worst]
-        self.lower_bound = result.lower_bound(self._worst)
-        self.optimal = self.lower_bound == self.after.peak_bytes
-        self.memory_limit = memory_limit
+        """`candidate` and `ordered` are called only when needed, so that a plan from the cache lowers nothing."""
+        self.record, self.schedule = record, schedule
+        self._make_candidate, self._ordered = candidate, ordered
+        self.before, self.after, self.cases = record.before, record.after, record.cases
+        self.notes, self.memory_limit = record.notes, record.memory_limit
+        self.moves = record.moves  # those that the search was allowed
+        self.replaces_schedule = record.replaces_schedule  # whether the author's schedule was dropped for this one
+        self.lower_bound = record.lower_bound  # over the orders of these buffers; other placements may go lower
+        self.optimal = self.lower_bound == self.after.peak_bytes  # this too speaks only of the order
         self.measured: Measurement | None = None  # set by tune
-        self.notes = (*notes, *result.notes)
-        self.cases = tuple(
-            CaseResult(case, before.peak_bytes, peak, peak if result.is_best(index) else min(peak, best.peak))
-            for index, (case, before, peak, best) in enumerate(
-                zip(baseline.problem.cases, baseline.traces, peaks, result.best, strict=True)
-            )
-        )
-        self._old_labels = set(baseline.labels.of.values())
 
-    @cached_property
-    def pipeline(self) -> Any:
-        """An hl.Pipeline of its own, fed by the ImageParams and Params of the original."""
-        return self.candidate.snapshot.pipeline()
+    @classmethod
+    def of(cls, competition: Competition, attempt: Attempt) -> "Plan":
+        """Returns the plan for one of a competition's attempts."""
+        result = attempt.result
+        problem = result.candidate.problem
+        made_for = MadeFor.of(problem.graph, problem.cases, problem.target, competition.limit, attempt.peak)
+        schedule = Schedule(result.candidate.directives, made_for)
+        return cls(record_of(competition, attempt), schedule, lambda: result.candidate, lambda: result)
 
     @property
     def stored(self) -> tuple[Placement, ...]:
-        return tuple(
-            item for item in self._placements.values() if item.level != "inline" and item not in self.recomputed
-        )
+        """The Funcs that have a buffer, apart from the outputs and the recomputed ones."""
+        return self.record.stored
 
-    @cached_property
+    @property
     def recomputed(self) -> tuple[Placement, ...]:
         """The second and later computations of a Func."""
-        made = {item.result for item in self.schedule.directives if item.name == "clone_in"} - self._old_labels
-        return tuple(item for item in self._placements.values() if item.name in made and item.level != "inline")
+        return self.record.recomputed
 
     @property
     def inlined(self) -> tuple[Placement, ...]:
-        return tuple(item for item in self._placements.values() if item.level == "inline")
+        """The Funcs that have no buffer, and are computed wherever they are read."""
+        return self.record.inlined
+
+    @cached_property
+    @deep
+    def candidate(self) -> Candidate:
+        """The scheduled pipeline in the form that the rest of schedopt works on."""
+        return self._make_candidate()
+
+    @cached_property
+    def pipeline(self) -> Any:
+        """A scheduled hl.Pipeline of its own, fed by the ImageParams and Params of the original."""
+        return self.candidate.snapshot.pipeline()
 
     @cached_property
     @deep
     def flips(self) -> tuple[Flip, ...]:
-        """Between each size case and the next, where the best order changes."""
-        return tuple(find_flips(self._result))
+        """The sizes, between each size case and the next, at which the best order changes."""
+        if self.record.flips is not None:
+            return self.record.flips
+        return tuple(find_flips(self._ordered())) if len(self.cases) > 1 else ()
+
+    @deep
+    def verify(self) -> tuple[str, ...]:
+        """Runs the plan beside the pipeline as written, on seeded and bound inputs, at small, odd and offset sizes.
+
+        Raises RunError, which says where, if they differ. Returns notes on anything that could not be run here.
+        """
+        return verify(self.candidate)
 
     @deep
     def dispatcher(self) -> Dispatcher:
-        """Compiles one variant for each order that is best in some size case."""
-        return Dispatcher.of(self._result)
+        """Compiles one variant for each order that is best in some size case, and returns a callable that picks one."""
+        return Dispatcher.of(self._ordered())
 
     @deep
     def footprint_at(self, sizes: Any = None, params: Any = None) -> Footprint:
-        """This plan's memory at another size. Nothing is lowered again."""
+        """Predicts this plan's memory at another size, from the same lowered code."""
         return self.candidate.footprint_at(self.candidate.problem.case(sizes, params))
+
+    def __getstate__(self) -> dict[str, Any]:
+        kept = {name: value for name, value in vars(self).items() if name not in ("candidate", "pipeline")}
+        return kept | {"flips": self.flips, "_make_candidate": _left_behind, "_ordered": _left_behind}
 
     def __str__(self) -> str:
         return plan_account(self)
@@ -98,25 +120,17 @@ class Plan:
     def __repr__(self) -> str:
         return f"<Plan: {str(self).splitlines()[0]}>"
 
-    @cached_property
-    def _placements(self) -> dict[str, Placement]:
-        graph, nest, labels = self.candidate.graph, self.candidate.nest, self.candidate.labels.of
-        trace = self.candidate.traces[self._worst]
-        sizes: dict[str, int] = {}
-        for allocation in trace.allocations().values():
-            sizes[allocation.func] = sizes.get(allocation.func, 0) + allocation.bytes
-        placements = {}
-        for name in dict.fromkeys([*nest.stored, *graph.order]):
-            label, level = labels.get(name, name), graph.compute_level(name)
-            if name in graph.outputs:
-                continue
-            readers = {labels.get(host, host) for user in graph.consumers[name] for host in nest.computed_in(user)}
-            default = f"{'inlined into' if level == INLINE else 'read by'} {', '.join(sorted(readers))}"
-            placements[name] = Placement(
-                name=label,
-                bytes=sizes.get(name, 0) if level != INLINE else 0,
-                reason=self._reasons.get(label, f"as scheduled; {default}"),
-                level=level_name(level, labels),
-                work=trace.work.get(name, 0.0),
-            )
-        return placements
+
+def noting_copies(plan: Plan, problem: Problem) -> Plan:
+    """Returns `plan`, with a note if its pipeline holds copies of Buffers whose originals the caller may change."""
+    if names := sorted(problem.graph.embedded):
+        note = (
+            f"plan.pipeline holds a copy of the Buffer {few(names)} as it is now; if its pixels will change, "
+            "use plan.schedule.apply(pipeline), or make it an ImageParam"
+        )
+        plan.notes = (*plan.notes, note)
+    return plan
+
+
+def _left_behind() -> Any:
+    raise UsageError("a Plan that was pickled or copied has no pipeline; build one, and call plan.schedule.apply on it")

@@ -1,28 +1,28 @@
-"""tune: picks among candidate plans by running them."""
+"""Picks among candidate plans by running them."""
 
 import time
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
 from rich.console import Console
 from rich.progress import Progress
 
-from schedopt.api.measure import check_run_options, job_for, measurement
-from schedopt.api.plan import Plan
-from schedopt.api.planning import plan_of, winner_of
-from schedopt.api.schedule import directives_of
-from schedopt.bridge.runtime.job import Job
-from schedopt.bridge.runtime.runner import RunResult, run_jobs
+from schedopt.api.arguments import check_switch, problem_of
+from schedopt.api.optimize import within_limit
+from schedopt.api.plan import Plan, noting_copies
+from schedopt.api.targets import runnable_target
 from schedopt.driver.competition import Competition
+from schedopt.driver.measuring import check_count, check_seconds, measured_on
 from schedopt.driver.options import MOVES
-from schedopt.errors import UsageError
-from schedopt.moves.attempt import Attempt
-from schedopt.moves.recompute.move import Recomputing
-from schedopt.problem.problem import Problem
+from schedopt.driver.trade_offs import runners_up
+from schedopt.errors import RunError, SchedoptWarning, UsageError
 from schedopt.recursion import deep
+from schedopt.results.measurement import Measurement
 
-_CLEAR_GAIN = 0.97  # a smaller one is noise, and the cost model's choice stands
+_CLEAR_GAIN = 0.97  # A smaller gain is noise, and the cost model's choice stands.
+_SEARCH_SHARE = 1 / 3  # of the time; the rest is for runs
 
 
 @deep
@@ -41,68 +41,68 @@ def tune(
     candidates: int = 6,
     executor: Executor | None = None,
     progress: bool = True,
+    verify: bool = False,
 ) -> Plan:
     """Runs up to `candidates` plans within `seconds`, and returns the fastest that fits, with `measured` set.
 
     `executor` does the runs, each of which starts a child process; by default they take turns on this machine.
-    If none finishes in time, the cost model's choice is returned unmeasured. With `moves=None`, every move takes part.
+    The plan's notes say why any run failed. If none succeeds, the cost model's choice is returned unmeasured.
+    The other arguments are those of optimize_schedule, except that with `moves=None` every move takes part.
     """
-    check_run_options(None, seconds)
-    if not isinstance(candidates, int) or candidates < 1:
-        raise UsageError(f"candidates should be a whole number of at least 1, not {candidates!r}")
-    deadline = time.monotonic() + seconds
-    problem = Problem(pipeline, sizes, params, target, threads, directives_of(schedule))
-    search = Competition(problem, memory_limit, MOVES if moves is None else moves, 0.0, effort)
-    plans: list[Plan] = []
-    for attempt in _contenders(search):
-        plan = plan_of(search, attempt)
-        if search.fits(attempt) and all(plan.schedule != other.schedule for other in plans):
-            plans.append(plan)
-        if len(plans) == candidates or time.monotonic() > deadline - seconds * 2 / 3:
+    check_seconds("seconds", seconds)
+    check_count("candidates", candidates)
+    check_switch("progress", progress)
+    check_switch("verify", verify)
+    if executor is None:
+        runnable_target(target)
+    elif isinstance(executor, type) or not hasattr(executor, "submit"):
+        raise UsageError(f"executor should be a concurrent.futures.Executor, not {executor!r}")
+    started = time.monotonic()
+    problem = problem_of(pipeline, sizes, params, target, threads, schedule)
+    competition = Competition(problem, memory_limit, MOVES if moves is None else moves, 0.0, effort)
+    plans, others = [within_limit(Plan.of(competition, competition.best()), problem)], runners_up(competition)
+    while len(plans) < candidates and time.monotonic() < started + seconds * _SEARCH_SHARE:
+        if (attempt := next(others, None)) is None:
             break
-    with ThreadPoolExecutor(max_workers=1) as local:
-        _run_all(plans, executor or local, deadline, progress)
-    return _fastest(plans)
+        plan = Plan.of(competition, attempt)
+        if competition.fits(attempt) and all(plan.schedule != other.schedule for other in plans):
+            plans.append(plan)
+    bar = Progress(console=Console(stderr=True), disable=not progress, transient=True)
+    with ThreadPoolExecutor(max_workers=1) as local, bar:
+        task, left = bar.add_task("Running candidates", total=len(plans)), started + seconds - time.monotonic()
+        ended = measured_on(executor or local, [plan.candidate for plan in plans], left, lambda: bar.advance(task))
+    return noting_copies(_fastest(plans, ended, verify), problem)
 
 
-def _contenders(search: Competition) -> Iterator[Attempt]:
-    yield winner_of(search)
-    if search.baseline is search.baseline.problem.given:
-        yield search.reordered
-    if "place" in search.allowed:
-        yield from search.placing.alternatives(search.limit)
-    if "recompute" in search.allowed and search.limit is not None:
-        yield Recomputing(search.first, search.effort).within(search.limit)
-
-
-def _run_all(plans: list[Plan], executor: Executor, deadline: float, show: bool) -> None:
-    # Workers on other machines have their own monotonic clocks.
-    until = time.time() + deadline - time.monotonic()
-    futures: dict[Future[RunResult], Plan] = {
-        executor.submit(run_until, job_for(plan.candidate, plan.after), until): plan for plan in plans
-    }
-    with Progress(console=Console(stderr=True), disable=not show, transient=True) as bar:
-        task = bar.add_task("Running candidates", total=len(plans))
-        while futures and (left := deadline - time.monotonic()) > 0:
-            for future in wait(futures, left, "FIRST_COMPLETED").done:
-                plan, outcome = futures.pop(future), future.result()
-                plan.measured = None if outcome.error else measurement(outcome, plan.after)
-                bar.advance(task)
-    for future in futures:
-        future.cancel()
-
-
-def run_until(job: Job, until: float) -> RunResult:
-    return run_jobs({"": job}, max(0.0, until - time.time()))[""]
-
-
-def _fastest(plans: list[Plan]) -> Plan:
-    timed = {
-        index: min(plan.measured.times) * (_CLEAR_GAIN if index == 0 else 1)
-        for index, plan in enumerate(plans)
-        if plan.measured and (plan.memory_limit is None or plan.measured.peak_bytes <= plan.memory_limit)
-    }
-    best = plans[min(timed, key=timed.__getitem__, default=0)]
-    verdict = f"the fastest of {len(timed)} plans that were run: {best.measured}"
-    best.notes = (*best.notes, verdict if timed else "no run finished in time, so this is the cost model's choice")
+def _fastest(plans: Sequence[Plan], ended: Mapping[int, Measurement | RunError], verify: bool) -> Plan:
+    """Returns the fastest plan that ran within its limit, or else the first, with notes on how the runs went."""
+    times: dict[int, float] = {}
+    failures: dict[str, list[int]] = {}
+    for index, outcome in sorted(ended.items()):
+        limit = plans[index].memory_limit
+        if isinstance(outcome, RunError):
+            failures.setdefault(str(outcome), []).append(index)
+        elif limit is not None and outcome.peak_bytes > limit:
+            failures.setdefault("the measured peak was above the limit", []).append(index)
+        else:
+            plans[index].measured = outcome
+            times[index] = min(outcome.times) * (_CLEAR_GAIN if index == 0 else 1)
+    for index in [*sorted(times, key=times.__getitem__), 0]:
+        best = plans[index]
+        try:
+            best.notes = (*best.notes, *(best.verify() if verify else ()))
+            break
+        except RunError as error:
+            if index not in times:
+                raise
+            del times[index]
+            failures.setdefault(str(error), []).append(index)
+    notes = [f"{len(failed)} of {len(plans)} runs failed: {reason}" for reason, failed in failures.items()]
+    if times:
+        notes.insert(0, f"the fastest of {len(times)} plans that were run: {best.measured}")
+    else:
+        notes.insert(0, f"no run {'succeeded' if failures else 'finished in time'}, so this is the cost model's choice")
+    if failures and not times:
+        warnings.warn("; ".join(notes), SchedoptWarning, stacklevel=4)
+    best.notes = (*best.notes, *notes)
     return best

@@ -5,18 +5,22 @@ import importlib.metadata
 import io
 import os
 import re
+import threading
+import warnings
 from collections.abc import Iterator
 from functools import cache
 
 import halide as hl
 
-from schedopt.errors import PipelineError, SchedoptError, UsageError
+from schedopt.errors import PipelineError, SchedoptError, SchedoptWarning, UsageError
 
 _SUPPORTED_MAJOR = "21"
 MAX_THREADS = 256  # the size of Halide's thread pool
+CROSS_THREADS = 8  # assumed for another kind of machine, so that a build does not depend on where it runs
 
 
 def check_version() -> None:
+    """Raises SchedoptError if the installed Halide is not one that schedopt can read."""
     version = importlib.metadata.version("halide")
     if version.partition(".")[0] != _SUPPORTED_MAJOR:
         raise SchedoptError(
@@ -26,11 +30,14 @@ def check_version() -> None:
 
 
 def target_name(target: object) -> str:
+    """Returns the full name of a Target or its string. None stands for the JIT target."""
     if target is None:
         target = hl.get_jit_target_from_environment()
     if isinstance(target, hl.Target):
         return str(target.without_feature(hl.TargetFeature.JIT).to_string())
-    if not isinstance(target, str) or not hl.Target.validate_target_string(target):
+    if isinstance(target, str) and "," in target:
+        raise UsageError(f"{target!r} names several targets, which only `schedopt emit` takes; name one of them")
+    if not isinstance(target, str) or not target.isprintable() or not hl.Target.validate_target_string(target):
         raise UsageError(f"{target!r} is not a Halide target; try host, host-opencl or arm-64-linux")
     return target_name(hl.Target(target))
 
@@ -45,16 +52,36 @@ def is_gpu(target: str) -> bool:
 
 
 def default_threads() -> int:
-    """As Halide's runtime chooses."""
+    """Returns the number of threads that Halide's runtime would start on this machine."""
     setting = os.environ.get("HL_NUM_THREADS", "").strip()
-    return min(MAX_THREADS, (int(setting) if setting.isdigit() else 0) or os.cpu_count() or 1)
+    return min(MAX_THREADS, (int(setting) if setting.isdecimal() else 0) or os.cpu_count() or 1)
+
+
+def is_cross(target: str) -> bool:
+    """Returns whether `target` is another kind of machine than this one."""
+    wanted, host = hl.Target(target), hl.get_host_target()
+    return (wanted.arch, wanted.bits, wanted.os) != (host.arch, host.bits, host.os)
+
+
+def threads_for(target: object, threads: int | None) -> int | None:
+    """Returns `threads`. For another kind of machine, None becomes CROSS_THREADS, with a warning."""
+    if threads is not None or not is_cross(name := target_name(target)):
+        return threads
+    warnings.warn(
+        f"assuming {CROSS_THREADS} threads on {name}; each holds buffers of its own, so give the device's count "
+        "as threads (--threads)",
+        SchedoptWarning,
+        stacklevel=2,
+    )
+    return CROSS_THREADS
 
 
 @contextlib.contextmanager
 def halide_errors(what: str, error: type[SchedoptError] = PipelineError) -> Iterator[None]:
     """Turns Halide's errors into ours. Its warnings, which it prints, come again when the user compiles."""
+    is_alone = threading.active_count() == 1  # All threads share stdout, so redirecting it would lose their prints.
     try:
-        with contextlib.redirect_stdout(io.StringIO()):
+        with contextlib.redirect_stdout(io.StringIO()) if is_alone else contextlib.nullcontext():
             yield
     except hl.HalideError as cause:
         raise error(f"{what}: {re.sub(r'^Error: *', '', str(cause).strip())}") from None

@@ -1,4 +1,4 @@
-"""schedopt compare"""
+"""The command `schedopt compare`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from schedopt.cli import flags
-from schedopt.cli.show import Chart, Html, frontier_around
+from schedopt.cli.show import Chart, Html, draw
 from schedopt.errors import MemoryLimitError, RunError
 from schedopt.units import format_bytes, parse_limit
 
 if TYPE_CHECKING:
-    from schedopt.results.comparison import Row
+    from schedopt.api.comparison import Row
 
 _SCHEDULES = (
-    "given, optimized, reordered, auto (ours, from scratch), root, adams2019, mullapudi2016, li2018, anderson2021, "
-    "or FILE.sched. Default: given and optimized."
+    "given, optimized, reordered, auto (ours, from scratch), root, expert (a built-in's best hand schedule), "
+    "adams2019, mullapudi2016, li2018, anderson2021, or FILE.sched. Default: given and optimized."
 )
 _FAIL_ABOVE = (
-    "Exit with status 3 if a measured peak is above this. The first of several schedules is the baseline: "
-    "it is not judged, and 50% means half of its peak."
+    "Exit with status 3 if a measured or predicted peak is above this. The first of several schedules is the "
+    "baseline: it is not judged, and 50% means half of its peak."
 )
 
 
@@ -43,11 +43,13 @@ def compare(
     markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Export the table; - is stdout.")] = None,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Export the figures; - is stdout.")] = None,
     fail_above: Annotated[str | None, typer.Option(metavar="SIZE", help=_FAIL_ABOVE)] = None,
+    schedule: flags.ScheduleFile = None,
+    unscheduled: flags.Unscheduled = False,
+    cache: flags.Cache = None,
     as_json: flags.Json = False,
 ) -> None:
     """Run schedules side by side: peak, time, and whether the outputs match."""
-    from schedopt.api import comparison
-    from schedopt.api.named_schedules import SearchOptions, makers
+    from schedopt.api.named_schedules import SearchOptions, compare_named, first_saved
     from schedopt.api.source import Source
     from schedopt.cli.output import STDOUT, check_reports, emit, emit_json, progress, save
     from schedopt.report import data, export, tables
@@ -56,11 +58,11 @@ def compare(
     if fail_above is not None:
         parse_limit(fail_above, 0)
     with progress("reading") as update:
-        source = Source(pipeline, size, param, target, threads, image)
-        named = makers(source, schedules or [], SearchOptions(memory_limit, moves, locality, effort, timeout))
-        source.bind_photo()
-        rows = comparison.compare(named, timeout, runs, update)
-    by_size = [rows[start : start + len(named)] for start in range(0, len(rows), len(named))]
+        saved = first_saved(schedules or [])
+        source = Source(pipeline, size, param, target, threads, image, schedule, unscheduled=unscheduled, saved=saved)
+        search = SearchOptions(memory_limit, moves, locality, effort, timeout, cache)
+        by_size = compare_named(source, schedules or [], search, runs, update)
+    rows = [row for one_size in by_size for row in one_size]
     if as_json:
         emit_json({"pipeline": pipeline, "rows": [data.row_data(row) for row in rows]})
     elif STDOUT not in (html, markdown, csv):
@@ -70,7 +72,7 @@ def compare(
     if csv:
         save(csv, export.csv_text(by_size))
     if chart or html:
-        _draw(pipeline, by_size, chart, html, memory_limit if fail_above is None else fail_above, moves, effort)
+        _draw(pipeline, by_size, chart, html, memory_limit if fail_above is None else fail_above, effort)
     if all(row.error for row in rows):
         raise RunError("no schedule ran")
     if differing := [row.name for row in rows if row.match and row.match.verdict == "different"]:
@@ -86,36 +88,37 @@ def _draw(
     chart: Path | None,
     html: Path | None,
     limit_text: str | None,
-    moves: str | None,
     effort: float,
 ) -> None:
-    """The pictures are of the size with the highest peak."""
-    from schedopt.cli.output import save, save_chart
-    from schedopt.report.page import page_html
+    """Draws the size with the highest peak."""
     from schedopt.report.panel import Panel
 
     rows = max(by_size, key=lambda rows: max(row.predicted.peak_bytes for row in rows if row.predicted))
     panels = [Panel(row.name, row.predicted, row.plan, row.measured) for row in rows if row.predicted]
     limit = None if limit_text is None else parse_limit(limit_text, panels[0].footprint.peak_bytes)
-    if chart:
-        save_chart(chart, panels, limit)
-    if html:
-        plan = next((row.plan for row in rows if row.plan), None)
-        save(html, page_html(title, panels, limit, frontier_around(plan, moves, effort) if plan else [], by_size))
+    draw(title, panels, limit, chart, html, next((row.plan for row in rows if row.plan), None), effort, by_size)
 
 
 def _judge(by_size: Sequence[Sequence["Row"]], limit_text: str) -> None:
+    """Raises MemoryLimitError if any schedule but the baseline is measured or predicted above the limit."""
     from schedopt.cli.output import hint
+    from schedopt.report.account import threads
     from schedopt.report.tables import case_of
 
     above = []
     for rows in by_size:
-        peaks = [row.measured.peak_bytes for row in rows if row.measured]
         if failed := [row.name for row in rows if not row.measured]:
             raise RunError(f"--fail-above cannot judge this run, because {', '.join(failed)} failed")
-        limit = parse_limit(limit_text, peaks[0])
-        for row, peak in list(zip(rows, peaks, strict=True))[len(rows) > 1 :]:
-            found = f"{row.name} measured {format_bytes(peak)} at {case_of(rows)}"
+        limit, case = parse_limit(limit_text, rows[0].judged_peak), case_of(rows)
+        for row in rows[1:] or rows:
+            peak = row.judged_peak
+            if peak == row.measured_peak:
+                found = f"{row.name} measured {format_bytes(peak)} at {case}"
+            else:
+                here = "" if row.measured_peak is None else f" (this run held {format_bytes(row.measured_peak)})"
+                found = (
+                    f"{row.name} is predicted to take {format_bytes(peak)} at {case} on {threads(case.threads)}{here}"
+                )
             if peak > limit:
                 above.append(f"{found}, {format_bytes(peak - limit)} above the limit of {format_bytes(limit)}")
             else:

@@ -1,10 +1,9 @@
-"""schedopt emit"""
+"""The command `schedopt emit`."""
 
 import contextlib
-import re
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -13,16 +12,17 @@ from schedopt.errors import UsageError
 
 if TYPE_CHECKING:
     from schedopt.api.schedule import Schedule
-    from schedopt.api.source import Source
-    from schedopt.bridge.serialized.snapshot import Snapshot
 
 
 class Format(StrEnum):
+    """The kinds of file that emit writes."""
+
     python = "python"
     cpp = "cpp"
     sched = "sched"
     hlpipe = "hlpipe"
     library = "library"
+    object = "object"
 
 
 _BY_SUFFIX = {
@@ -32,12 +32,17 @@ _BY_SUFFIX = {
     ".hlpipe": Format.hlpipe,
     ".a": Format.library,
     ".lib": Format.library,
+    ".o": Format.object,
+    ".obj": Format.object,
 }
 _OUTPUT = (
-    "The suffix says what to write: .py, .h or .cpp for source, .sched, .hlpipe, or .a or .lib for a static library "
-    "with its header beside it. Repeat for several. Default: stdout."
+    "The suffix says what to write: .py, .h or .cpp for source, .sched, .hlpipe, .a or .lib for a static library, "
+    "or .o or .obj for an object file. Machine code gets its header beside it. Repeat for several. Default: stdout."
 )
-_NAME = "The function's name. Default: apply_schedule in C++ source, and the file's name in a library."
+_TARGET = "A Halide target. Several, as in x86-64-linux-avx2,x86-64-linux, give code that picks the first that can run."
+_VERIFY = "Run the schedule beside the pipeline as written before anything is written."
+_MACHINE_CODE = (Format.library, Format.object)
+_NAME = "The function's name. Default: apply_schedule in C++ source, and the file's name in machine code."
 
 
 def emit(
@@ -55,7 +60,7 @@ def emit(
     size: flags.Sizes = None,
     image: flags.Inputs = None,
     param: flags.Params = None,
-    target: flags.Target = None,
+    target: Annotated[str | None, typer.Option(help=_TARGET)] = None,
     threads: flags.Threads = None,
     memory_limit: flags.MemoryLimit = None,
     moves: flags.Moves = None,
@@ -63,16 +68,18 @@ def emit(
     effort: flags.Effort = 1.0,
     schedule: flags.ScheduleFile = None,
     unscheduled: flags.Unscheduled = False,
+    verify: Annotated[bool, typer.Option(help=_VERIFY)] = True,
+    cache: flags.Cache = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Write a schedule as Python or C++, or the scheduled pipeline as a .hlpipe or a static library."""
+    """Write a schedule as Python or C++, or the scheduled pipeline as a .hlpipe, a library or an object file."""
+    from schedopt.api.emit import check_fallbacks, machine_code, read_targets
     from schedopt.api.optimize import plan_for
+    from schedopt.api.saved import AppliedSchedule, for_generator
     from schedopt.api.schedule import Schedule, identifier
     from schedopt.api.source import Source
-    from schedopt.bridge.scheduling.apply import scheduled
+    from schedopt.api.verify import verified
     from schedopt.cli.output import STDOUT, emit_json, hint, progress, save
-    from schedopt.recursion import deep
-    from schedopt.replay.fitting import replayed
     from schedopt.report.data import plan_data
 
     wanted = _destinations(output or [STDOUT], form)
@@ -82,39 +89,49 @@ def emit(
         raise UsageError("--best-effort replays a saved schedule; name a .sched file after the pipeline")
     if name is not None:
         identifier(name)
-    written = Schedule.load(exact) if exact else None
-    data: dict[str, object]
+    targets = [] if target is None else read_targets(target)
+    saved = Schedule.load(exact) if exact else None
+    data: dict[str, Any]
     with progress("checking" if exact else "searching") as update:
-        source = Source(pipeline, size, param, target, threads, image, schedule)
-        base = source.snapshot.unscheduled() if unscheduled else source.snapshot
-        if written is None:
-            plan = plan_for(source.problem(base), memory_limit, moves, locality, effort)
-            chosen, notes, data = plan.schedule, [str(plan)], {"plan": plan_data(plan)}
+        first = targets[0] if targets else None
+        source = Source(pipeline, size, param, first, threads, image, schedule, unscheduled=unscheduled, saved=saved)
+        if saved is None:
+            plan = plan_for(source.problem(), memory_limit, moves, locality, effort, verify=verify, cache=cache)
+            plan.schedule = for_generator(plan.schedule, source)
+            chosen, candidate, limit = plan.schedule, plan.candidate, plan.memory_limit
+            account, notes, data = [str(plan)], [], {"plan": plan_data(plan)}
         else:
-            replay = deep(replayed)(base, written.directives, strict=not best_effort, target=target)
-            chosen, notes = Schedule(replay.applied), [f"skipped {item}" for item in replay.skipped]
-            data = {"skipped": [{"line": item.line, "reason": item.reason} for item in replay.skipped]}
+            applied = AppliedSchedule(source, saved, strict=not best_effort)
+            chosen, candidate, limit = applied.schedule, applied.candidate, None
+            account, notes = [f"skipped {item}" for item in applied.skipped], [*(verified(candidate) if verify else ())]
+            data = {"skipped": [{"line": item.line, "reason": item.reason} for item in applied.skipped]}
+        notes += [*([] if verify else [flags.NOT_VERIFIED]), *check_fallbacks(candidate, targets[1:], limit)]
         update("emitting")
-        result = deep(scheduled)(base, chosen.directives)[0]
-        files = {
-            at: content for path, kind in wanted for at, content in _contents(path, kind, chosen, result, source, name)
-        }
+        files: dict[Path, bytes] = {}
+        for path, kind in wanted:
+            if kind in _MACHINE_CODE:
+                files |= machine_code(source, candidate, path, name, targets, as_objects=kind == Format.object)
+            else:
+                files[path] = candidate.snapshot.data if kind == Format.hlpipe else _text(chosen, kind, name).encode()
     printed = files.pop(STDOUT, None)
     _write_all(files)
-    if unscheduled and any(kind in (Format.python, Format.cpp, Format.sched) for _, kind in wanted):
-        notes.append("This schedule is for the bare algorithm: apply it in place of the pipeline's own.")
-    for note in [*notes, *(f"Wrote {path}" for path in files)]:
+    is_bare = source.snapshot.graph.is_scheduled and not candidate.problem.is_author_scheduled
+    if is_bare and any(kind in (Format.python, Format.cpp, Format.sched) for _, kind in wanted):
+        notes.append("this schedule is for the bare algorithm, so apply it in place of the pipeline's own")
+    if threads is None and saved is None and target is not None and "host" not in target.split("-"):
+        notes.append(f"the peak holds for {candidate.problem.threads} threads; give the device's count as --threads")
+    for note in [*account, *(f"Note: {note}." for note in notes), *(f"Wrote {path}" for path in files)]:
         hint(note)
     if as_json:
         text = None if printed is None else printed.decode()
-        emit_json(
-            {"pipeline": pipeline, "files": list(map(str, files)), "source": text, "schedule": str(chosen), **data}
-        )
+        data |= {"files": list(map(str, files)), "source": text, "schedule": str(chosen), "notes": notes}
+        emit_json({"pipeline": pipeline, **data})
     elif printed is not None:
         save(STDOUT, printed)
 
 
 def _destinations(paths: list[Path], form: Format | None) -> list[tuple[Path, Format]]:
+    """Returns what to write to each path. Raises UsageError for one that is unclear or cannot be written."""
     from schedopt.cli.output import STDOUT, check_reports
 
     wanted = []
@@ -127,35 +144,22 @@ def _destinations(paths: list[Path], form: Format | None) -> list[tuple[Path, Fo
             )
         if form and kind != form and len(paths) == 1:
             raise UsageError(f"{path} is not a name for --format {form}; drop one of the two")
-        if path == STDOUT and kind in (Format.hlpipe, Format.library):
-            raise UsageError(f"a {kind} is not text; name a file with -o")
+        if path == STDOUT and kind in (Format.hlpipe, *_MACHINE_CODE):
+            raise UsageError(f"--format {kind} is not text; name a file with -o")
         wanted.append((path, kind))
-    headers = [path.with_suffix(".h") for path, kind in wanted if kind == Format.library]
+    headers = [path.with_suffix(".h") for path, kind in wanted if kind in _MACHINE_CODE]
     check_reports(None, *paths, *headers, as_json=False)
     return wanted
 
 
-def _contents(
-    path: Path, kind: Format, schedule: "Schedule", result: "Snapshot", source: "Source", name: str | None
-) -> list[tuple[Path, bytes]]:
-    from schedopt.bridge.environment import target_name
-    from schedopt.bridge.runtime.aot import compile_library
-
-    match kind:
-        case Format.library:
-            stem = re.sub(r"\W", "_", path.stem, flags=re.ASCII)
-            function = name or (stem if stem[0].isalpha() else f"pipeline_{stem}")
-            library, header = compile_library(result, function, target_name(source.target), source.declared_inputs)
-            return [(path, library), (path.with_suffix(".h"), header)]
-        case Format.hlpipe:
-            return [(path, result.data)]
-        case Format.cpp:
-            return [(path, schedule.to_cpp(name=name or "apply_schedule").encode())]
-    return [(path, (schedule.to_python() if kind == Format.python else str(schedule)).encode())]
+def _text(schedule: "Schedule", kind: Format, name: str | None) -> str:
+    if kind == Format.cpp:
+        return schedule.to_cpp(name=name or "apply_schedule")
+    return schedule.to_python() if kind == Format.python else str(schedule)
 
 
 def _write_all(files: dict[Path, bytes]) -> None:
-    """None is replaced until all are written."""
+    """Writes the files, and replaces none of the old ones until all have been written."""
     from schedopt.files import replacing
 
     with contextlib.ExitStack() as stack:

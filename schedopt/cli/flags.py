@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+NOT_VERIFIED = "the schedule was not run beside the pipeline as written, because of --no-verify"
+
 Pipeline = Annotated[
     str,
     typer.Argument(
@@ -30,14 +32,22 @@ Inputs = Annotated[
     typer.Option("--input", metavar="IMAGE", help="An image for the next input. It sets the size, too."),
 ]
 Target = Annotated[str | None, typer.Option(help="A Halide target, such as host-opencl.")]
-Threads = Annotated[int | None, typer.Option(help="Threads to count buffers for, and to run on.")]
+Threads = Annotated[
+    int | None,
+    typer.Option(help="Threads to count buffers for, and to run on. Default: this machine's, or 8 for another kind."),
+]
 MemoryLimit = Annotated[
     str | None, typer.Option(metavar="SIZE", help="Such as 64MiB, 1.5G, or 50% of the present peak.")
 ]
 Moves = Annotated[str | None, typer.Option(help="Any of order,recompute,place.")]
 Locality = Annotated[float, typer.Option(help="The share of peak to give up for a shorter reuse distance.")]
 Effort = Annotated[float, typer.Option(help="Scales the number of search steps.")]
-Unscheduled = Annotated[bool, typer.Option("--unscheduled", help="Drop the pipeline's schedule first.")]
+Unscheduled = Annotated[
+    bool, typer.Option("--unscheduled", help="Drop the pipeline's own schedule, and start from the bare algorithm.")
+]
+Cache = Annotated[
+    Path | None, typer.Option(metavar="FOLDER", help="Keep plans here, and reuse one if nothing has changed.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ScheduleFile = Annotated[
     Path | None,

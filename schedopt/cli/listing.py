@@ -1,4 +1,4 @@
-"""schedopt list"""
+"""The command `schedopt list`."""
 
 from schedopt.cli import flags
 

@@ -1,12 +1,14 @@
-"""schedopt optimize"""
+"""The command `schedopt optimize`."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from schedopt.cli import flags
+from schedopt.errors import RunError
+
+_VERIFY = "Run the plan beside the pipeline as written, and take back what changes the result. Default: with -o."
 
 
 def optimize(
@@ -29,28 +31,36 @@ def optimize(
     frontier: Annotated[
         bool, typer.Option("--frontier", help="Print the trade-off of peak, locality and work.")
     ] = False,
+    verify: Annotated[bool | None, typer.Option(help=_VERIFY, show_default=False)] = None,
+    cache: flags.Cache = None,
     as_json: flags.Json = False,
 ) -> None:
     """Find a schedule that takes less memory."""
     from schedopt.api.frontier import frontier_of
+    from schedopt.api.named_schedules import baseline_name
     from schedopt.api.optimize import plan_for
+    from schedopt.api.saved import for_generator
     from schedopt.api.source import Source
-    from schedopt.cli.output import emit, emit_json, hint, progress
-    from schedopt.files import check_destination, replacing
+    from schedopt.cli.output import STDOUT, check_reports, emit, emit_json, hint, hint_next, progress, save
     from schedopt.report import data, tables
 
-    if output:
-        check_destination(output)
-    with progress("searching"):
-        source = Source(pipeline, size, param, target, threads, image, schedule)
-        problem = source.problem(source.snapshot.unscheduled() if unscheduled else None)
-        plan = plan_for(problem, memory_limit, moves, locality, effort)
+    check_reports(None, output, as_json=as_json)
+    verifies = output is not None if verify is None else verify
+    with progress("searching and verifying" if verifies else "searching"):
+        source = Source(pipeline, size, param, target, threads, image, schedule, unscheduled=unscheduled)
+        problem = source.problem()
+        plan = plan_for(problem, memory_limit, moves, locality, effort, verify=verifies, cache=cache)
         plans = frontier_of(problem, moves, effort) if frontier else []
+    plan.schedule = for_generator(plan.schedule, source)
+    if output and not verifies:
+        plan.notes = (*plan.notes, flags.NOT_VERIFIED)
     if output:
-        with replacing(output) as temporary:
-            temporary.write_text(str(plan.schedule), encoding="utf-8")
+        save(output, str(plan.schedule))
     if as_json:
         emit_json(data.plan_data(plan) | ({"frontier": [data.plan_data(each) for each in plans]} if frontier else {}))
+        return
+    if output == STDOUT:
+        hint(str(plan))
         return
     emit(str(plan))
     if stats:
@@ -59,4 +69,29 @@ def optimize(
         emit("", tables.frontier(plans))
     if plan.schedule.directives and not output:
         emit("", str(plan.schedule).rstrip())
-    hint(f"\nNext: schedopt compare {shlex.quote(pipeline)}" + (f" given {shlex.quote(str(output))}" if output else ""))
+    setting = {"size": size, "input": image, "param": param, "target": target, "threads": threads}
+    search: dict[str, object] = {
+        "memory_limit": memory_limit,
+        "moves": moves,
+        "schedule": schedule,
+        "unscheduled": unscheduled,
+    }
+    search |= {"locality": locality or None, "effort": None if effort == 1 else effort, "cache": cache}
+    if not _can_run(problem.target):
+        hint_next(
+            "emit", pipeline, *([output] if output else []), "-o", "pipeline.a", **setting, **({} if output else search)
+        )
+    elif output and output.suffix.lower() == ".sched":
+        hint_next("compare", pipeline, baseline_name(source), output, **setting)
+    else:
+        hint_next("compare", pipeline, **setting, **search)
+
+
+def _can_run(target: str) -> bool:
+    from schedopt.api.targets import runnable_target
+
+    try:
+        runnable_target(target)
+    except RunError:
+        return False
+    return True

@@ -1,6 +1,6 @@
-"""schedopt show"""
+"""The command `schedopt show`."""
 
-import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,8 +10,9 @@ from schedopt.cli import flags
 from schedopt.errors import MemoryLimitError, UsageError
 
 if TYPE_CHECKING:
+    from schedopt.api.comparison import Row
     from schedopt.api.plan import Plan
-    from schedopt.problem.problem import Problem
+    from schedopt.report.panel import Panel
 
 Chart = Annotated[Path | None, typer.Option(metavar="FILE", help="Draw live bytes and lifetimes, as .svg or .png.")]
 Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a page that explains the memory.")]
@@ -33,79 +34,97 @@ def show(
     given_only: Annotated[
         bool, typer.Option("--given-only", help="Leave the optimized plan out of the pictures.")
     ] = False,
+    schedule: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Show the pipeline under this saved schedule.")
+    ] = None,
+    unscheduled: flags.Unscheduled = False,
+    cache: flags.Cache = None,
     as_json: flags.Json = False,
 ) -> None:
     """Show each buffer's lifetime, and what is live at the peak. Runs nothing."""
     from schedopt.api.analyze import footprints
+    from schedopt.api.optimize import plan_for
+    from schedopt.api.saved import AppliedSchedule
+    from schedopt.api.schedule import Schedule
     from schedopt.api.source import Source
-    from schedopt.cli.output import STDOUT, check_reports, emit, emit_json, hint, progress
-    from schedopt.recursion import deep
+    from schedopt.cli.output import STDOUT, check_reports, emit, emit_json, hint, hint_next, progress
     from schedopt.report.data import footprint_data
+    from schedopt.report.panel import Panel, before_and_after
     from schedopt.report.tables import lifetimes
+    from schedopt.units import parse_limit
 
     check_reports(chart, html, as_json=as_json)
-    if (memory_limit, moves) != (None, None) and not (chart or html):
+    draws = bool(chart or html)
+    if (memory_limit, moves) != (None, None) and not draws:
         raise UsageError("in show, --memory-limit and --moves apply to the pictures; add --chart or --html")
+    if schedule and moves:
+        raise UsageError(f"{schedule} is shown as it is, so nothing is searched; leave out --moves")
+    if memory_limit is not None:
+        parse_limit(memory_limit, 0)
+    saved = Schedule.load(schedule) if schedule else None
     with progress("lowering"):
-        problem = Source(pipeline, size, param, target, threads, image).problem()
+        source = Source(pipeline, size, param, target, threads, image, unscheduled=unscheduled, saved=saved)
+        problem = source.problem()
         # With no schedule, a plan is set against every Func at root, so the table shows that too.
-        at_root = bool(chart or html) and not given_only and not problem.is_author_scheduled
-        found = deep(lambda: problem.reference.footprints)() if at_root else footprints(problem)
-    if at_root:
+        at_root = not problem.is_author_scheduled and (unscheduled or (draws and not given_only))
+        applied = AppliedSchedule(source, saved) if saved else None
+        found = applied.footprints() if applied else footprints(problem, at_root=at_root)
+    if at_root and not applied:
         hint("The pipeline has no schedule; this is with every Func stored at root.")
     if as_json:
         emit_json(footprint_data(found[0]) if len(found) == 1 else [footprint_data(each) for each in found])
     elif html != STDOUT:
         emit(*map(lifetimes, found))
-    if chart or html:
-        _draw(pipeline, problem, chart, html, memory_limit, moves, given_only)
-    elif not as_json:
-        hint(f"\nNext: schedopt optimize {shlex.quote(pipeline)}")
-
-
-def _draw(
-    title: str,
-    problem: "Problem",
-    chart: Path | None,
-    html: Path | None,
-    memory_limit: str | None,
-    moves: str | None,
-    given_only: bool,
-) -> None:
-    from schedopt.api.analyze import footprints
-    from schedopt.api.optimize import plan_for
-    from schedopt.cli.output import progress, save, save_chart
-    from schedopt.report.page import page_html
-    from schedopt.report.panel import Panel, before_and_after
-    from schedopt.units import parse_limit
-
-    plan, missed = None, None
-    if not given_only:
+    if not draws:
+        setting = {"size": size, "param": param, "target": target, "threads": threads, "unscheduled": unscheduled}
+        if not as_json:
+            hint_next(
+                *(("check", pipeline, schedule) if saved else ("optimize", pipeline)),
+                **setting,
+                input=None if saved else image,
+            )
+        return
+    worst = max(range(len(found)), key=lambda index: found[index].peak_bytes)
+    baseline = "root" if at_root else "given"
+    panels, plan, missed = [Panel(str(schedule or baseline), found[worst])], None, None
+    if applied and not given_only:
+        panels.insert(0, Panel(baseline, footprints(problem, at_root=at_root)[worst]))
+    elif not given_only:
         try:
             with progress("searching"):
-                plan = plan_for(problem, memory_limit, moves, 0.0, 1.0)
+                plan = plan_for(problem, memory_limit, moves, 0.0, 1.0, cache=cache)
         except MemoryLimitError as error:  # The picture of the smallest plan shows what stands in the way.
             plan, missed = error.plan, error
-    if plan:
-        panels = before_and_after(plan, "given" if problem.is_author_scheduled else "root", "optimized")
+        panels = before_and_after(plan, baseline, "optimized")
+    if applied:
+        limit = applied.limit(memory_limit)
     else:
-        panels = [Panel("given", max(footprints(problem), key=lambda footprint: footprint.peak_bytes))]
-    limit = None if memory_limit is None else parse_limit(memory_limit, panels[0].footprint.peak_bytes)
-    if chart:
-        save_chart(chart, panels, limit)
-    if html:
-        save(html, page_html(title, panels, limit, frontier_around(plan, moves, 1.0) if plan else []))
+        limit = None if memory_limit is None else parse_limit(memory_limit, panels[0].footprint.peak_bytes)
+    draw(pipeline, panels, limit, chart, html, plan)
     if missed:
         raise missed
 
 
-def frontier_around(plan: "Plan", moves: str | None, effort: float) -> list["Plan"]:
-    """The frontier of the moves that were open to `plan`: all of them would take minutes on a large pipeline."""
-    from schedopt.api.frontier import frontier_of, undominated
-    from schedopt.cli.output import progress
-    from schedopt.driver.options import read_moves
+def draw(
+    title: str,
+    panels: Sequence["Panel"],
+    limit: int | None,
+    chart: Path | None,
+    html: Path | None,
+    plan: "Plan | None",
+    effort: float = 1.0,
+    comparisons: Sequence[Sequence["Row"]] = (),
+) -> None:
+    """Writes the chart and the page, if they were asked for. The page also holds the frontier around `plan`."""
+    from schedopt.api.frontier import frontier_around
+    from schedopt.cli.output import progress, save
+    from schedopt.report.chart import memory_chart
+    from schedopt.report.page import page_html
 
-    problem = plan.candidate.problem
-    allowed = read_moves(moves, is_scheduled=problem.is_author_scheduled, has_limit=plan.memory_limit is not None)
-    with progress("tracing the frontier"):
-        return undominated([plan, *frontier_of(problem, allowed, effort)])
+    if chart:
+        drawing = memory_chart(panels, limit)
+        save(chart, drawing.png() if chart.suffix.lower() == ".png" else drawing.svg())
+    if html:
+        with progress("tracing the frontier"):
+            frontier = frontier_around(plan, effort) if plan else []
+        save(html, page_html(title, panels, limit, frontier, comparisons))

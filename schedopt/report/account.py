@@ -1,4 +1,4 @@
-"""A plan in a few lines of plain text."""
+"""Describes a plan in a few lines of plain text."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -18,13 +18,14 @@ class ScheduleSource(Protocol):
 
 
 class PlanFacts(Protocol):
-    """What the reports need of a Plan."""
+    """The parts of a Plan that the reports read."""
 
     before: Footprint
     after: Footprint
     lower_bound: int
     optimal: bool
     memory_limit: int | None
+    moves: tuple[str, ...]
     notes: tuple[str, ...]
     cases: tuple[CaseResult, ...]
 
@@ -41,6 +42,7 @@ class PlanFacts(Protocol):
 
 
 def plan_account(plan: PlanFacts) -> str:
+    """Returns the text that printing a plan shows."""
     before, after = plan.before, plan.after
     lines = [
         f"Predicted peak {format_bytes(before.peak_bytes)} -> {format_bytes(after.peak_bytes)} "
@@ -49,10 +51,7 @@ def plan_account(plan: PlanFacts) -> str:
     if plan.memory_limit is not None:
         verdict = "meets" if after.peak_bytes <= plan.memory_limit else "misses"
         lines.append(f"It {verdict} the limit of {format_bytes(plan.memory_limit)}.")
-    if plan.optimal:
-        lines.append("No order of these buffers has a lower peak.")
-    else:
-        lines.append(f"No order of these buffers goes below {format_bytes(plan.lower_bound)}.")
+    lines += _room_left(plan)
     if change(before.work, after.work) != "no change":
         lines.append(f"Predicted work: {change(before.work, after.work)}.")
     if plan.recomputed:
@@ -61,11 +60,50 @@ def plan_account(plan: PlanFacts) -> str:
         lines.append(f"Live at the peak: {live_at_peak(after)}.")
     if len(plan.cases) > 1:
         lines += _size_cases(plan)
-    notes = plan.notes
-    lines += [f"Note: {note}." for note in notes[:_SHOWN]]
-    if len(notes) > _SHOWN:
-        lines.append(f"There are {len(notes) - _SHOWN} more notes.")
-    return "\n".join(lines)
+    return "\n".join([*lines, *(f"Note: {note}." for note in plan.notes)])
+
+
+def _room_left(plan: PlanFacts) -> list[str]:
+    """Says what could still lower the peak. The lower bound is only over orders, so it never makes a plan the best."""
+    peak = plan.after.peak_bytes
+    if not peak or (plan.memory_limit is not None and peak > plan.memory_limit):
+        return []
+    untried = [move for move in ("place", "recompute") if move not in plan.moves]
+    if len(untried) < 2:
+        lower = "A memory limit" if plan.memory_limit is None else "A lower limit"
+        return [f"{lower} may give a lower peak, at some cost in time."]
+    if not plan.moves:
+        return ["No move was allowed, so this is the pipeline as it stands."]
+    gain = "has nothing more to give" if plan.optimal else f"cannot go below {format_bytes(plan.lower_bound)}"
+    return [
+        f"Only the order was searched, and reordering {gain}. "
+        "The moves place and recompute, which a memory limit allows, may save much more."
+    ]
+
+
+def missed_limit(plan: PlanFacts, limit: int, is_author_scheduled: bool) -> str:
+    """Returns the message for a limit that `plan`, the smallest found, misses."""
+    wanted, smallest = told_apart(limit, plan.after.peak_bytes)
+    if set(plan.moves) <= {"order"} and plan.lower_bound > limit:
+        verdict = f"a peak of {wanted} is impossible by reordering alone"
+    else:
+        verdict = f"no plan was found with a peak of at most {wanted}"
+    if others := sorted({"recompute", "place"}.difference(plan.moves)):
+        way_out = f"allow the move {' or '.join(others)}"
+    elif is_author_scheduled:
+        way_out = "leave the pipeline unscheduled (--unscheduled), so that its loops can be chosen too"
+    else:
+        way_out = "use fewer threads or a smaller size"
+    return (
+        f"{verdict}: the smallest takes a predicted {smallest}, with {live_at_peak(plan.after)} live at its peak; "
+        f"raise the limit, or {way_out}"
+    )
+
+
+def told_apart(first: int, second: int) -> tuple[str, str]:
+    """Formats two byte counts, exactly if they would otherwise read the same."""
+    texts = format_bytes(first), format_bytes(second)
+    return (f"{first:,} B", f"{second:,} B") if texts[0] == texts[1] else texts
 
 
 def live_at_peak(footprint: Footprint) -> str:
@@ -73,6 +111,7 @@ def live_at_peak(footprint: Footprint) -> str:
 
 
 def change(before: float, after: float) -> str:
+    """Describes a change in words, such as "3.2x less" or "4.0% more"."""
     if abs(after - before) <= before / 2000:
         return "no change"
     if not before or not after:
@@ -83,6 +122,7 @@ def change(before: float, after: float) -> str:
 
 
 def setting(footprint: Footprint) -> str:
+    """Returns the size and threads that a footprint holds for, such as "at 640x480 on 8 threads"."""
     return f"at {footprint.case} on {'the device' if footprint.gpu else threads(footprint.case.threads)}"
 
 
@@ -91,11 +131,12 @@ def relative_work(plan: PlanFacts) -> float:
 
 
 def printable(text: str) -> str:
-    """On one line, with escapes for what XML cannot hold and for what would reorder or hide the text around it."""
+    """Returns `text` on one line, escaping what XML cannot hold and what would reorder or hide the text around it."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def few(items: Sequence[str]) -> str:
+    """Lists the first few items, and counts the rest."""
     return ", ".join(items[:_SHOWN]) + (f" and {len(items) - _SHOWN} more" if len(items) > _SHOWN else "")
 
 

@@ -18,19 +18,19 @@ from schedopt.results.footprint import Lifetime
 from schedopt.units import format_bytes
 
 _PALETTE = LinearSegmentedColormap.from_list("", ["#6f9ff0", "#52c3c9", "#8fd07a", "#f4cd5a", "#f5966b", "#d98ad0"])
-# Inches.
+# These lengths are in inches.
 _WIDTH, _LEFT, _RIGHT = 11.5, 0.75, 0.2
 _HEADING, _CURVE, _GAP, _FOOT = 0.68, 2.1, 0.12, 0.55
 _ROW, _THIN_ROWS = 0.14, 0.9
-_LETTER = 0.058  # the mean width of one in a label
-_NAMED, _ALL_NAMED = 12, 30  # Of more bars than the second, only the first so many are named.
+_LETTER = 0.058  # the mean width of a letter in a label
+_NAMED, _ALL_NAMED = 12, 30  # With more than _ALL_NAMED bars, only the largest _NAMED get a name.
 _BACKED = {"fc": "white", "ec": "none", "pad": 1, "alpha": 0.9}
 _LABEL: dict[str, Any] = {"fontsize": 7.5, "va": "center", "clip_on": True}
 
 
 @styled()
 def memory_chart(panels: Sequence[Panel], limit: int | None = None, *, every_name: bool = False) -> Drawing:
-    """Unless `every_name`, many bars are drawn thinner, and only the largest are named."""
+    """Draws the panels two abreast. Of many buffers only the largest are named, unless `every_name` is set."""
     chart = _Chart(panels, limit, every_name)
     for index, panel in enumerate(panels):
         chart.add(index, panel)
@@ -38,7 +38,7 @@ def memory_chart(panels: Sequence[Panel], limit: int | None = None, *, every_nam
 
 
 class _Chart:
-    """The scales and colours that the panels share."""
+    """A figure being drawn, with the scales and colours that its panels share."""
 
     def __init__(self, panels: Sequence[Panel], limit: int | None, every_name: bool) -> None:
         self.first, self.limit = panels[0], limit
@@ -80,7 +80,7 @@ class _Chart:
     def _heading(self, axes: Axes, panel: Panel) -> None:
         footprint, base = panel.footprint, self.first.footprint
         facts = [f"Predicted live bytes {_short(setting(footprint), 42)}"]
-        if panel.measured:
+        if panel.measured and panel.measured.peak_is_measured:
             facts.append(f"measured peak {format_bytes(panel.measured.peak_bytes)}")
         saving = "" if panel is self.first else f" ({change(base.peak_bytes, footprint.peak_bytes)})"
         title = f"{_short(panel.name, 26)}: {format_bytes(footprint.peak_bytes)}{saving}"
@@ -88,7 +88,7 @@ class _Chart:
         axes.text(0, 1.04, "; ".join(facts), transform=axes.transAxes, color=MUTED)
 
     def _bands(self, axes: Axes, panel: Panel) -> None:
-        """The area under the curve, shared out among the buffers."""
+        """Fills the area under the curve with one band for each buffer."""
         floor = np.zeros(self.steps)
         for life in sorted(panel.buffers, key=lambda life: (-life.end, life.start)):
             below = floor[life.start : life.end + 1]
@@ -153,7 +153,7 @@ class _Chart:
         return [_ROW if life in largest else _THIN_ROWS / (len(buffers) - _NAMED) for life in buffers]
 
     def _name_bar(self, axes: Axes, y: float, life: Lifetime, panel: Panel) -> None:
-        """Before the bar, else after it, else on it."""
+        """Writes the name before the bar if there is room, else after it, else on it."""
         letter = _LETTER / self.width * self.steps
         text = f"{_short(life.name, 32)} · {format_bytes(life.bytes)}"
         needed = (len(text) + 2) * letter
@@ -166,19 +166,19 @@ class _Chart:
 
 
 def _colours(panels: Sequence[Panel]) -> dict[str, Any]:
-    """Along the palette in the first schedule's order. Larger buffers take more of it, so that they differ."""
+    """Gives each buffer a colour along the palette. Larger buffers take more of it, so that they stand apart."""
     sizes = {life.name: life.bytes for panel in panels for life in panel.buffers}
     shares = np.array(list(sizes.values()), float) ** 0.7
     return dict(zip(sizes, _PALETTE((shares.cumsum() - shares / 2) / max(1, shares.sum())), strict=True))
 
 
 def _runs(values: np.ndarray, start: int) -> tuple[np.ndarray, np.ndarray]:
-    """The edges and values of the runs of equal values."""
+    """Returns the edges and the values of the runs of equal values."""
     starts = np.flatnonzero(np.diff(values, prepend=-1))
     return start + np.append(starts, len(values)), values[starts]
 
 
 def _short(name: str, most: int) -> str:
-    """Keeps both ends, since related names often differ only in the last letters."""
+    """Shortens a name in the middle, since related names often differ only in their last letters."""
     name = printable(name)
     return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"

@@ -1,4 +1,4 @@
-"""Results as plain data, for --json."""
+"""Turns results into the plain data that --json prints."""
 
 from dataclasses import asdict
 from typing import Any
@@ -46,6 +46,7 @@ def plan_data(plan: PlanFacts) -> Data:
         "lower_bound": plan.lower_bound,
         "optimal": plan.optimal,
         "memory_limit": plan.memory_limit,
+        "moves": plan.moves,
         "schedule": str(plan.schedule),
         "notes": plan.notes,
         "stored": [asdict(item) for item in plan.stored],

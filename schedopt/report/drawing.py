@@ -1,4 +1,4 @@
-"""The look that the charts share, and their way into SVG and PNG."""
+"""The style that the charts share, and their conversion to SVG and PNG."""
 
 import io
 import warnings
@@ -48,6 +48,8 @@ def styled() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Drawing:
+    """A finished chart, with the text to show when the pointer is over each shape."""
+
     figure: Figure
     tips: Mapping[str, str]  # by an artist's gid; the first line names the thing
 
@@ -59,7 +61,7 @@ class Drawing:
 
     @styled()
     def svg(self) -> str:
-        """One element, fit for a file or a page. Each tip is the <title> of its shape."""
+        """Returns one <svg> element, for a file or a page. Each tip becomes the <title> of its shape."""
         file = io.BytesIO()
         self.figure.savefig(file, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
         document = minidom.parseString(file.getvalue())
@@ -76,7 +78,7 @@ class Drawing:
 
 
 def count_in_bytes(axis: Axis, top: float) -> None:
-    """Ticks that are round in the unit that suits `top`."""
+    """Gives the axis ticks that are round numbers in the unit that suits `top`."""
     name = format_bytes(top).split()[1]
     unit = 1024 ** "BKMGT".index(name[0])
     ticks = MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=unit == 1).tick_values(0, top / unit)

@@ -1,4 +1,4 @@
-"""A comparison as Markdown or CSV."""
+"""Writes a comparison as Markdown or CSV."""
 
 import csv
 import io
@@ -27,19 +27,19 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def markdown(comparisons: Sequence[Sequence[Row]]) -> str:
-    """One table for each size."""
+    """Returns one table for each size."""
     blocks = []
     for rows in comparisons:
         lines = [tables.COMPARISON_HEADINGS, *(map(_escaped, tables.comparison_cells(row)) for row in rows)]
         heading, *body = (f"| {' | '.join(cells)} |" for cells in lines)
         blocks += [tables.comparison_title(rows), "\n".join([heading, "|:---|---:|---:|---:|:---|", *body])]
-        # What begins a paragraph could begin a list.
+        # A line that starts with "-" or "1." would be read as a list.
         blocks += [re.sub(r"^\s*(\d*)([-+.)])", r"\1\\\2", _escaped(line)) for line in tables.remarks(rows)]
     return "\n\n".join(blocks) + "\n"
 
 
 def csv_text(comparisons: Sequence[Sequence[Row]]) -> str:
-    """One line for each schedule at each size, in bytes and seconds."""
+    """Returns one line for each schedule at each size, in bytes and seconds."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(_COLUMNS)
@@ -53,7 +53,8 @@ def csv_text(comparisons: Sequence[Sequence[Row]]) -> str:
                     str(case),
                     case.threads,
                     row.predicted and row.predicted.peak_bytes,
-                    *((measured.peak_bytes, measured.seconds, measured.spread) if measured else ("", "", "")),
+                    row.measured_peak,
+                    *((measured.seconds, measured.spread) if measured else ("", "")),
                     row.schedule_seconds,
                     *(row.match or ("failed", "")),
                     _inert(row.error or ""),
@@ -67,6 +68,6 @@ def _escaped(text: str) -> str:
 
 
 def _inert(text: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula, unless a quote comes first."""
+    """Puts a quote before text that starts like a formula, which a spreadsheet would otherwise run."""
     text = printable(text)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

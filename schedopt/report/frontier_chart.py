@@ -13,7 +13,7 @@ _ACCENT = "#3b74d9"
 
 @styled()
 def frontier_chart(plans: Sequence[PlanFacts], limit: int | None) -> Drawing:
-    """The plans are numbered from 1, as in the table."""
+    """Plots each plan's work and reuse distance against its peak. Plans are numbered from 1, as in the table."""
     before = plans[0].before
     figure = Figure((11.5, 2.7))
     work, reuse = figure.subplots(1, 2, gridspec_kw={"left": 0.065, "right": 0.98, "bottom": 0.17, "top": 0.86})

@@ -1,4 +1,4 @@
-"""HTML: a page that stands alone, and a plan's display in a notebook."""
+"""Writes the HTML page, and the display of a plan in a notebook."""
 
 from collections.abc import Sequence
 
@@ -39,7 +39,7 @@ def page_html(
     frontier: Sequence[PlanFacts] = (),
     comparisons: Sequence[Sequence[Row]] = (),
 ) -> str:
-    """`comparisons` holds the rows of each size."""
+    """Returns a page that needs no other file. `comparisons` holds the rows of each size."""
     return _TEMPLATES.get_template("page.html").render(
         title=title,
         panels=panels,
@@ -53,6 +53,6 @@ def page_html(
 
 
 def notebook_html(plan: PlanFacts) -> str:
-    """A fragment with no script, and no style that reaches outside it."""
+    """Returns a fragment with no script, and no style that reaches outside it."""
     chart = memory_chart(before_and_after(plan), plan.memory_limit)
     return _TEMPLATES.get_template("notebook.html").render(plan=plan, chart=Markup(chart.svg()))

@@ -26,7 +26,7 @@ class Panel:
 
     @cached_property
     def buffers(self) -> list[Lifetime]:
-        """In the order allocated."""
+        """The buffers, in the order in which they are allocated."""
         return sorted(self.footprint.lifetimes, key=lambda life: life.start)
 
     @cached_property
@@ -42,6 +42,7 @@ class Panel:
         return {allocation.name for allocation in self.footprint.live_at_peak}
 
     def describe(self, life: Lifetime) -> str:
+        """Returns the text to show when the pointer is over a buffer."""
         steps = self.footprint.steps
         copies = f" in {life.copies} copies" if life.copies > 1 else ""
         lines = [
@@ -59,14 +60,14 @@ class Panel:
         return any(_func(name) in group for name in self.at_peak)
 
     def tree(self) -> Iterator[TreeLine]:
-        """Each loop level, then its groups, each followed by the levels in its loops."""
-        hosted: dict[str, list[LoopLevel]] = {}
+        """Yields each loop level, then its groups, each followed by the levels in its loops."""
+        by_owner: dict[str, list[LoopLevel]] = {}
         for level in self.footprint.levels:
-            hosted.setdefault(level.host, []).append(level)
+            by_owner.setdefault(level.host, []).append(level)
 
-        def inside(hosts: tuple[str, ...], depth: int) -> list[TreeLine]:
+        def inside(owners: tuple[str, ...], depth: int) -> list[TreeLine]:
             lines = []
-            for level in (level for host in hosts for level in hosted.pop(host, ())):
+            for level in (level for owner in owners for level in by_owner.pop(owner, ())):
                 lines += [TreeLine(depth, level.name), *(TreeLine(depth + 1, "", group) for group in level.groups)]
             return lines[::-1]
 
@@ -85,5 +86,5 @@ def before_and_after(plan: PlanFacts, before: str = "before", after: str = "afte
 
 
 def _func(buffer: str) -> str:
-    """The elements of a Tuple are the buffers f.0, f.1, ..."""
+    """Returns the Func that owns a buffer. The elements of a Tuple are the buffers f.0, f.1 and so on."""
     return buffer.partition(".")[0]

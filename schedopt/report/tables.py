@@ -29,6 +29,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]], right: 
 
 
 def lifetimes(footprint: Footprint) -> RenderableType:
+    """Returns a table with one bar for each buffer, and a summary of the peak."""
     if not footprint.lifetimes:
         return Text(f"No intermediate buffer is allocated at {footprint.case}.")
     count = len(footprint.steps)
@@ -62,7 +63,7 @@ def lifetimes(footprint: Footprint) -> RenderableType:
 
 
 def comparison(rows: Sequence[Row]) -> RenderableType:
-    """The schedules at one size."""
+    """Returns the table of the schedules at one size, with its title and remarks."""
     return Group(
         Text(comparison_title(rows) + "\n"),
         table(COMPARISON_HEADINGS, map(comparison_cells, rows), right=[1, 2, 3]),
@@ -82,17 +83,22 @@ def comparison_cells(row: Row) -> tuple[str, ...]:
     return (
         row.name,
         format_bytes(row.predicted.peak_bytes) if row.predicted else "-",
-        format_bytes(row.measured.peak_bytes) if row.measured else "-",
+        "-" if row.measured_peak is None else format_bytes(row.measured_peak),
         f"{row.measured.seconds * 1e3:.2f} ± {row.measured.spread * 1e3:.2f} ms" if row.measured else "-",
         "failed" if row.error else str(row.match),
     )
 
 
 def remarks(rows: Sequence[Row]) -> list[str]:
-    return [*(f"{row.name} failed: {row.error}" for row in rows if row.error), *closing_ratios(rows)]
+    """Returns the lines below a comparison: what failed, what could not be measured, and the closing ratios."""
+    lines = [f"{row.name} failed: {row.error}" for row in rows if row.error]
+    if any(row.measured and row.measured_peak is None for row in rows):
+        lines.append("This GPU runtime does not report its allocations, so the peaks are predicted and not measured.")
+    return lines + closing_ratios(rows)
 
 
 def closing_ratios(rows: Sequence[Row]) -> list[str]:
+    """Sets each schedule that ran against the first that did."""
     ran = [(row.name, row.measured) for row in rows if row.measured]
     lines = []
     for name, measured in ran[1:]:
@@ -104,8 +110,9 @@ def closing_ratios(rows: Sequence[Row]) -> list[str]:
             if base.peak_bytes
             else format_bytes(measured.peak_bytes) + " more"
         )
+        predicted = "" if measured.peak_is_measured else "a predicted "
         lines.append(
-            f"{name} takes {memory} memory of {base_name} ({change(base.peak_bytes, measured.peak_bytes)}) "
+            f"{name} takes {predicted}{memory} memory of {base_name} ({change(base.peak_bytes, measured.peak_bytes)}) "
             f"in {ratio:.2f} ± {spread:.2f}x the time."
         )
     return lines
@@ -124,6 +131,7 @@ def frontier(plans: Sequence[PlanFacts]) -> Table:
 
 
 def statistics(plan: PlanFacts) -> RenderableType:
+    """Returns the totals of what is stored, recomputed and inlined, and the reason for each Func."""
     kinds = {"stored": plan.stored, "recomputed": plan.recomputed, "inlined": plan.inlined}
     totals = [(kind, str(len(items)), format_bytes(sum(item.bytes for item in items))) for kind, items in kinds.items()]
     each = [

@@ -8,6 +8,8 @@ from schedopt.results.measurement import Measurement
 
 
 class Match(NamedTuple):
+    """How a schedule's outputs compare with those of the first schedule."""
+
     verdict: str  # identical, close or different
     largest_difference: float
 
@@ -19,6 +21,8 @@ class Match(NamedTuple):
 
 @dataclass(frozen=True)
 class Row:
+    """What one schedule was predicted to take at one size, and what it took or why it failed."""
+
     name: str
     predicted: Footprint | None = None
     measured: Measurement | None = None
@@ -26,3 +30,13 @@ class Row:
     schedule_seconds: float = 0.0
     error: str | None = None
     plan: Any = None  # the Plan, for a schedule of ours
+
+    @property
+    def measured_peak(self) -> int | None:
+        """The peak that the run showed, or None if it failed or its GPU runtime cannot tell."""
+        return self.measured.peak_bytes if self.measured and self.measured.peak_is_measured else None
+
+    @property
+    def judged_peak(self) -> int:
+        """The higher of the two peaks. A machine with few cores never holds every thread's buffers at once."""
+        return max(self.measured_peak or 0, self.predicted.peak_bytes if self.predicted else 0)

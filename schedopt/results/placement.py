@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Placement:
+    """Where one Func is computed, how many bytes it holds, and why."""
+
     name: str
     bytes: int  # all threads' copies together; 0 for an inlined Func
     reason: str

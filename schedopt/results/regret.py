@@ -1,4 +1,4 @@
-"""How one order fares over several sizes."""
+"""How well one order serves several sizes."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,8 @@ from schedopt.ir.case import Case
 
 @dataclass(frozen=True)
 class CaseResult:
+    """A plan's peak at one of the sizes that it was made for."""
+
     case: Case
     before_bytes: int
     peak_bytes: int  # under the one order chosen
@@ -14,6 +16,7 @@ class CaseResult:
 
     @property
     def regret(self) -> float:
+        """The share by which the peak exceeds that of this size's own best order."""
         return self.peak_bytes / self.best_bytes - 1 if self.best_bytes else 0.0
 
 

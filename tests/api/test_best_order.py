@@ -6,7 +6,8 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from schedopt.api.best_order import MAX_NODES, BestOrder, best_order
+from schedopt.api.best_order import BestOrder, best_order
+from schedopt.driver.graph_order import MAX_NODES
 from schedopt.errors import MemoryLimitError, UsageError
 
 

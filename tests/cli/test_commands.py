@@ -109,7 +109,7 @@ def raises():
         (["mine.py:undefined"], 1, "is undefined"),
         (["mine.py:rejected", "--size", "8"], 1, "invalid location"),
         (["mine.py:raises"], 1, "ZeroDivisionError at mine.py line 11"),
-        (["mine.py:number"], 1, "gives a int"),
+        (["mine.py:number"], 1, "is of type int"),
         (["mine.py:absent"], 1, "has no 'absent'"),
         (["absent.py:f"], 1, "no such file"),
         (["absent.hlpipe"], 1, "No such file"),

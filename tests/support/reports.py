@@ -55,6 +55,7 @@ def plan_of(names):
         lower_bound=after.peak_bytes,
         optimal=True,
         memory_limit=None,
+        moves=("order",),
         notes=(),
         cases=(),
         flips=(),

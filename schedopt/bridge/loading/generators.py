@@ -13,7 +13,7 @@ from schedopt.errors import PipelineError, UsageError
 
 
 def pipeline_of(source: object) -> "hl.Pipeline":
-    """A generator stands for its outputs, once generate() has defined them."""
+    """Returns `source` as a Pipeline. A generator stands for its outputs, once generate() has defined them."""
     if not isinstance(source, hl.Generator):
         return as_pipeline(source)
     outputs = [getattr(source, name) for name in source._outputs_dict or ()]
@@ -23,6 +23,7 @@ def pipeline_of(source: object) -> "hl.Pipeline":
 
 
 def target_of(source: object) -> str | None:
+    """Returns a generator's target, and None for anything else."""
     return str(source.target()) if isinstance(source, hl.Generator) else None
 
 
@@ -44,16 +45,18 @@ def own_registry() -> Iterator[dict[str, Any]]:
 
 
 def settings_of(generator: Any) -> list[str]:
+    """Returns the names of a generator's GeneratorParams."""
     return [name for name, _ in inspect.getmembers(generator, lambda item: isinstance(item, hl.GeneratorParam))]
 
 
 class Generated(NamedTuple):
     pipeline: "hl.Pipeline"
-    inputs: list["hl.Argument"]  # in the order declared
-    settings: list[str]  # the names in `params` that were the generator's own; the rest are scalar inputs
+    inputs: list["hl.Parameter"]  # in the order declared
+    settings: dict[str, str]  # those of `params` that were the generator's own; the rest are scalar inputs
 
 
 def generate(generator: Any, target: str, params: Mapping[str, str]) -> Generated:
+    """Builds the pipeline of a generator class, giving it those of `params` that are its own."""
     own = settings_of(generator)
     settings = {name: value for name, value in params.items() if name in own or name.endswith((".type", ".dim"))}
     with hl.GeneratorContext(hl.Target(target)):
@@ -67,4 +70,4 @@ def generate(generator: Any, target: str, params: Mapping[str, str]) -> Generate
     known = [*own, *(name for name, parameter in inputs.items() if not parameter.is_buffer())]
     if unknown := [name for name in params if name not in (*settings, *known)]:
         raise UsageError(f"the generator has no parameter {unknown[0]!r}; it has {', '.join(known) or 'none'}")
-    return Generated(pipeline, [parameter._to_argument() for parameter in inputs.values()], list(settings))
+    return Generated(pipeline, list(inputs.values()), settings)

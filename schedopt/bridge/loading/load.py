@@ -22,6 +22,7 @@ from schedopt.bridge.serialized.read import read_graph
 from schedopt.bridge.serialized.snapshot import Snapshot, is_pipeline
 from schedopt.bridge.serialized.unschedule import without_input_prefetches
 from schedopt.errors import PipelineError, RunError, SchedoptError, SchedoptWarning
+from schedopt.files import user_path
 from schedopt.ir.graph import Graph
 from schedopt.schedule.names import unnamed_loops
 
@@ -31,12 +32,15 @@ _MAX_COUNTER = 10_000_000
 
 
 class Loaded(NamedTuple):
+    """A pipeline that was found, with what its generator declared if it has one."""
+
     snapshot: Snapshot
-    inputs: Sequence["hl.Argument"] = ()  # a generator's, in the order declared
-    settings: Sequence[str] = ()  # the parameters that a generator took for itself
+    inputs: Sequence["hl.Parameter"] = ()  # a generator's, in the order declared
+    settings: Mapping[str, str] = {}  # the parameters that a generator took for itself
 
 
 def load_hlpipe(path: Path) -> Snapshot:
+    """Reads a serialized pipeline. Raises PipelineError if the file is missing, damaged or of another version."""
     check_version()
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
@@ -55,7 +59,7 @@ def load_hlpipe(path: Path) -> Snapshot:
         raise PipelineError(f"cannot read {path}: it is damaged; save it again") from None
     except (PipelineError, RunError) as error:
         raise PipelineError(f"cannot read {path}: {error}") from None
-    _reserve_names(graph)
+    reserve_names(graph)
     return Snapshot.load(data)
 
 
@@ -63,7 +67,7 @@ def _try_loading(data: bytes) -> None:
     Snapshot.load(data).pipeline()
 
 
-def _reserve_names(graph: Graph) -> None:
+def reserve_names(graph: Graph) -> None:
     """Moves Halide's counters past the names that another process made up, which scheduling would make again."""
     loops = unnamed_loops(loop.var for func in graph.funcs.values() for stage in func.stages for loop in stage.loops)
     for make, letter in ((hl.Var, "v"), (hl.RVar, "r")):
@@ -82,7 +86,10 @@ def _counter(name: str) -> int:
 
 
 def load_python(source: str, name: str, target: str, params: Mapping[str, str]) -> Loaded:
-    """`name` is a Pipeline, a Func, a list of Funcs, a function that returns one of these, or a generator."""
+    """Runs the file or module `source`, and returns the pipeline that it calls `name`.
+
+    That may be a Pipeline, a Func, a list of Funcs, a function that returns one of these, or a generator.
+    """
     found, what = _find(source, name), f"{source}:{name}"
     if is_generator(found):
         with _users_code(what):
@@ -94,14 +101,14 @@ def load_python(source: str, name: str, target: str, params: Mapping[str, str]) 
     _kept_alive.append(found)
     found = getattr(found, "pipeline", found)
     if not is_pipeline(found):
-        raise PipelineError(f"{what} gives a {type(found).__name__}, not a Pipeline, a Func or a list of Funcs")
+        raise PipelineError(f"{what} is of type {type(found).__name__}, not a Pipeline, a Func or a list of Funcs")
     return Loaded(Snapshot.of(found))
 
 
 def _find(source: str, name: str) -> object:
-    """A generator is found by its class's name or by the one that it is registered under."""
+    """Returns the object called `name`. A generator also answers to the name that it is registered under."""
     is_file = source.endswith(".py")
-    path = Path(source).expanduser()
+    path = user_path(source)
     if is_file and not path.is_file():
         raise PipelineError(f"cannot read {source}: there is no such file")
     sys.path.insert(0, str(path.resolve().parent if is_file else Path.cwd()))
@@ -127,6 +134,7 @@ _kept_alive: list[object] = []
 
 @contextlib.contextmanager
 def _users_code(what: str) -> Iterator[None]:
+    """Sends what the block prints to stderr, and turns its exceptions into one line that says where."""
     try:
         with contextlib.redirect_stdout(sys.stderr):
             yield

@@ -18,7 +18,7 @@ from typing import BinaryIO
 import halide as hl
 
 from schedopt.bridge.environment import check_version, halide_errors
-from schedopt.bridge.loading.load import _reserve_names
+from schedopt.bridge.loading.load import reserve_names
 from schedopt.bridge.serialized import embedded
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.bridge.serialized.unschedule import without_input_prefetches
@@ -74,7 +74,7 @@ def read_request(file: BinaryIO) -> Request:
             getattr(parameters[name], f"set_{field}")(*([int(dim)] if dim else []), value)
         for name, alignment in texts(b"alignment"):
             parameters[name].set_host_alignment(int(alignment))
-    _reserve_names(snapshot.graph)
+    reserve_names(snapshot.graph)
     target = hl.Target(texts(b"target")[0][0])
     for feature in _IGNORED_FEATURES:
         target = target.without_feature(getattr(hl.TargetFeature, feature))

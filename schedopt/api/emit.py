@@ -1,0 +1,58 @@
+"""Turns a scheduled pipeline into machine code, for one target or several."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from schedopt.api.source import Source
+from schedopt.bridge.environment import target_name
+from schedopt.bridge.runtime.aot import check_multitarget, compile_pipeline
+from schedopt.errors import MemoryLimitError
+from schedopt.problem.problem import Candidate, Problem
+from schedopt.recursion import deep
+from schedopt.report.account import told_apart
+from schedopt.units import format_bytes
+
+
+def read_targets(text: str) -> list[str]:
+    """Returns the full names in a multi-target string, which lists the most demanding processor first."""
+    targets = [target_name(part.strip()) for part in text.split(",")]
+    check_multitarget(targets)
+    return targets
+
+
+@deep
+def check_fallbacks(candidate: Candidate, targets: Sequence[str], limit: int | None) -> list[str]:
+    """Lowers a schedule for the later targets of a multi-target build, and returns a note on each.
+
+    Raises MemoryLimitError if it misses `limit` on one.
+    """
+    notes = []
+    for target in targets:
+        problem = Problem(candidate.snapshot, None, None, target, candidate.problem.threads)
+        problem.cases = candidate.problem.cases
+        if limit is not None and problem.given.peak > limit:
+            peak, wanted = told_apart(problem.given.peak, limit)
+            raise MemoryLimitError(f"on {target} the schedule takes {peak}, above the limit of {wanted}; emit it apart")
+        notes.append(f"{target} gets the same schedule, with a predicted peak of {format_bytes(problem.given.peak)}")
+    return notes
+
+
+@deep
+def machine_code(
+    source: Source, candidate: Candidate, path: Path, name: str | None, targets: Sequence[str], *, as_objects: bool
+) -> dict[Path, bytes]:
+    """Returns the contents of the library or object file `path`, and of the files that go beside it.
+
+    The function is named after the file, unless it has a `name`. With no `targets`, the candidate's own is used.
+    """
+    stem = re.sub(r"\W", "_", path.stem, flags=re.ASCII)
+    function = name or (stem if stem[0].isalpha() else f"pipeline_{stem}")
+    code, header = compile_pipeline(
+        candidate.snapshot,
+        function,
+        targets or [candidate.problem.target],
+        source.declared_inputs,
+        as_objects=as_objects,
+    )
+    return {path.with_stem(path.stem + part): data for part, data in code.items()} | {path.with_suffix(".h"): header}

@@ -1,0 +1,59 @@
+"""Names a search by a hash of all that its result depends on."""
+
+import hashlib
+import importlib.metadata
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from schedopt.bridge.serialized.fingerprint import fingerprint
+from schedopt.bridge.stmt.extern_bounds import library_of
+from schedopt.problem.problem import Problem
+
+_Sized = TypeVar("_Sized")
+
+
+class CacheKey(NamedTuple):
+    """The hash of a search, and the label of each of its pipeline's Funcs and inputs by Halide's name."""
+
+    digest: str
+    labels: Mapping[str, str]
+
+
+def key_of(problem: Problem, options: object) -> CacheKey:
+    """Hashes a Problem and the search's options, whose repr must say all of them. Nothing is lowered."""
+    pipeline = fingerprint(problem.snapshot)
+    stated = vars(problem).get("cases") or problem._asked  # Working out the cases would take a lowering.
+    sizes = [renamed(case, pipeline.labels, in_order=True) for case in stated]
+    facts = (our_version(), pipeline.digest, _externs(problem), sizes, problem.target, problem.threads, options)
+    pinned = [replace(directive, line=0) for directive in problem.pinned]
+    return CacheKey(hashlib.sha256(repr((facts, pinned)).encode()).hexdigest(), pipeline.labels)
+
+
+def renamed(case: _Sized, names: Mapping[str, str], *, in_order: bool = False) -> _Sized:
+    """Returns a size case with its buffers and Params renamed. With `in_order`, they are sorted too."""
+    changed: dict[str, Any] = {}
+    for field in fields(case):  # type: ignore[arg-type]
+        if isinstance(values := getattr(case, field.name), Mapping):
+            pairs = [(names.get(name, name), value) for name, value in values.items()]
+            changed[field.name] = dict(sorted(pairs) if in_order else pairs)
+    return replace(case, **changed)  # type: ignore[type-var]
+
+
+@cache
+def our_version() -> str:
+    """Returns a hash of Halide's version and of schedopt's source and fitted weights."""
+    package = Path(__file__).parents[1]
+    digest = hashlib.sha256(importlib.metadata.version("halide").encode())
+    for path in sorted(path for path in package.rglob("*") if path.suffix in (".py", ".toml")):
+        digest.update(path.relative_to(package).as_posix().encode() + hashlib.sha256(path.read_bytes()).digest())
+    return digest.hexdigest()
+
+
+def _externs(problem: Problem) -> list[object]:
+    """An extern stage answers bounds queries with its own code, so a library that is built again is another."""
+    symbols = sorted({func.extern for func in problem.graph.funcs.values() if func.extern})
+    libraries = [Path(library) for library in map(library_of, symbols) if library]
+    return [hashlib.sha256(path.read_bytes()).digest() for path in libraries if path.is_file()]
