@@ -71,6 +71,7 @@ def handwritten_directives():
         partial.compute_root()
         staged = total.in_(target)
         staged.compute_root()
+        target.specialize(target.extent(0) >= 16).vectorize(x, 16)
         order(staged, again)
     """
     return hl.Pipeline(target), (weights, table), text
@@ -90,7 +91,9 @@ def test_new_funcs_and_the_callers_own_buffers(tmp_path):
 
     names = " ".join(produced(pipeline))
     assert re.search(r"total_intm.*total_in_target.*scaled_clone_in_target", names), names
+    assert re.search(r"if \(.*16 <= target\S*extent\.0", lowered_text(pipeline))
     assert_identical(expected, realize(pipeline, SIZE))
+    assert_identical([expected[0][:3, :5]], realize(pipeline, (5, 3)))
     weights += 1
     assert_identical(changed, realize(pipeline, SIZE))
 

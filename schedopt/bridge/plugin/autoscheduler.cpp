@@ -337,6 +337,12 @@ void autoschedule(const Pipeline &pipeline, const Target &target, const Autosche
     }
 
     const Record reply = ask_schedopt(request);
+    // A specialization or a split factor may name the size of an output.
+    for (const Func &output : pipeline.outputs()) {
+        for (const Parameter &buffer : output.function().output_buffers()) {
+            parameters.emplace(buffer.name(), buffer);
+        }
+    }
     schedule_like(pipeline, deserialize_pipeline(std::vector<uint8_t>(reply.at(1).begin(), reply.at(1).end()), parameters));
     results->schedule_source = reply.at(2);
 }
