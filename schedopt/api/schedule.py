@@ -6,12 +6,11 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from schedopt.bridge.scheduling.helper_source import cpp_helpers, python_helpers
 from schedopt.errors import ScheduleError, UsageError
-from schedopt.files import replacing
+from schedopt.files import replacing, user_path
 from schedopt.recursion import deep
 from schedopt.schedule.directives import Directive
 from schedopt.schedule.emit.cpp import cpp_source
@@ -50,9 +49,11 @@ class Schedule:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Schedule":
         try:
-            with Path(path).expanduser().open("rb") as file:
+            with user_path(path).open("rb") as file:
                 data = file.read(4 * MAX_CHARACTERS + 8)  # enough to be past the limit in any encoding
             return cls.parse(data.decode(json.detect_encoding(data)))
+        except UsageError as error:
+            raise ScheduleError(str(error)) from None
         except OSError as error:
             raise ScheduleError(f"cannot read {path}: {error.strerror}") from None
         except UnicodeDecodeError as error:
@@ -141,7 +142,8 @@ class Schedule:
 
 
 def identifier(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) or keyword.iskeyword(name):
+    """Returns `name`, or raises UsageError if a function cannot be called that."""
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) or keyword.iskeyword(name):
         raise UsageError(f"{name!r} cannot name a function; use letters, digits and _, and start with a letter")
     return name
 

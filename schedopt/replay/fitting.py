@@ -4,7 +4,6 @@ Each directive is tried on a copy, placements and orders are checked on the resu
 What fails is taken out and the checks run again, so that one pass finds every mismatch.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from schedopt.bridge.scheduling.rehearse import rehearse
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.errors import ScheduleError
 from schedopt.ir.graph import INLINE
-from schedopt.replay.lowering_check import LoweringCheck
+from schedopt.replay.lowering_check import Cause, Fault, LoweringCheck
 from schedopt.replay.order_rules import Orders
 from schedopt.replay.placement_rules import check_placements
 from schedopt.schedule.directives import MAKERS, ORDERING, Directive
@@ -35,7 +34,6 @@ _SIZED_BY_PLACE = (
     "ring_buffer",
 )
 _MAX_SUSPECTS = 40
-_AT_ROOT = "; it is computed at root instead"
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,11 @@ def replayed(
     partial: bool = False,
     target: str | None = None,
 ) -> Replay:
-    """With `partial`, a Func that the directives need stored is stored, and an unscheduled pipeline is not lowered."""
+    """Returns the directives that fit, lowered to Halide's own and to orderings, and the mismatches of the rest.
+
+    With `strict`, any mismatch raises a ScheduleError instead. With `partial`, a search is to finish the schedule: a
+    Func that the directives need stored is put at root, and a pipeline with no schedule of its own is not lowered.
+    """
     written = spelled_out(directives)
     fit = _fitted(snapshot, *_expanded(snapshot, _with_roots(snapshot, written) if partial else written))
     if fit.directives and (snapshot.graph.is_scheduled or not partial):
@@ -74,12 +76,16 @@ def replayed(
     skipped = tuple(sorted(dict.fromkeys(fit.skipped), key=lambda item: item.line))
     if strict and skipped:
         count = f"{len(skipped)} mismatches" if len(skipped) > 1 else "a mismatch"
-        found = "".join(f"\n  {replace(item, reason=item.reason.removesuffix(_AT_ROOT))}" for item in skipped)
+        found = "".join(f"\n  {item}" for item in skipped)
         raise ScheduleError(f"the schedule does not fit the pipeline, which is left as it was; {count}:{found}")
-    return Replay(tuple(fit.labels.defined(fit.directives)), skipped)
+    told = (
+        replace(item, reason=item.reason + "; it is computed at root instead" * item.moves_to_root) for item in skipped
+    )
+    return Replay(tuple(fit.labels.defined(fit.directives)), tuple(told))
 
 
 def _with_roots(snapshot: Snapshot, directives: list[Directive]) -> list[Directive]:
+    """Returns the directives, after a compute_root for each inlined Func that they schedule and do not place."""
     graph, labels = snapshot.graph, label_funcs(snapshot.graph).of
     full = aliases(set(labels.values()))
     inlined = {label for name, label in labels.items() if graph.compute_level(name) == INLINE}
@@ -88,7 +94,7 @@ def _with_roots(snapshot: Snapshot, directives: list[Directive]) -> list[Directi
         full.get(label, label): item.line
         for item in reversed(directives)
         if item.name not in ("in_", "clone_in", "after_unwrapped", "just_before")
-        for label in item.funcs()
+        for label in item.funcs()[: 1 if item.name == "prefetch" else None]
     }
     return [
         *(Directive(label, "compute_root", line=lines[label]) for label in sorted(inlined & lines.keys())),
@@ -97,6 +103,7 @@ def _with_roots(snapshot: Snapshot, directives: list[Directive]) -> list[Directi
 
 
 def _expanded(snapshot: Snapshot, directives: list[Directive]) -> tuple[list[Directive], list[Mismatch]]:
+    """Returns the directives with each recompute lowered, and the mismatches of those that cannot be."""
     parts = parted(directives)
     if not parts.recomputes:
         return directives, []
@@ -112,6 +119,7 @@ def _in_full(directives: Sequence[Directive], labels: Labels) -> list[Directive]
 
 
 def _fitted(snapshot: Snapshot, directives: Sequence[Directive], lost: Sequence[Mismatch]) -> _Fit:
+    """Takes out the directives that break a rule which can be checked without lowering, until none does."""
     skipped = list(lost)
     orders = [item for item in directives if item.name in ORDERING]
     rest = [item for item in directives if item.name not in ORDERING]
@@ -130,11 +138,14 @@ def _fitted(snapshot: Snapshot, directives: Sequence[Directive], lost: Sequence[
 def _without(
     directives: Sequence[Directive], found: Sequence[Mismatch], known: set[str]
 ) -> tuple[list[Directive], list[Mismatch]]:
-    """A Func that loses its loop level is still stored, at root: inlining it could multiply the work."""
+    """Returns the directives that are left once those in `found` are taken out, and all that were taken out.
+
+    A Func that loses its loop level is still stored, at root, since inlining it could multiply the work.
+    """
     gone = {id(item.directive) for item in found}
     homeless = {item.directive.func: item for item in found if item.directive.name == "compute_at"}
     homeless = {label: item for label, item in homeless.items() if label in known}
-    skipped = [replace(item, reason=item.reason + _AT_ROOT) if item in homeless.values() else item for item in found]
+    skipped = [replace(item, moves_to_root=True) if item in homeless.values() else item for item in found]
     kept = []
     for item in directives:
         if item.func in homeless and item.name in _SIZED_BY_PLACE and id(item) not in gone:
@@ -148,43 +159,31 @@ def _without(
     return kept, skipped
 
 
-def _without_culprit(snapshot: Snapshot, fit: _Fit, fault: str, check: LoweringCheck) -> _Fit:
-    """Halide's message has no line, so take out the suspects in turn until it changes."""
+def _without_culprit(snapshot: Snapshot, fit: _Fit, fault: Fault, check: LoweringCheck) -> _Fit:
+    """A fault names no directive, so this takes out each group of suspects in turn until the fault changes."""
     known = set(fit.labels.of.values())
     for suspects in _suspects(fit, fault):
-        rest, passed_over = _without(fit.directives, [Mismatch(item, fault) for item in suspects], known)
+        rest, passed_over = _without(fit.directives, [Mismatch(item, fault.message) for item in suspects], known)
         trial = _fitted(snapshot, rest, [*fit.skipped, *passed_over])
-        if _gist(check.fault(trial.directives)) != _gist(fault):
+        if check.fault(trial.directives) != fault:
             return trial
     if own := check.fault([]):
-        raise ScheduleError(f"the pipeline cannot be compiled, with this schedule or without it: {own}")
-    everything = [Mismatch(item, fault) for item in fit.directives]
+        raise ScheduleError(f"the pipeline cannot be compiled, with this schedule or without it: {own.message}")
+    everything = [Mismatch(item, fault.message) for item in fit.directives]
     return _Fit([], [*fit.skipped, *everything], scheduled(snapshot, [])[1])
 
 
-def _suspects(fit: _Fit, fault: str) -> Iterator[list[Directive]]:
-    """Single directives on the Funcs that the message names, the latest first; then all of a Func's."""
-
-    def first_mention(label: str) -> int:
-        found = re.search(rf"(?<![\w$]){re.escape(label)}(?!\w)", fault)
-        return found.start() if found else len(fault)
-
-    mentions = {label: first_mention(label) for label in fit.labels.of.values()}
-    named = [
-        item for item in fit.directives[::-1] if any(mentions.get(at, len(fault)) < len(fault) for at in item.funcs())
-    ]
-    named = named or fit.directives[::-1]
-    named.sort(key=lambda item: (item.name == "compute_root", mentions.get(item.func, 0), item.name in MAKERS))
-    if fault.startswith(LoweringCheck.UNREAD):
+def _suspects(fit: _Fit, fault: Fault) -> Iterator[list[Directive]]:
+    """Yields single directives on the Funcs that are involved, the latest first, and then all of one Func's."""
+    rank = {label: index for index, label in enumerate(fault.funcs)}
+    named = [item for item in fit.directives[::-1] if rank.keys() & item.funcs()] or fit.directives[::-1]
+    named.sort(key=lambda item: (item.name == "compute_root", rank.get(item.func, len(rank)), item.name in MAKERS))
+    if fault.cause == Cause.UNREAD:
         yield from ([item] for item in named if item.name == "clone_in")
-    if fault.startswith(LoweringCheck.ORDER_FAULTS):
+    if fault.cause != Cause.REFUSED:
         named = [item for item in fit.directives[::-1] if item.name in ORDERING]
         yield from ([item] for item in named[:_MAX_SUSPECTS])
         yield named
     yield from ([item] for item in named[:_MAX_SUSPECTS])
     for label in list(dict.fromkeys(item.func for item in named))[:_MAX_SUSPECTS]:
         yield [item for item in fit.directives if item.func == label and item.name not in _PLACING]
-
-
-def _gist(fault: str) -> str:
-    return re.sub(r"[0-9]+", "", fault.partition("; legal")[0].partition("Legal locations")[0])

@@ -3,6 +3,8 @@
 import re
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
 
 import networkx as nx
 
@@ -19,49 +21,63 @@ from schedopt.schedule.names import Labels, base_name
 from schedopt.sizing.cases import CaseMaker
 from schedopt.sizing.sizes import Asked
 
-_CYCLE = "it makes a cycle"
-_WARM_UP = "this order would run a Func in the warm-up of a sliding window"
-_UNREAD = "with it, nothing would read"
 _MAX_MESSAGE = 600
 _WIDEST_GPU = "-cuda-cuda_capability_50"  # its kernels have every type
 _ANY_GPU = f"{_WIDEST_GPU}-opencl-metal-vulkan"
 
 
+class Cause(Enum):
+    CYCLE = auto()  # the order asked for cannot hold
+    UNREAD = auto()  # a stored Func is ordered, but all its readers have a clone
+    WARM_UP = auto()  # the order makes a sliding window read more of an input
+    REFUSED = auto()  # Halide does not lower it
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Why a schedule fails as a whole. Two faults are equal if the same thing is wrong, however it is worded."""
+
+    cause: Cause
+    message: str = field(compare=False)
+    funcs: tuple[str, ...] = field(compare=False)  # the labels of those involved, the likeliest culprit first
+    identity: object = None  # what tells it from other faults with the same cause
+
+
 class LoweringCheck:
-    ORDER_FAULTS = (_CYCLE, _WARM_UP, _UNREAD)
-    UNREAD = _UNREAD
+    """Finds the fault in each set of directives for one pipeline, and remembers it."""
 
     def __init__(self, snapshot: Snapshot, target: str | None = None) -> None:
         self._snapshot, self._target = snapshot, target_name(target)
-        self._faults: dict[tuple[Directive, ...], str] = {}
+        self._faults: dict[tuple[Directive, ...], Fault | None] = {}
 
-    def fault(self, directives: Sequence[Directive]) -> str:
-        """Empty if there is none."""
+    def fault(self, directives: Sequence[Directive]) -> Fault | None:
         key = tuple(directives)
         if key not in self._faults:
             self._faults[key] = self._fault(key)
         return self._faults[key]
 
-    def _fault(self, directives: Sequence[Directive]) -> str:
+    def _fault(self, directives: Sequence[Directive]) -> Fault | None:
         result, labels = scheduled(self._snapshot, directives)
         precedes = dependencies(result.graph)[0]
         precedes.remove_edges_from(list(nx.selfloop_edges(precedes)))  # Halide has its own words for these
         if not nx.is_directed_acyclic_graph(precedes):
-            cycle = ", ".join(labels.of.get(name, name) for name, _ in nx.find_cycle(precedes))
-            return f"{_CYCLE} of {cycle}; name the reader that runs first before the others"
-        if unread := [labels.of.get(name, name) for name in _stored_but_unread(result.graph)]:
-            return f"{_UNREAD} {unread[0]} itself; to compute it late, write {unread[0]}.just_before(reader) instead"
+            cycle = tuple(labels.of.get(name, name) for name, _ in nx.find_cycle(precedes))
+            message = f"it makes a cycle of {', '.join(cycle)}; name the reader that runs first before the others"
+            return Fault(Cause.CYCLE, message, cycle, cycle)
+        for label in (labels.of.get(name, name) for name in _stored_but_unread(result.graph)):
+            way_out = f"to compute it late, write {label}.just_before(reader) instead"
+            return Fault(Cause.UNREAD, f"with it, nothing would read {label} itself; {way_out}", (label,), label)
         try:
             lowered = self._lowered(result)
             rest = [item for item in directives if item.name not in ORDERING]
             if len(rest) < len(directives) and _orders_beside_a_window(result.graph):
                 return self._warm_up(lowered, self._lowered(scheduled(self._snapshot, rest)[0]))
         except PipelineError as error:
-            return _in_our_words(str(error), labels)
-        return ""
+            return _refusal(str(error), labels)
+        return None
 
     def _lowered(self, snapshot: Snapshot) -> Lowered:
-        """A schedule does not say which GPU it is for, and lowering needs none to be present."""
+        """Lowers for the target, adding a GPU if the schedule needs one. Lowering works with no GPU present."""
         loops = (loop for func in snapshot.graph.funcs.values() for stage in func.stages for loop in stage.loops)
         if is_gpu(self._target) or not any(loop.kind.startswith("gpu") for loop in loops):
             return Lowered(snapshot, self._target)
@@ -72,18 +88,22 @@ class LoweringCheck:
                 raise
         return Lowered(snapshot, self._target + _ANY_GPU)
 
-    def _warm_up(self, ordered: Lowered, unordered: Lowered) -> str:
+    def _warm_up(self, ordered: Lowered, unordered: Lowered) -> Fault | None:
         with warnings.catch_warnings(action="ignore", category=SchedoptWarning):
             case = CaseMaker(unordered.graph, self._snapshot.hints()).make(Asked(), 1, unordered.required)
         before, after = unordered.required(case), ordered.required(case)
         grown = [base_name(name) for name in before if name in after and not contains(before[name], after[name])]
         if not grown:
-            return ""
-        return f"{_WARM_UP}, which needs a larger region of {', '.join(grown)}; put the sliding Func first"
+            return None
+        message = (
+            "this order would run a Func in the warm-up of a sliding window, which needs a larger region of "
+            f"{', '.join(grown)}; put the sliding Func first"
+        )
+        return Fault(Cause.WARM_UP, message, (), tuple(grown))
 
 
 def _stored_but_unread(graph: Graph) -> list[str]:
-    """Those that only an edge leads to, on which Halide would crash."""
+    """Returns the stored Funcs that only an ordering edge leads to. Halide would crash on them."""
     reached = depth_first(graph.outputs, lambda name: graph.funcs[name].reads + graph.funcs[name].after)
     unread = [graph.funcs[name] for name in reached if name not in graph.consumers]
     return [func.name for func in unread if func.compute != INLINE or len(func.stages) != 1]
@@ -95,8 +115,12 @@ def _orders_beside_a_window(graph: Graph) -> bool:
     return slides and any(func.after and graph.compute_level(func.name) != ROOT for func in funcs)
 
 
-def _in_our_words(message: str, labels: Labels) -> str:
+def _refusal(message: str, labels: Labels) -> Fault:
+    """Returns Halide's refusal with labels in place of its names. The Funcs that it names are the suspects."""
     names = "|".join(map(re.escape, sorted(labels.of, key=len, reverse=True)))
-    message = re.sub(rf"(?<![\w$])({names})(?![\w$])", lambda found: labels.of[found[0]], message)
-    message = " ".join(message.replace("rejects the pipeline or its schedule", "refuses it").split())
-    return message if len(message) <= _MAX_MESSAGE else message[:_MAX_MESSAGE] + " ..."
+    pattern = re.compile(rf"(?<![\w$])(?:{names})(?![\w$])")
+    funcs = tuple(dict.fromkeys(labels.of[name] for name in pattern.findall(message)))
+    message = " ".join(pattern.sub(lambda found: labels.of[found[0]], message).split())
+    message = message if len(message) <= _MAX_MESSAGE else message[:_MAX_MESSAGE] + " ..."
+    # Halide's counters and its list of legal locations change when any directive is taken out, guilty or not.
+    return Fault(Cause.REFUSED, message, funcs, re.sub(r"[0-9]+", "", message.partition("Legal locations")[0]))

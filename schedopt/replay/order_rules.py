@@ -1,4 +1,4 @@
-"""Checks order and after, and keeps as much of them as can hold."""
+"""Checks the directives that order Funcs, and keeps as much of each as can hold."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,7 +13,7 @@ from schedopt.schedule.names import Labels
 
 
 def dependencies(graph: Graph) -> tuple[nx.DiGraph, dict[str, str]]:
-    """What must precede what, and the node of each Func: those fused by compute_with share one."""
+    """Returns the graph of what must precede what, and each Func's node. Funcs fused by compute_with share one."""
     fused = nx.Graph()
     fused.add_nodes_from(graph.funcs)
     for name, func in graph.funcs.items():
@@ -28,7 +28,11 @@ def dependencies(graph: Graph) -> tuple[nx.DiGraph, dict[str, str]]:
 
 
 class Orders:
-    """`graph` has every other directive applied. `lost` holds those of them that were passed over."""
+    """Sorts ordering directives into those that are `kept`, perhaps shortened, and `mismatches`.
+
+    Each pair of neighbours is added in turn to the graph of dependencies, unless it would close a cycle. `graph` has
+    every other directive applied, and `lost` holds those of them that were passed over.
+    """
 
     def __init__(self, graph: Graph, labels: Labels, directives: Sequence[Directive], lost: Sequence[Mismatch]) -> None:
         self._graph, self._labels, self._lost = graph, labels.of, lost
@@ -42,7 +46,7 @@ class Orders:
         self._bridge_gaps(directives)
 
     def _all_can_hold(self, directives: Sequence[Directive]) -> bool:
-        """One look at the whole spares a search for each pair."""
+        """Returns whether all the orders together make no cycle, which spares a search for each pair."""
         whole = nx.DiGraph(self._precedes.edges)
         for directive in directives:
             for chain in directive.chains():
@@ -109,7 +113,7 @@ class Orders:
         )
 
     def _link(self, first: str, then: str, line: int) -> str:
-        """Notes that `first` comes before `then`, or says why it cannot."""
+        """Records that `first` comes before `then` and returns an empty string, or returns why it cannot."""
         source, target = self._node[self._names[first]], self._node[self._names[then]]
         if first == then:
             return f"{first} cannot come before itself, which is a cycle"
@@ -126,7 +130,7 @@ class Orders:
         return ""
 
     def _bridge_gaps(self, directives: Sequence[Directive]) -> None:
-        """With b gone, c.after(b) and b.after(a) still put c after a."""
+        """Keeps the order across a Func that is gone: without b, c.after(b) and b.after(a) still put c after a."""
         if not self.mismatches:
             return
         self._is_acyclic, reported = False, list(self.mismatches)

@@ -10,9 +10,10 @@ Copy = tuple[str, int]  # a Func, and which computation of it; 0 is the Func its
 
 
 def can_clone(graph: Graph, name: str) -> bool:
-    """Halide refuses to clone a Func that has wrappers, and never redirects an extern's argument.
+    """Returns whether a clone of the Func would compute the same values, with no other effect.
 
-    A clone would also miss the wrappers that were made for the Func itself.
+    Halide refuses to clone a Func that has wrappers, and never redirects an extern's argument. A clone would also miss
+    the wrappers through which the Func itself reads others.
     """
     func = graph.funcs[name]
     return not (
@@ -30,8 +31,9 @@ def can_clone(graph: Graph, name: str) -> bool:
 def clone_directives(
     graph: Graph, labels: Labels, reads: Mapping[Copy, Mapping[str, int]]
 ) -> tuple[list[Directive], dict[Copy, str]]:
-    """`reads[copy][producer]` is the copy of `producer` that it reads, where that is not 0. Returns the labels too.
+    """Returns the clone_in directives, and the label of each copy.
 
+    `reads[copy][producer]` is the number of the copy of `producer` that `copy` reads, where that is not 0.
     Consumers are cloned before their producers. A Func can be cloned only once, so each further copy is a clone of
     the last, made for the readers of that copy and of all later ones.
     """

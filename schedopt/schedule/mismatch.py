@@ -13,6 +13,7 @@ _LISTED = 12
 class Mismatch:
     directive: Directive
     reason: str
+    moves_to_root: bool = False  # a replay that passes over this directive computes its Func at root
 
     @property
     def line(self) -> int:
@@ -24,12 +25,13 @@ class Mismatch:
 
 
 def listed(names: Sequence[str]) -> str:
+    """Returns the first few names, joined by commas."""
     more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
     return ", ".join(names[:_LISTED]) + more
 
 
 def no_such_func(label: str, known: Collection[str], lost: Sequence[Mismatch]) -> str:
-    """`lost` holds the directives that are already passed over."""
+    """Returns why there is no such Func, with a hint. `lost` holds the directives that were passed over earlier."""
     if maker := next((item for item in lost if item.directive.result == label), None):
         return f"it depends on line {maker.line}, which makes {label}"
     base = label.partition("#")[0]

@@ -9,7 +9,7 @@ from schedopt.schedule.names import DIMENSIONS, POSITION, MadeLabels, canonical
 
 
 def spelled_out(directives: Sequence[Directive]) -> list[Directive]:
-    """Every Func that is made has a label, and every RVar is marked as one."""
+    """Returns the directives with a label for every Func that they make, and with every RVar marked as one."""
     made = MadeLabels(canonical(directive.result) for directive in directives)
     loops = _MadeLoops()
     result = []
@@ -22,6 +22,8 @@ def spelled_out(directives: Sequence[Directive]) -> list[Directive]:
 
 
 def relabelled(directive: Directive, label_for: Callable[[str], str]) -> Directive:
+    """Returns the directive with `label_for` applied to the label of each Func."""
+
     def changed(label: str) -> str:
         func, stage = split_stage(label)
         return stage_label(label_for(func), stage) if func else ""
@@ -36,7 +38,7 @@ def is_rvar(label: str) -> bool:
 
 
 class _MadeLoops:
-    """What splitting an RVar makes is an RVar, so its author need not say so."""
+    """Marks the loops that come from splitting an RVar as RVars, so that a schedule's author need not."""
 
     def __init__(self) -> None:
         self._labels: dict[str, dict[tuple[int, str], str]] = {}  # by Func, then by stage and the name as written

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection
 from functools import cache
 from importlib.resources import files
+from itertools import groupby
 
 from schedopt.bridge.serialized import slots
 from schedopt.ir.graph import depth_first
@@ -18,8 +19,14 @@ def python_helpers(wanted: Collection[str]) -> str:
     imports, definitions = _python_pieces()
     needed = set(depth_first(wanted, lambda name: definitions[name][1] if name in definitions else ()))
     constants = [f"{name} = {value}" for name, value in vars(slots).items() if name in needed]
+    used = sorted((imports[name], name) for name in needed & imports.keys())
+    lines = [
+        f"{start} {', '.join(name for _, name in group)}"
+        for start, group in groupby(used, lambda pair: pair[0])
+        if start != "import"
+    ]
     blocks = [
-        "\n".join(sorted({imports[name] for name in needed & imports.keys()}, key=lambda line: (line[0] == "f", line))),
+        "\n".join([*(f"import {name}" for start, name in used if start == "import"), *lines]),
         "import halide as hl",
         "\n".join(["# Slots in a pipeline that Halide 21 has serialized.", *constants]) if constants else "",
     ]
@@ -30,16 +37,16 @@ def python_helpers(wanted: Collection[str]) -> str:
 
 @cache
 def _python_pieces() -> tuple[dict[str, str], dict[str, tuple[str, set[str]]]]:
-    """Returns the import of each standard name, and each definition's source with the names that it mentions."""
+    """Returns how each standard name is imported, and each definition's source with the names that it mentions."""
     imports, definitions = {}, {}
     for path in _PYTHON_FILES:
         text = files("schedopt").joinpath(path).read_text(encoding="utf-8")
         lines = text.splitlines()
         for node in ast.parse(text).body:
             if isinstance(node, ast.Import):
-                imports |= {alias.name: f"import {alias.name}" for alias in node.names}
+                imports |= {alias.name: "import" for alias in node.names}
             elif isinstance(node, ast.ImportFrom) and not str(node.module).startswith("schedopt"):
-                imports |= {alias.name: f"from {node.module} import {alias.name}" for alias in node.names}
+                imports |= {alias.name: f"from {node.module} import" for alias in node.names}
             elif isinstance(node, ast.FunctionDef | ast.ClassDef | ast.Assign):
                 name = ast.unparse(node.targets[0]) if isinstance(node, ast.Assign) else node.name
                 start = node.lineno - 1 - lines[node.lineno - 2].startswith("#")

@@ -5,7 +5,7 @@ from flatbuffers.table import Table
 
 
 class Record(Table):
-    """One table. A union takes two slots: its tag, then its value."""
+    """One record of a FlatBuffer; slots.py names the slots. A union takes two: its tag, and then its value."""
 
     __slots__ = ()
 
@@ -14,7 +14,7 @@ class Record(Table):
         return cls(data, Table(data, 0).Indirect(0))
 
     def address(self, slot: int) -> int:
-        """Where the field lies, or 0 if it has its default value and so was left out."""
+        """Returns where the field lies, or 0 if it has its default value and so was left out."""
         offset = self.Offset(4 + 2 * slot)
         return int(self.Pos + offset) if offset else 0
 
@@ -37,7 +37,7 @@ class Record(Table):
         return Record(self.Bytes, self.Indirect(address))
 
     def span(self, slot: int, stride: int = 1) -> range:
-        """The addresses of a vector's elements."""
+        """Returns the addresses of a vector's elements."""
         address = self.address(slot)
         if not address:
             return range(0)

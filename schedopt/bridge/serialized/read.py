@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Mapping, Sequence
 
+from schedopt.bridge.serialized import slots
 from schedopt.bridge.serialized.flat import Record
 from schedopt.bridge.serialized.read_expr import ExprReader, read_type
 from schedopt.errors import PipelineError
@@ -19,6 +20,7 @@ _TAILS = (
     "ShiftInwardsAndBlend", "RoundUpAndBlend", "Auto",
 )  # fmt: skip
 _FUNC_ARGUMENT, _EXPR_ARGUMENT = 1, 3
+PURE_VAR, PURE_RVAR, ORDERED_RVAR = range(3)  # the kinds of a loop's variable
 
 
 def read_graph(data: bytes) -> Graph:
@@ -32,42 +34,49 @@ def read_graph(data: bytes) -> Graph:
 
 
 def _graph(root: Record) -> Graph:
-    version = root.text(9)
+    version = root.text(slots.FORMAT_VERSION)
     if version != FORMAT:
         if not version.replace(".", "").isdigit():
             raise ValueError("no format version")
         raise PipelineError(
-            f"the pipeline was saved in format {version} by Halide {root.text(8)}, and only format {FORMAT} "
-            "can be read; write it again with Halide 21"
+            f"the pipeline was saved in format {version} by Halide {root.text(slots.HALIDE_VERSION)}, and only "
+            f"format {FORMAT} can be read; write it again with Halide 21"
         )
-    names = root.texts(4)
+    names = root.texts(slots.FUNC_NAMES)
     if len(names) > MAX_FUNCS:
         raise PipelineError(f"the pipeline has {len(names):,} Funcs, past the limit of {MAX_FUNCS:,}; split it up")
-    records = dict(zip(names, root.children(0), strict=True))
+    records = dict(zip(names, root.children(slots.FUNCS), strict=True))
     wrappers = {
-        name: {ref.text(0): names[ref.number(1)] for ref in record.child(6).children(6)}
+        name: {
+            ref.text(slots.WRAPPER_READER): names[ref.number(slots.WRAPPER_FUNC)]
+            for ref in record.child(slots.FUNC_SCHEDULE).children(slots.WRAPPERS)
+        }
         for name, record in records.items()
     }
     wrapped = {name: table for name, table in wrappers.items() if table}
-    outputs = tuple(root.texts(1))
-    output_buffers = {buffer for name in outputs for buffer in records[name].texts(10)}
+    outputs = tuple(root.texts(slots.OUTPUT_NAMES))
+    output_buffers = {buffer for name in outputs for buffer in records[name].texts(slots.OUTPUT_BUFFERS)}
+    inputs = map(_input, root.children(slots.EXTERNAL_PARAMETERS))
     return Graph(
         funcs={name: _func(records[name], names, wrappers[name], _redirects(name, wrapped)) for name in names},
         outputs=outputs,
-        inputs={
-            record.text(3): Input(record.text(3), read_type(record.child(1)), record.number(2), bool(record.byte(0)))
-            for record in root.children(6)
-            if record.text(3) not in (*output_buffers, "__user_context")
-        },
-        embedded={
-            record.text(1): tuple((dim.number(0), dim.number(1)) for dim in record.children(4))
-            for record in root.children(7)
-        },
+        inputs={item.name: item for item in inputs if item.name not in (*output_buffers, "__user_context")},
+        embedded={record.text(slots.BUFFER_NAME): _box(record) for record in root.children(slots.BUFFERS)},
     )
 
 
+def _input(record: Record) -> Input:
+    name, type_ = record.text(slots.INPUT_NAME), read_type(record.child(slots.INPUT_TYPE))
+    return Input(name, type_, record.number(slots.INPUT_DIMENSIONS), bool(record.byte(slots.INPUT_IS_BUFFER)))
+
+
+def _box(buffer: Record) -> tuple[tuple[int, int], ...]:
+    dims = buffer.children(slots.BUFFER_DIMS)
+    return tuple((dim.number(slots.DIM_MIN), dim.number(slots.DIM_EXTENT)) for dim in dims)
+
+
 def _redirects(caller: str, wrapped: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
-    """What each call in `caller` becomes when Halide substitutes wrappers, wrappers of wrappers included."""
+    """Returns what each call in `caller` becomes when Halide substitutes wrappers, wrappers of wrappers included."""
     direct = {}
     for name, table in wrapped.items():
         if caller in table:
@@ -83,91 +92,95 @@ def _redirects(caller: str, wrapped: Mapping[str, Mapping[str, str]]) -> dict[st
 
 
 def _func(record: Record, names: Sequence[str], wrappers: Mapping[str, str], redirects: Mapping[str, str]) -> Func:
-    name, schedule = record.text(0), record.child(6)
+    name, schedule = record.text(slots.FUNC_NAME), record.child(slots.FUNC_SCHEDULE)
     reader, edge_reader = ExprReader(names, redirects), ExprReader(names, redirects)
-    bounds = tuple(_range(reader, bound) for bound in schedule.children(4))
-    estimates = tuple(_without_edge(_range(edge_reader, bound)) for bound in schedule.children(5))
-    extern = record.text(12)
-    definitions = [] if extern else [record.child(7), *record.children(8)]
+    bounds = tuple(_range(reader, bound) for bound in schedule.children(slots.BOUNDS))
+    estimates = tuple(_without_edge(_range(edge_reader, bound)) for bound in schedule.children(slots.ESTIMATES))
+    extern = record.text(slots.EXTERN_NAME)
+    definitions = [] if extern else [record.child(slots.PURE_STAGE), *record.children(slots.UPDATE_STAGES)]
     stages = tuple(_stage(reader, edge_reader, definition) for definition in definitions)
     extern_scalars = []
-    for argument in record.children(11):
-        if argument.byte(0) == _FUNC_ARGUMENT:
-            reader.calls[names[argument.number(1)]] = None
-        elif argument.byte(0) == _EXPR_ARGUMENT:
-            extern_scalars.append(reader.one(argument, 3).type)
+    for argument in record.children(slots.EXTERN_ARGUMENTS):
+        if argument.byte(slots.ARGUMENT_KIND) == _FUNC_ARGUMENT:
+            reader.calls[names[argument.number(slots.ARGUMENT_FUNC)]] = None
+        elif argument.byte(slots.ARGUMENT_KIND) == _EXPR_ARGUMENT:
+            extern_scalars.append(reader.one(argument, slots.ARGUMENT_EXPR).type)
     written = tuple(callee for callee in reader.calls if callee != name)
-    storage = schedule.children(3)
+    storage = schedule.children(slots.STORAGE_DIMS)
     return Func(
         name=name,
-        origin=record.text(1),
-        args=tuple(record.texts(5)),
-        types=tuple(map(read_type, record.children(2))),
+        origin=record.text(slots.FUNC_ORIGIN),
+        args=tuple(record.texts(slots.FUNC_ARGS)),
+        types=tuple(map(read_type, record.children(slots.FUNC_TYPES))),
         stages=stages,
         # Halide does not substitute wrappers for the arguments of an extern.
         reads=written if extern else tuple(dict.fromkeys(redirects.get(callee, callee) for callee in written)),
         written_calls=written,
         after=tuple(redirects.get(callee, callee) for callee in edge_reader.calls),
-        compute=_level(schedule.child(1)),
-        store=_level(schedule.child(0)),
-        hoist=_level(schedule.child(2)),
+        compute=_level(schedule.child(slots.COMPUTE_LEVEL)),
+        store=_level(schedule.child(slots.STORE_LEVEL)),
+        hoist=_level(schedule.child(slots.HOIST_LEVEL)),
         bounds=bounds,
         estimates=estimates,
         wrappers=wrappers,
-        storage_order=tuple(dim.text(0) for dim in storage),
-        has_storage_directives=any(reader.optional(dim, slot) for dim in storage for slot in (1, 3, 5)),
-        memory=_MEMORY[schedule.byte(7)],
-        is_memoized=bool(schedule.byte(8)),
-        is_async=bool(schedule.byte(9)),
-        is_traced=bool(record.text(9)) or any(record.byte(slot) for slot in (17, 18, 19)),
+        storage_order=tuple(dim.text(slots.STORAGE_VAR) for dim in storage),
+        has_storage_directives=any(reader.optional(dim, slot) for dim in storage for slot in slots.STORAGE_SETTINGS),
+        memory=_MEMORY[schedule.byte(slots.MEMORY_TYPE)],
+        is_memoized=bool(schedule.byte(slots.IS_MEMOIZED)),
+        is_async=bool(schedule.byte(slots.IS_ASYNC)),
+        is_traced=bool(record.text(slots.DEBUG_FILE)) or any(record.byte(slot) for slot in slots.TRACE_FLAGS),
         extern=extern,
         extern_scalars=tuple(extern_scalars),
     )
 
 
 def _stage(reader: ExprReader, edge_reader: ExprReader, definition: Record) -> Stage:
-    predicate = reader.optional(definition, 1)
-    values, args = reader.many(definition, 3), reader.many(definition, 5)
-    schedule = definition.child(7)
-    rvars = tuple(_range(reader, rvar) for rvar in schedule.children(0))
+    predicate = reader.optional(definition, slots.STAGE_PREDICATE)
+    values, args = reader.many(definition, slots.STAGE_VALUES), reader.many(definition, slots.STAGE_ARGS)
+    schedule = definition.child(slots.STAGE_SCHEDULE)
+    rvars = tuple(_range(reader, rvar) for rvar in schedule.children(slots.RVARS))
     branches = [
-        _stage(reader, edge_reader, branch.child(2))
-        for branch in definition.children(8)
-        if not _calls_a_func(edge_reader.one(branch, 0))
+        _stage(reader, edge_reader, branch.child(slots.SPECIALIZATION_STAGE))
+        for branch in definition.children(slots.SPECIALIZATIONS)
+        if not _calls_a_func(edge_reader.one(branch, slots.SPECIALIZATION_CONDITION))
     ]
     return Stage(
         args=args,
         values=values,
         predicate=None if predicate is None or (predicate.op == "const" and predicate.value) else predicate,
         rvars=rvars,
-        loops=tuple(
-            Loop(dim.text(0), _LOOP_KINDS[dim.byte(1)], is_rvar=dim.byte(3) > 0, is_ordered=dim.byte(3) == 2)
-            for dim in schedule.children(2)
-        ),
-        splits=tuple(_split(reader, split) for split in schedule.children(1)),
-        fused_with=_level(schedule.child(4).child(0)),
+        loops=tuple(map(_loop, schedule.children(slots.LOOPS))),
+        splits=tuple(_split(reader, split) for split in schedule.children(slots.SPLITS)),
+        fused_with=_level(schedule.child(slots.FUSED_WITH).child(slots.FUSED_LEVEL)),
         specializations=tuple(branches),
-        touched=bool(schedule.byte(6)),
+        touched=bool(schedule.byte(slots.IS_TOUCHED)),
     )
 
 
+def _loop(record: Record) -> Loop:
+    kind, var_kind = _LOOP_KINDS[record.byte(slots.LOOP_KIND)], record.byte(slots.LOOP_VAR_KIND)
+    return Loop(record.text(slots.LOOP_VAR), kind, is_rvar=var_kind != PURE_VAR, is_ordered=var_kind == ORDERED_RVAR)
+
+
 def _split(reader: ExprReader, record: Record) -> Split:
-    kind = ("split", "rename", "fuse")[record.byte(7)]
-    old, outer, inner = record.text(0), record.text(1), record.text(2)
-    return Split(kind, old, outer, inner, reader.optional(record, 3), _TAILS[record.byte(6)])
+    kind = ("split", "rename", "fuse")[record.byte(slots.SPLIT_KIND)]
+    old, outer, inner = map(record.text, (slots.SPLIT_OLD, slots.SPLIT_OUTER, slots.SPLIT_INNER))
+    factor = reader.optional(record, slots.SPLIT_FACTOR)
+    return Split(kind, old, outer, inner, factor, _TAILS[record.byte(slots.SPLIT_TAIL)])
 
 
 def _level(record: Record) -> Level:
-    func, var = record.text(0), record.text(2)
-    return Level(func, var, record.number(1) if func else -1)
+    func, var = record.text(slots.LEVEL_FUNC), record.text(slots.LEVEL_VAR)
+    return Level(func, var, record.number(slots.LEVEL_STAGE) if func else -1)
 
 
 def _range(reader: ExprReader, record: Record) -> Range:
-    return Range(record.text(0), reader.optional(record, 1), reader.optional(record, 3))
+    low, extent = reader.optional(record, slots.RANGE_MIN), reader.optional(record, slots.RANGE_EXTENT)
+    return Range(record.text(slots.RANGE_VAR), low, extent)
 
 
 def _without_edge(estimate: Range) -> Range:
-    """An ordering edge hides in an estimate as select(false, call, value)."""
+    """Returns the estimate without any ordering edge, which hides in it as select(false, call, value)."""
 
     def value_of(part: Expr | None) -> Expr | None:
         while part is not None and part.op == "select" and _calls_a_func(part):

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from flatbuffers import number_types as numbers
 
+from schedopt.bridge.serialized import slots
 from schedopt.bridge.serialized.flat import Record
 from schedopt.ir.expr import BOOL, INT32, Expr, Type
 
@@ -20,7 +21,7 @@ _TYPE_CODES = ("int", "uint", "float", "handle", "bfloat")
 
 
 def read_type(record: Record) -> Type:
-    return Type(_TYPE_CODES[record.byte(0)], record.byte(1))
+    return Type(_TYPE_CODES[record.byte(slots.TYPE_CODE)], record.byte(slots.TYPE_BITS))
 
 
 class ExprReader:
@@ -52,10 +53,11 @@ class ExprReader:
     def _read(self, tag: int, record: Record) -> Expr:
         op = TAGS[tag]
         if op in _ARITHMETIC or op in _TESTS:
-            operands = (self.one(record, 0), self.one(record, 2))
+            operands = self._operands(record, 2)
             return self._node(op, BOOL if op in _TESTS else operands[0].type, operands)
         if op in _LITERALS:
-            return self._node("const", read_type(record.child(1)), value=record.number(0, _LITERALS[op]))
+            value = record.number(slots.LITERAL_VALUE, _LITERALS[op])
+            return self._node("const", read_type(record.child(slots.LITERAL_TYPE)), value=value)
         match op:
             case "variable":
                 return self._variable(record)
@@ -64,35 +66,39 @@ class ExprReader:
             case "let":
                 return self._let(record)
             case "cast" | "reinterpret":
-                return self._node(op, read_type(record.child(2)), (self.one(record, 0),))
+                return self._node(op, read_type(record.child(slots.CAST_TYPE)), self._operands(record, 1))
             case "not":
-                return self._node(op, BOOL, (self.one(record, 0),))
+                return self._node(op, BOOL, self._operands(record, 1))
             case "select":
-                choice = (self.one(record, 0), self.one(record, 2), self.one(record, 4))
+                choice = self._operands(record, 3)
                 return self._node(op, choice[1].type, choice)
             case "string":
-                return self._node("const", Type("handle", 64), name=record.text(0))
+                return self._node("const", Type("handle", 64), name=record.text(slots.LITERAL_VALUE))
         return self._node("call", INT32, name=op)  # vector nodes, which the front end does not make
 
+    def _operands(self, record: Record, count: int) -> tuple[Expr, ...]:
+        return tuple([self.one(record, slot) for slot in slots.OPERANDS[:count]])
+
     def _variable(self, record: Record) -> Expr:
-        name = record.text(0)
+        name = record.text(slots.VARIABLE_NAME)
         if name in self._lets:
             return self._lets[name]
-        return self._node("param" if record.text(2) or record.text(3) else "var", read_type(record.child(1)), name=name)
+        op = "param" if record.text(slots.VARIABLE_PARAMETER) or record.text(slots.VARIABLE_BUFFER) else "var"
+        return self._node(op, read_type(record.child(slots.VARIABLE_TYPE)), name=name)
 
     def _call(self, record: Record) -> Expr:
-        args = self.many(record, 1)
-        op, name = _CALL_KINDS[record.byte(3)], record.text(0)
+        args = self.many(record, slots.CALL_ARGS)
+        op, name = _CALL_KINDS[record.byte(slots.CALL_KIND)], record.text(slots.CALL_NAME)
         if op == "func":
-            index = record.number(4)
+            index = record.number(slots.CALL_FUNC)
             written = self._func_names[index] if index >= 0 else name
             self.calls[written] = None
             name = self._redirects.get(written, written)
-        return self._node(op, read_type(record.child(8)), args, name, record.number(5))
+        return self._node(op, read_type(record.child(slots.CALL_TYPE)), args, name, record.number(slots.CALL_ELEMENT))
 
     def _let(self, record: Record) -> Expr:
         outer = self._lets
-        self._lets = {**outer, record.text(0): self.one(record, 1)}
-        body = self.one(record, 3)
+        self._lets = {**outer, record.text(slots.LET_NAME): self.one(record, slots.LET_VALUE)}
+        body = self.one(record, slots.LET_BODY)
         self._lets = outer
         return body

@@ -8,74 +8,82 @@ from collections.abc import Sequence
 
 import flatbuffers
 
+from schedopt.bridge.serialized import slots
 from schedopt.bridge.serialized.flat import Record
+from schedopt.bridge.serialized.read import ORDERED_RVAR, PURE_RVAR, PURE_VAR
 from schedopt.bridge.serialized.read_expr import TAGS
 from schedopt.ir.graph import OUTERMOST, Func, Graph, Stage
 
-_PURE_VAR, _PURE_RVAR, _ORDERED_RVAR = range(3)
-
 
 def without_schedule(data: bytes, graph: Graph) -> bytes:
+    """Returns the data with every Func inlined, and every stage back to the loops that it was defined with."""
     patch = _Patch(data)
     shown_to_externs = {name for func in graph.funcs.values() if func.extern for name in (func.name, *func.reads)}
-    for record in Record.root(data).children(0):
-        func, schedule = graph.funcs[record.text(0)], record.child(6)
-        for slot in range(3):
+    for record in Record.root(data).children(slots.FUNCS):
+        func, schedule = graph.funcs[record.text(slots.FUNC_NAME)], record.child(slots.FUNC_SCHEDULE)
+        for slot in (slots.STORE_LEVEL, slots.COMPUTE_LEVEL, slots.HOIST_LEVEL):
             patch.inline(schedule.child(slot))
-        patch.clear(schedule, vectors=[6], flags=[7, 8, 9], exprs=[10, 12])
-        for dim in schedule.children(3):
-            patch.clear(dim, exprs=[1, 3, 5])
+        patch.clear(schedule, vectors=[slots.WRAPPERS], flags=[slots.MEMORY_TYPE, slots.IS_MEMOIZED, slots.IS_ASYNC])
+        patch.clear(schedule, exprs=[slots.RING_BUFFER, slots.EVICTION_KEY])
+        dims = schedule.children(slots.STORAGE_DIMS)
+        for dim in dims:
+            patch.clear(dim, exprs=slots.STORAGE_SETTINGS)
         if func.name not in shown_to_externs:
-            dims = sorted(schedule.children(3), key=lambda dim: func.args.index(dim.text(0)))
-            for address, dim in zip(schedule.span(3, 4), dims, strict=True):
-                patch.point(address, dim.Pos)
+            dims.sort(key=lambda dim: func.args.index(dim.text(slots.STORAGE_VAR)))
+            patch.keep(schedule, slots.STORAGE_DIMS, dims)
         if func.name not in graph.outputs:  # a bound with no min suits only the loop that the Func was computed in
-            patch.keep(schedule, 4, [bound for bound in schedule.children(4) if TAGS[bound.byte(1)] != "undefined"])
-        for estimate in schedule.children(5) if func.after else ():
+            bounds = schedule.children(slots.BOUNDS)
+            patch.keep(schedule, slots.BOUNDS, [at for at in bounds if TAGS[at.byte(slots.RANGE_MIN)] != "undefined"])
+        for estimate in schedule.children(slots.ESTIMATES) if func.after else ():
             _drop_edge(patch, estimate)
-        for stage, definition in zip(
-            func.stages, [] if func.extern else [record.child(7), *record.children(8)], strict=True
-        ):
-            loops = definition.child(7)
-            patch.clear(definition, vectors=[8])
-            patch.clear(loops, vectors=[1, 3, 5], flags=[6, 7, 8, 9])
-            patch.inline(loops.child(4).child(0))
-            patch.point(loops.address(2), patch.append(_plain_loops(func, stage)))
+        for stage, definition in zip(func.stages, [] if func.extern else _definitions(record), strict=True):
+            loops = definition.child(slots.STAGE_SCHEDULE)
+            patch.clear(definition, vectors=[slots.SPECIALIZATIONS])
+            patch.clear(loops, vectors=[slots.SPLITS, slots.PREFETCHES, slots.FUSED_PAIRS])
+            patch.clear(loops, flags=[slots.IS_TOUCHED, *slots.RACE_FLAGS])
+            patch.inline(loops.child(slots.FUSED_WITH).child(slots.FUSED_LEVEL))
+            patch.point(loops.address(slots.LOOPS), patch.append(_plain_loops(func, stage)))
     return bytes(patch.data)
 
 
 def without_input_prefetches(data: bytes) -> bytes:
-    """Halide cannot load a prefetch of an input that it has saved. It is only a hint, and takes no memory."""
+    """Returns the data without prefetches of inputs, which Halide cannot load again. They take no memory."""
     patch = _Patch(data)
-    funcs = [func for func in Record.root(data).children(0) if func.address(7)]
-    definitions = [definition for func in funcs for definition in (func.child(7), *func.children(8))]
+    funcs = [func for func in Record.root(data).children(slots.FUNCS) if func.address(slots.PURE_STAGE)]
+    definitions = [definition for func in funcs for definition in _definitions(func)]
     for definition in definitions:
-        definitions += [specialization.child(2) for specialization in definition.children(8)]
-        loops = definition.child(7)
-        patch.keep(loops, 3, [item for item in loops.children(3) if not item.text(6)])
+        definitions += [each.child(slots.SPECIALIZATION_STAGE) for each in definition.children(slots.SPECIALIZATIONS)]
+        loops = definition.child(slots.STAGE_SCHEDULE)
+        kept = [item for item in loops.children(slots.PREFETCHES) if not item.text(slots.PREFETCHED_INPUT)]
+        patch.keep(loops, slots.PREFETCHES, kept)
     return bytes(patch.data)
 
 
+def _definitions(func: Record) -> list[Record]:
+    return [func.child(slots.PURE_STAGE), *func.children(slots.UPDATE_STAGES)]
+
+
 def _drop_edge(patch: "_Patch", estimate: Record) -> None:
-    tag, extent = estimate.byte(3), estimate.child(4)
+    """Replaces select(false, call, extent) by the extent."""
+    tag, extent = estimate.byte(slots.RANGE_EXTENT), estimate.child(slots.RANGE_EXTENT + 1)
     while TAGS[tag] == "select":
-        tag, extent = extent.byte(4), extent.child(5)
-    patch.data[estimate.address(3)] = tag
-    patch.point(estimate.address(4), extent.Pos)
+        tag, extent = extent.byte(slots.OPERANDS[2]), extent.child(slots.OPERANDS[2] + 1)
+    patch.data[estimate.address(slots.RANGE_EXTENT)] = tag
+    patch.point(estimate.address(slots.RANGE_EXTENT + 1), extent.Pos)
 
 
 def _plain_loops(func: Func, stage: Stage) -> bytes:
-    """A buffer whose root is the vector of loops that the stage had when it was defined."""
+    """Returns a FlatBuffer whose root is the vector of loops that the stage had when it was defined."""
     free = {loop.var.partition(".")[0] for loop in stage.loops if loop.is_rvar and not loop.is_ordered}
-    loops = [(rvar.var, _PURE_RVAR if rvar.var in free else _ORDERED_RVAR) for rvar in stage.rvars]
-    loops += [(var, _PURE_VAR) for var in (*func.pure_vars(stage), OUTERMOST)]
+    loops = [(rvar.var, PURE_RVAR if rvar.var in free else ORDERED_RVAR) for rvar in stage.rvars]
+    loops += [(var, PURE_VAR) for var in (*func.pure_vars(stage), OUTERMOST)]
     builder = flatbuffers.Builder()
     tables = []
     for var, kind in loops:
         name = builder.CreateString(var)
-        builder.StartObject(5)
-        builder.PrependUOffsetTRelativeSlot(0, name, 0)
-        builder.PrependUint8Slot(3, kind, 0)
+        builder.StartObject(slots.LOOP_SLOT_COUNT)
+        builder.PrependUOffsetTRelativeSlot(slots.LOOP_VAR, name, 0)
+        builder.PrependUint8Slot(slots.LOOP_VAR_KIND, kind, 0)
         tables.append(builder.EndObject())
     builder.StartVector(4, len(tables), 4)
     for table in reversed(tables):
@@ -85,6 +93,8 @@ def _plain_loops(func: Func, stage: Stage) -> bytes:
 
 
 class _Patch:
+    """A copy of the data that is edited in place. Nothing moves, so addresses in the original hold in it too."""
+
     def __init__(self, data: bytes) -> None:
         self.data = bytearray(data)
 
@@ -92,7 +102,7 @@ class _Patch:
         struct.pack_into("<I", self.data, address, target - address)
 
     def append(self, buffer: bytes) -> int:
-        """Returns the address of its root."""
+        """Adds a whole FlatBuffer at the end, and returns the address of its root."""
         self.data += bytes(-len(self.data) % 8)
         root = len(self.data) + Record.root(buffer).Pos
         self.data += buffer
@@ -108,11 +118,14 @@ class _Patch:
     def clear(
         self, record: Record, vectors: Sequence[int] = (), flags: Sequence[int] = (), exprs: Sequence[int] = ()
     ) -> None:
+        """Empties the vectors and strings, zeroes the flags, and makes the Exprs undefined."""
         for span in filter(None, map(record.span, vectors)):
             self.data[span.start - 4 : span.start + 1] = bytes(5)  # the length, and a string's terminator
-        for slots, value in ((flags, 0), (exprs, TAGS.index("undefined"))):
-            for address in filter(None, map(record.address, slots)):
+        for cleared, value in ((flags, 0), (exprs, TAGS.index("undefined"))):
+            for address in filter(None, map(record.address, cleared)):
                 self.data[address] = value
 
     def inline(self, level: Record) -> None:
-        self.clear(level, vectors=[0, 2], flags=[3, 4])
+        self.clear(
+            level, vectors=[slots.LEVEL_FUNC, slots.LEVEL_VAR], flags=[slots.LEVEL_IS_RVAR, slots.LEVEL_IS_LOCKED]
+        )

@@ -33,7 +33,7 @@ _RESERVED = """
 
 
 class SourceWriter(ABC):
-    """A subclass spells each piece in its language, and notes in `helpers` those that it calls."""
+    """Writes the body of the function. A subclass spells each piece, and `helpers` collects the helpers it calls."""
 
     def __init__(self, directives: Sequence[Directive]) -> None:
         self._parts = parted(spelled_out(directives))
