@@ -27,6 +27,10 @@ def format_extents(box: Box) -> str:
     return "x".join(map(str, extents(box))) or "scalar"
 
 
+def is_32_bit(target: str) -> bool:
+    return "32" in target.split("-")
+
+
 @dataclass(frozen=True)
 class Case:
     """One call of a pipeline: the regions of its outputs and inputs, its Params, and the threads that it may use."""
@@ -36,6 +40,8 @@ class Case:
     params: Mapping[str, Scalar] = field(default_factory=dict)
     threads: int = 1
     strides: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # of the buffers that are not dense planar
+    # The Params and strides (such as image.stride.0) whose values here are only estimates. They decide no branch.
+    assumed: frozenset[str] = frozenset()
 
     def strides_of(self, name: str) -> tuple[int, ...]:
         """The strides of an input or output, in elements."""

@@ -6,22 +6,28 @@ from typing import NamedTuple
 
 from schedopt.units import format_bytes
 
+Axes = tuple[int, int, int]  # x, y and z
+_ANY, _SHORT = 2**31 - 1, 65_535
+
 
 class Limits(NamedTuple):
-    """Of one block."""
+    """What one launch of a kernel may ask for."""
 
-    threads: int
-    shared_bytes: int
+    threads: int  # of one block
+    shared_bytes: int  # of one block
+    grid: Axes = (_ANY, _ANY, _ANY)  # the blocks along each axis
+    block: Axes = (_ANY, _ANY, 64)  # the threads along each axis of a block
+    least_element_bytes: int = 1  # narrower elements of a kernel's own buffers are widened to this
 
 
 # What every device of the kind offers without opting in to more.
 LIMITS = {
-    "cuda": Limits(1024, 48 << 10),
-    "metal": Limits(512, 16 << 10),
-    "d3d12compute": Limits(1024, 32 << 10),
+    "cuda": Limits(1024, 48 << 10, grid=(_ANY, _SHORT, _SHORT)),
+    "metal": Limits(512, 16 << 10, block=(512, 512, 512)),
+    "d3d12compute": Limits(1024, 32 << 10, grid=(_SHORT, _SHORT, _SHORT)),
     "opencl": Limits(256, 32 << 10),
-    "webgpu": Limits(256, 16 << 10),
-    "vulkan": Limits(128, 16 << 10),
+    "webgpu": Limits(256, 16 << 10, grid=(_SHORT, _SHORT, _SHORT), least_element_bytes=4),
+    "vulkan": Limits(128, 16 << 10, grid=(_SHORT, _SHORT, _SHORT)),
 }
 # Halide 21's Vulkan allocator rounds to 32 bytes. On a device that aligns to more, it fails or loses the last bytes.
 VULKAN_SETTING = ("HL_VK_ALLOC_CONFIG", "0:32:0:0:256")
@@ -30,7 +36,7 @@ _POOL_RUNS = 3
 
 
 def gpu_api(target: str) -> str | None:
-    """Of several, the one that Halide uses by default."""
+    """The target's GPU API, or None. If it names several, this is the one that Halide uses by default."""
     features = target.split("-")
     return next(
         (api for api in ("metal", "opencl", "cuda", "d3d12compute", "vulkan", "webgpu") if api in features), None
@@ -51,9 +57,13 @@ class Kernel:
     barriers: int  # in its code
     shared: Mapping[str, int]  # the bytes that each Func writes to shared memory
     private: tuple[str, ...]  # the Funcs that each thread keeps to itself
+    grid: Axes = (1, 1, 1)  # the blocks along each axis
+    block: Axes = (1, 1, 1)  # the threads along each axis of a block
 
     def fits(self, limits: Limits) -> bool:
-        return self.threads <= limits.threads and self.shared_bytes <= limits.shared_bytes
+        along_axes = zip((*self.grid, *self.block), (*limits.grid, *limits.block), strict=True)
+        in_all = self.threads <= limits.threads and self.shared_bytes <= limits.shared_bytes
+        return in_all and all(asked <= allowed for asked, allowed in along_axes)
 
 
 class Transfer(NamedTuple):
@@ -113,6 +123,6 @@ def pool_peak(requests: Sequence[tuple[str, int]]) -> int:
 
 
 def _rounded(size: int) -> int:
-    """Up to four significant bits."""
+    """Rounds a size up to four significant bits."""
     unit = 1 << max(0, size.bit_length() - 4)
     return -(-size // unit) * unit

@@ -1,7 +1,7 @@
 """What a lowered pipeline does with memory at one size."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from schedopt.ir.gpu import GpuUse
@@ -29,6 +29,11 @@ class Event(NamedTuple):
 
 @dataclass(frozen=True)
 class Trace:
+    """The allocations and frees of one run, in order. The body of a loop appears once, with its largest sizes.
+
+    The stack is counted by whole frames, so its peak can be more than that of the buffers that are live at once.
+    """
+
     events: tuple[Event, ...]
     peaks: Mapping[str, int]  # of each kind of memory, and of "host": heap and stack together
     live_at_peak: tuple[Allocation, ...]
@@ -36,10 +41,13 @@ class Trace:
     uses: Mapping[str, frozenset[str]]  # the buffers that each Func's own statements name
     work: Mapping[str, float]  # scalar operations and loads of each Func
     gpu: GpuUse | None = None  # on a GPU target
+    points: Mapping[str, float] = field(default_factory=dict)  # an estimate of the values that each Func stores
+    realizations: Mapping[str, float] = field(default_factory=dict)  # and of how often it is produced
+    kept: frozenset[str] = frozenset()  # buffers held past their last use: memoized, or large and stored in Stack
 
     @property
     def memory(self) -> tuple[str, ...]:
-        """The kinds that the peak counts."""
+        """The kinds of memory that the peak counts."""
         return DEVICE if self.gpu else HOST
 
     @property
@@ -47,7 +55,7 @@ class Trace:
         return self.peaks["device" if self.gpu else "host"]
 
     def allocations(self, memory: Collection[str] = ()) -> dict[str, Allocation]:
-        """The largest instance of each."""
+        """The largest instance of each buffer."""
         memory = memory or self.memory
         largest: dict[str, Allocation] = {}
         for _, name, allocation in self.events:

@@ -32,7 +32,7 @@ class LoopLevel:
 
 @dataclass(frozen=True)
 class Footprint:
-    """Predicted from Halide's lowered code. Inputs and outputs are not counted.
+    """The memory of one schedule at one size, predicted from Halide's lowered code. Inputs and outputs are not counted.
 
     On a GPU target the peak and the lifetimes are those of device memory, and heap and stack are the host's.
     """
@@ -51,7 +51,7 @@ class Footprint:
     gpu: GpuUse | None = field(default=None, repr=False)
 
     def live_bytes(self) -> list[int]:
-        """During each step."""
+        """The bytes of the buffers that are live during each step."""
         return [
             sum(life.bytes for life in self.lifetimes if life.start <= step <= life.end)
             for step in range(len(self.steps))
@@ -124,6 +124,7 @@ def _relabelled(gpu: GpuUse, label: Callable[[str], str]) -> GpuUse:
 
 
 def _spans(trace: Trace) -> dict[str, tuple[int, int]]:
+    """The first and last step during which each buffer is live."""
     position = {name: index for index, name in enumerate(trace.produced)}
     last_use: dict[str, int] = {}
     for func, names in trace.uses.items():
@@ -137,6 +138,7 @@ def _spans(trace: Trace) -> dict[str, tuple[int, int]]:
         elif kind == "allocate" and name not in spans:
             start = min(finished + 1, position.get(name.partition(".")[0], len(position) - 1))
             spans[name] = (start, max(start, last_use.get(name, 0)))
-        elif kind == "free" and name in spans and name not in last_use:
+        elif kind == "free" and name in spans and (name not in last_use or name in trace.kept):
             spans[name] = (spans[name][0], max(spans[name][1], finished))
-    return spans
+    freed = {name for kind, name, _ in trace.events if kind == "free"}
+    return spans | {name: (spans[name][0], len(position) - 1) for name in trace.kept - freed}

@@ -7,7 +7,7 @@ a bound input, a default.
 import math
 import warnings
 from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from schedopt.errors import SchedoptWarning
@@ -53,7 +53,17 @@ class CaseMaker:
         needed = required(case)
         inputs = {name: _hull(box, needed.get(name, box)) for name, box in case.inputs.items()}
         case = self._constrained(replace(case, inputs=inputs))
-        return replace(case, strides=self._strides(case))
+        estimated = [name for name in params if name not in asked.params and name not in self._hints.values]
+        return replace(case, strides=self._strides(case), assumed=frozenset([*estimated, *self._free_strides(case)]))
+
+    def _free_strides(self, case: Case) -> Iterator[str]:
+        """The strides that neither a bound buffer nor a constraint decides."""
+        fields = self._hints.constraints.fields
+        outputs = {buffer: box for name, box in case.outputs.items() for buffer in self._graph.buffers_of(name)}
+        for name, box in {**case.inputs, **outputs}.items():
+            for stride in (f"{name}.stride.{dim}" for dim in range(len(box)) if name not in self._hints.bound):
+                if stride not in fields or any(".stride." in other for other in names_in(fields[stride])):
+                    yield stride
 
     def _boxes(self, case: Case) -> dict[str, Box]:
         """The inputs and outputs by the names of their buffers. A Tuple's first buffer stands for the rest."""

@@ -37,6 +37,7 @@ class Settings:
     keys: tuple[_Key, ...]
     carrier: bytes
     alignments: tuple[tuple[str, int], ...] = ()  # the host alignment of each buffer
+    memory_types: tuple[tuple[str, str], ...] = ()  # such as GPUTexture
 
     @classmethod
     def of(cls, parameters: Parameters) -> "Settings":
@@ -44,10 +45,13 @@ class Settings:
         carrier = hl.Func("settings")
         carrier[()] = hl.Tuple([hl.Expr(0), *found.values()])
         alignments = tuple((name, item.host_alignment()) for name, item in parameters.items() if item.is_buffer())
-        return cls(tuple(found), hl.serialize_pipeline(hl.Pipeline(carrier)), alignments)
+        memory_types = tuple((name, parameters[name].memory_type().name) for name, _ in alignments)
+        return cls(tuple(found), hl.serialize_pipeline(hl.Pipeline(carrier)), alignments, memory_types)
 
     def restore(self, parameters: Parameters) -> None:
         """Sets constraints, alignments, ranges and estimates. Values are passed to each call instead."""
+        for name, memory_type in self.memory_types:
+            parameters[name].store_in(getattr(hl.MemoryType, memory_type))
         for name, alignment in self.alignments:
             parameters[name].set_host_alignment(alignment)
             if parameters[name].dimensions():  # a new Parameter demands a stride of 1, which its author may have lifted

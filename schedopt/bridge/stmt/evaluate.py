@@ -1,20 +1,24 @@
-"""Evaluates printed expressions. A value is a number, or a NumPy array with one axis for each sampled loop."""
+"""Evaluates printed expressions in the scope of the lets and loops around them."""
 
-import operator
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from schedopt.bridge.stmt.printed_expr import Tree, parse
-
-Value = Any
-
-
-class Unknown(Exception):
-    """The value depends on something that only a run would tell."""
+from schedopt.bridge.stmt.intrinsics import call
+from schedopt.bridge.stmt.printed_expr import NAME, PrintedType, Tree, parse, read_type
+from schedopt.bridge.stmt.values import (
+    CONDITIONS,
+    EITHER,
+    OPERATORS,
+    Lanes,
+    Span,
+    Unknown,
+    Value,
+    highest,
+    lowest,
+    typed,
+)
 
 
 @dataclass
@@ -25,167 +29,160 @@ class Shape:
     type_code: int = 0
     bits: int = 0
     pixels: np.ndarray | None = None  # of a bound input, whose values may decide sizes
+    free_strides: Collection[int] = ()  # the dimensions whose stride the caller has yet to choose
+
+    def stride(self, dim: int) -> Value:
+        if dim in self.free_strides:
+            raise Unknown("a stride")
+        return self.dims[dim][2]
+
+    def load(self, index: Value) -> Value:
+        """The pixel at an offset from the buffer's first, counted in elements."""
+        assert self.pixels is not None
+        if type(index) is Lanes:
+            return Lanes(map(self.load, index))
+        if type(index) is Span:
+            raise Unknown("a pixel whose position is not known exactly")
+        index = index - sum(min(0, stride * (extent - 1)) for _, extent, stride in self.dims)
+        position = [0] * self.pixels.ndim
+        for dim, (_, extent, stride) in sorted(enumerate(self.dims), key=lambda item: -abs(item[1][2])):
+            steps = np.clip(index // (abs(stride) or 1), 0, extent - 1)
+            index = index - steps * abs(stride)
+            position[dim] = steps if stride >= 0 else extent - 1 - steps
+        kind = read_type(self.pixels.dtype.name) or PrintedType("uint", 1)
+        return typed(self.pixels[tuple(position[::-1])], kind)
 
 
 class Scope:
-    """Lets are evaluated on first use: few of them matter to memory."""
+    """The names that a statement can see. A let is evaluated on first use, since few of them matter to memory."""
 
-    __slots__ = ("_parent", "_values")
+    __slots__ = ("_floats", "_parent", "_values")
 
-    def __init__(self, values: dict[str, Value] | None = None, parent: "Scope | None" = None) -> None:
+    def __init__(
+        self,
+        values: dict[str, Value] | None = None,
+        parent: "Scope | None" = None,
+        floats: Callable[[str, int], Span] | None = None,
+    ) -> None:
+        """`floats` gives the value of a printed float of so many bits. The outermost scope needs it."""
         self._values = values or {}
         self._parent = parent
+        self._floats: Callable[[str, int], Span] | None = parent._floats if parent else floats
 
-    def let(self, name: str, text: str) -> "Scope":
-        """The scope in which the next statement runs: a new one only if `name` may already be in use."""
-        shadows = name in self._values or (name in text and name in re.findall(r"[\w$.]+", text))
+    def let(self, name: str, text: str, shadows: bool) -> "Scope":
+        """Returns the scope of the next statement. That is a new one only if the name hides another."""
         scope = Scope(parent=self) if shadows else self
         scope._values[name] = _Deferred(text, self)
         return scope
 
     def lookup(self, name: str) -> Value:
+        value = self._find(name)
+        if value is None:
+            raise Unknown(name)
+        return value.force() if type(value) is _Deferred else value
+
+    def _find(self, name: str) -> Value:
         scope: Scope | None = self
         while scope is not None:
             if name in scope._values:
-                value = scope._values[name]
-                return value.force() if isinstance(value, _Deferred) else value
+                return scope._values[name]
             scope = scope._parent
-        raise Unknown(name)
+        return None
+
+    def sources(self, text: str) -> set[str]:
+        """The names that an expression depends on, with each let replaced by the names that it depends on."""
+        found: set[str] = set()
+        for name in set(NAME.findall(text)):
+            value = self._find(name)
+            found |= value.sources() if type(value) is _Deferred else {name}
+        return found
+
+    def definition(self, name: str) -> str | None:
+        """The text of a let."""
+        value = self._find(name)
+        return str(value.source) if type(value) is _Deferred else None
 
     def value(self, text: str) -> Value:
         return self.evaluate(parse(text)[0])
 
+    def condition(self, text: str) -> Value:
+        """The value of a condition, which is EITHER if only a run would tell."""
+        try:
+            return self.value(text)
+        except Unknown:
+            return EITHER
+
     def evaluate(self, tree: Tree) -> Value:
         kind = tree[0]
-        if kind == "number":
-            return tree[1]
+        if kind == "call":
+            return self._call(tree)
         if kind == "name":
             return self.lookup(tree[1])
+        if kind == "int":
+            return tree[1]
+        if kind == "literal":
+            assert self._floats
+            return self._floats(tree[1], tree[2].bits) if tree[2].code == "float" else typed(int(tree[1]), tree[2])
         if kind == "let":
             return Scope({tree[1]: _Deferred(tree[2], self)}, self).evaluate(tree[3])
-        if kind == "load":
-            return self._load(tree[1], self.evaluate(tree[2]))
-        if tree[1] == "_halide_buffer_init":
-            fields = self.evaluate(tree[10]) if self.evaluate(tree[9]) else []
-            dims = [list(fields[start : start + 3]) for start in range(0, len(fields), 4)]
-            return Shape(dims, self.evaluate(tree[7]), self.evaluate(tree[8]))
-        function = _FUNCTIONS.get(tree[1]) or _cast(tree[1])
-        return function(*[self.evaluate(operand) for operand in tree[2:]])
+        if kind == "load" and (shape := self._find(f"{tree[1]}.buffer")) and getattr(shape, "pixels", None) is not None:
+            return shape.load(self.evaluate(tree[2]))
+        raise Unknown(f"the pixels of {tree[1]}" if kind == "load" else "a string")
 
-    def _load(self, name: str, index: Value) -> Value:
-        pixels = self.lookup(f"{name}.buffer").pixels
-        if pixels is None:
-            raise Unknown(name)
-        loaded = pixels.flat[np.clip(index, 0, pixels.size - 1)]
-        return loaded.astype(np.float64 if pixels.dtype.kind == "f" else np.int64)
+    def _call(self, tree: Tree) -> Value:
+        name = tree[1]
+        if name == "_halide_buffer_init":
+            type_code, bits, rank = map(self.evaluate, tree[8:11])
+            fields = self.evaluate(tree[11]) if rank else []
+            dims = [
+                [lowest(fields[at]), highest(fields[at + 1]), highest(fields[at + 2])] for at in range(0, 4 * rank, 4)
+            ]
+            return Shape(dims, type_code, bits)
+        try:
+            operands = [self.evaluate(operand) for operand in tree[3:]]
+        except Unknown:
+            if name in CONDITIONS:
+                return EITHER
+            raise
+        if name in OPERATORS:
+            for operand in operands:
+                if type(operand) is Span or type(operand) is Lanes:
+                    break
+            else:
+                return OPERATORS[name](*operands)
+        return _BUFFER_CALLS[name](*operands) if name in _BUFFER_CALLS else call(name, tree[2], operands)
 
 
 class _Deferred:
-    __slots__ = ("_scope", "_source", "_value")
+    __slots__ = ("_scope", "_sources", "_value", "source")
 
     def __init__(self, source: str | Tree, scope: Scope) -> None:
-        self._source, self._scope = source, scope
+        self.source, self._scope = source, scope
         self._value: Value = None
+        self._sources: set[str] | None = None
 
     def force(self) -> Value:
         if self._value is None:
-            source = self._source
-            self._value = self._scope.value(source) if isinstance(source, str) else self._scope.evaluate(source)
+            source = self.source
+            try:
+                self._value = self._scope.value(source) if isinstance(source, str) else self._scope.evaluate(source)
+            except Unknown as unknown:
+                self._value = unknown
+        if type(self._value) is Unknown:
+            raise Unknown(*self._value.args)
         return self._value
 
-
-def _is_float(value: Value) -> bool:
-    return isinstance(value, float) or (isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "f")
-
-
-def _select(condition: Value, then: Value, otherwise: Value = 0) -> Value:
-    if isinstance(condition, np.ndarray):
-        return np.where(condition, then, otherwise)
-    return then if condition else otherwise
+    def sources(self) -> set[str]:
+        if self._sources is None:
+            self._sources = self._scope.sources(str(self.source))
+        return self._sources
 
 
-def _minimum(a: Value, b: Value) -> Value:
-    return _select(a < b, a, b)
-
-
-def _maximum(a: Value, b: Value) -> Value:
-    return _select(a > b, a, b)
-
-
-def _modulo(a: Value, b: Value) -> Value:
-    return a % abs(_select(b == 0, 1, b))
-
-
-def _divide(a: Value, b: Value) -> Value:
-    """Halide's integer division is Euclidean, and dividing by zero gives zero."""
-    divisor = _select(b == 0, 1, b)
-    return _select(b == 0, 0, a / divisor if _is_float(a) else (a - _modulo(a, b)) // divisor)
-
-
-def _cast(name: str) -> Callable[[Value], Value]:
-    match = re.fullmatch(r"(uint|int|float)(\d+)", name)
-    if not match:
-        if re.fullmatch(r"(\w+)_f(32|64)", name) and hasattr(np, name[:-4]):
-            return lambda *operands: getattr(np, name[:-4])(*operands)
-        raise Unknown(name)
-
-    def convert(value: Value) -> Value:
-        if match[0] == "uint1":
-            return value != 0
-        source = np.asarray(value)
-        if match[1] == "float":
-            return source.astype(match[0]).astype(np.float64)[()]
-        # Rounding to float32 first gives the integer that float32 arithmetic would have reached.
-        whole = np.nan_to_num(source.astype(np.float32)) if _is_float(value) else source
-        return whole.astype(np.int64).astype(match[0]).astype(np.int64)[()]
-
-    return convert
-
-
-_FUNCTIONS: dict[str, Callable[..., Value]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": _divide,
-    "%": _modulo,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "==": operator.eq,
-    "!=": operator.ne,
-    "&&": np.logical_and,
-    "||": np.logical_or,
-    "!": np.logical_not,
-    "min": _minimum,
-    "max": _maximum,
-    "select": _select,
-    "if_then_else": _select,
-    "abs": abs,
-    "absd": lambda a, b: abs(a - b),
-    "round": np.rint,
-    "pow_f32": np.power,
-    "shift_left": lambda a, b: _select(b < 0, a >> abs(b), a << abs(b)),
-    "shift_right": lambda a, b: _select(b < 0, a << abs(b), a >> abs(b)),
-    "bitwise_and": operator.and_,
-    "bitwise_or": operator.or_,
-    "bitwise_xor": operator.xor,
-    "div_round_to_zero": lambda a, b: np.sign(a) * np.sign(b) * _divide(abs(a), abs(b)),
-    "mod_round_to_zero": np.fmod,
-    "strict_add": operator.add,
-    "strict_sub": operator.sub,
-    "strict_mul": operator.mul,
-    "strict_div": _divide,
-    "strict_min": _minimum,
-    "strict_max": _maximum,
-    "strict_lt": operator.lt,
-    "strict_le": operator.le,
-    "strict_eq": operator.eq,
-    "likely": lambda value: value,
+_BUFFER_CALLS: dict[str, Callable[..., Value]] = {
     "make_struct": lambda *fields: fields,
     "_halide_buffer_get_min": lambda shape, dim: shape.dims[dim][0],
     "_halide_buffer_get_extent": lambda shape, dim: shape.dims[dim][1],
-    "_halide_buffer_get_stride": lambda shape, dim: shape.dims[dim][2],
+    "_halide_buffer_get_stride": Shape.stride,
     "_halide_buffer_get_max": lambda shape, dim: shape.dims[dim][0] + shape.dims[dim][1] - 1,
     "_halide_buffer_is_bounds_query": lambda shape: False,
 }

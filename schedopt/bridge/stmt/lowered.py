@@ -1,18 +1,23 @@
 """Has Halide lower a pipeline once, for all sizes, and answers questions from the result."""
 
 from collections.abc import Mapping
-from itertools import accumulate
-from operator import mul
+
+import numpy as np
 
 from schedopt.bridge.runtime.lowering import statement_text
 from schedopt.bridge.serialized.snapshot import Snapshot
-from schedopt.bridge.stmt.evaluate import Scope, Shape, Unknown, Value
-from schedopt.bridge.stmt.printed_expr import parse
-from schedopt.bridge.stmt.simulate import Simulation
+from schedopt.bridge.stmt.dependence import find_size_sources, threads_needed
+from schedopt.bridge.stmt.evaluate import Scope, Shape
+from schedopt.bridge.stmt.floats import FloatConstants
+from schedopt.bridge.stmt.nodes import Block, Call
+from schedopt.bridge.stmt.printed_expr import PrintedType, parse
+from schedopt.bridge.stmt.simulate import Circumstances, Simulation
 from schedopt.bridge.stmt.simulate_gpu import GpuSimulation
-from schedopt.bridge.stmt.statement import Block, Call, Statement
+from schedopt.bridge.stmt.stack import lay_out_stack
+from schedopt.bridge.stmt.statement import Statement
+from schedopt.bridge.stmt.values import EITHER, Unknown, Value, typed
 from schedopt.bridge.stmt.work import count_work
-from schedopt.ir.case import Box, Case, extents
+from schedopt.ir.case import Box, Case, dense_strides, extents, is_32_bit
 from schedopt.ir.gpu import gpu_api
 from schedopt.ir.graph import Graph
 from schedopt.ir.trace import Trace
@@ -22,62 +27,88 @@ class Lowered:
     def __init__(self, snapshot: Snapshot, target: str) -> None:
         self.snapshot = snapshot
         self.graph = snapshot.graph
-        self._gpu_api = gpu_api(target)
+        self.target = target
         self.text = statement_text(snapshot, target)
         self.statement = Statement(self.text, _names_in(self.graph))
+        lay_out_stack(self.statement.root)
+        sources = find_size_sources(self.statement.root)
+        # The Params whose values, and the inputs whose pixels, may change the memory.
+        self.deciding_inputs = tuple(name for name in self.graph.inputs if self.statement.alias(name) in sources)
+        self._threads_needed = threads_needed(self.statement.root)
+        self._floats = FloatConstants(self.graph)
         self._externs = {func.extern: func.extern_scalars for func in self.graph.funcs.values() if func.extern}
 
+    @np.errstate(all="ignore")  # narrow integers are meant to wrap
     def trace(self, case: Case) -> Trace:
-        simulation: Simulation
-        if self._gpu_api:
-            simulation = GpuSimulation(case.threads, self._externs, self.statement, self.graph)
-            simulation.start(self._scope(case))
-            live_at_peak, gpu = simulation.device_at_peak, simulation.use(pooled=self._gpu_api == "cuda")
-        else:
-            simulation = Simulation(case.threads, self._externs)
-            simulation.run(self.statement.root, self._scope(case))
-            live_at_peak, gpu = simulation.live_at_peak, None
+        """What the pipeline does with memory. Where the case leaves a branch open, the worse one counts."""
+        is_specialized = any(stage.specializations for func in self.graph.funcs.values() for stage in func.stages)
+        circumstances = Circumstances(
+            threads=max(case.threads, self._threads_needed),
+            externs=self._externs,
+            pointer_bytes=4 if is_32_bit(self.target) else 8,
+            open_params={self.statement.alias(name) for name in case.params if name in case.assumed and is_specialized},
+        )
+        api = gpu_api(self.target)
+        simulation = GpuSimulation(circumstances, self.statement, self.graph, api) if api else Simulation(circumstances)
+        simulation.start(self.statement.root, self._scope(case, leave_open=True))
+        on_gpu = simulation if isinstance(simulation, GpuSimulation) else None
+        work = count_work(self.statement.root, self._scope(case), self.statement.produced)
         return Trace(
             events=tuple(simulation.events),
             peaks=simulation.peaks,
-            live_at_peak=live_at_peak,
+            live_at_peak=on_gpu.device_at_peak if on_gpu else simulation.live_at_peak,
             produced=tuple(self.statement.produced),
             uses={func: frozenset(names) for func, names in self.statement.uses.items()},
-            work=count_work(self.statement.root, self._scope(case)),
-            gpu=gpu,
+            work=dict(work.operations),
+            gpu=on_gpu and on_gpu.use(),
+            points=dict(work.points),
+            realizations=dict(work.realizations),
+            kept=frozenset(simulation.kept),
         )
 
+    @np.errstate(all="ignore")
     def required(self, case: Case) -> dict[str, Box]:
         """The region of each input and output that the pipeline would name in answer to a bounds query."""
-        return {
-            name: tuple((int(low), int(extent)) for low, extent, _ in shape.dims)
-            for name, shape in self._query(case).items()
-        }
-
-    def _query(self, case: Case) -> dict[str, Shape]:
         nodes = self.statement.root.body
         queries = [node for node in nodes if isinstance(node, Block) and _answers_a_query(node)]
         preamble = Block("plain", body=nodes[: nodes.index(queries[-1])] if queries else [])
-        scope = Simulation(1, self._externs).run(preamble, self._scope(case))
-        shapes = {}
+        scope = Simulation(Circumstances(externs=self._externs)).run(preamble, self._scope(case))
+        regions = {}
         for query in queries:
-            inner = Simulation(1, {}).run(query, scope)
-            tree = parse(next(node.text for node in query.body if isinstance(node, Call)))[0]
+            inner = Simulation(Circumstances()).run(query, scope)
             try:
-                shapes[self.statement.real(_buffer_named_in(query.header))] = inner.evaluate(tree)
+                shape = inner.value(next(node.text for node in query.body if isinstance(node, Call)))
             except Unknown:
                 continue  # the region depends on the pixels of an input that is not bound
-        return shapes
+            name = self.statement.real(_buffer_named_in(query.header))
+            regions[name] = tuple((int(low), int(extent)) for low, extent, _ in shape.dims)
+        return regions
 
-    def _scope(self, case: Case) -> Scope:
-        boxes = {buffer: box for name, box in case.outputs.items() for buffer in self.graph.buffers_of(name)}
+    def _scope(self, case: Case, *, leave_open: bool = False) -> Scope:
+        """The outermost scope. With `leave_open`, the strides and flags that the case only assumes have no value."""
+        assumed = case.assumed if leave_open else frozenset()
+        values: dict[str, Value] = {}
+        for name, value in case.params.items():
+            kind = self.graph.inputs[name].type if name in self.graph.inputs else None
+            if kind and kind.code != "bfloat":
+                values[name] = EITHER if kind.bits == 1 and name in assumed else typed(value, PrintedType(*kind))
         pixels = self.snapshot.bound_arrays()
-        values: dict[str, Value] = dict(case.params)
+        owners = {buffer: name for name in case.outputs for buffer in self.graph.buffers_of(name)}
+        boxes = {buffer: case.outputs[name] for buffer, name in owners.items()}
         for name, box in {**self.graph.embedded, **case.inputs, **boxes}.items():
-            strides = accumulate(extents(box), mul, initial=1)
-            dims = [[low, extent, stride] for (low, extent), stride in zip(box, strides, strict=False)]
-            values[f"{name}.buffer"] = Shape(dims, pixels=pixels.get(name))
-        return Scope({self.statement.alias(name): value for name, value in values.items()})
+            strides = case.strides.get(owners.get(name, name)) or dense_strides(box)
+            values[f"{name}.buffer"] = Shape(
+                dims=[[low, extent, stride] for (low, extent), stride in zip(box, strides, strict=True)],
+                pixels=_fitted(pixels[name], box) if name in pixels and name in self.deciding_inputs else None,
+                free_strides=[dim for dim in range(len(box)) if f"{name}.stride.{dim}" in assumed],
+            )
+        return Scope({self.statement.alias(name): value for name, value in values.items()}, floats=self._floats.value)
+
+
+def _fitted(pixels: np.ndarray, box: Box) -> np.ndarray:
+    """The pixels of a bound input, with their edges repeated if the case makes that input larger."""
+    growth = [(0, max(0, wanted - have)) for wanted, have in zip(extents(box)[::-1], pixels.shape, strict=True)]
+    return np.pad(pixels, growth, "edge") if any(after for _, after in growth) else pixels
 
 
 def _answers_a_query(block: Block) -> bool:
@@ -87,7 +118,7 @@ def _answers_a_query(block: Block) -> bool:
 
 
 def _buffer_named_in(condition: str) -> str:
-    return str(parse(condition)[0][2][1].removesuffix(".buffer"))
+    return str(parse(condition)[0][3][1].removesuffix(".buffer"))
 
 
 def _names_in(graph: Graph) -> set[str]:

@@ -1,60 +1,89 @@
-"""Walks a lowered statement at one size, following its allocations and frees but computing no pixel."""
+"""Walks a lowered statement at one size, following its allocations and frees but computing no pixel.
+
+The body of a loop is walked once. If the loop's Var decides a size, it is an array of iterations, so that sizes and
+totals become arrays too and the peak is their maximum. A branch is walked for the iterations that may take it.
+"""
 
 import contextlib
+import math
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from schedopt.bridge.stmt.evaluate import Scope, Unknown, Value
+from schedopt.bridge.stmt.evaluate import Scope
 from schedopt.bridge.stmt.extern_bounds import answer_query
+from schedopt.bridge.stmt.intrinsics import call
+from schedopt.bridge.stmt.nodes import Allocate, Block, Call, Free, Let, Store
 from schedopt.bridge.stmt.printed_expr import parse
-from schedopt.bridge.stmt.statement import Allocate, Block, Call, Free, Let, Store
+from schedopt.bridge.stmt.stack import slot_bytes
+from schedopt.bridge.stmt.values import EITHER, Unknown, Value, highest, lowest
 from schedopt.errors import SchedoptWarning
 from schedopt.ir.expr import Type
 from schedopt.ir.trace import Allocation, Event
 
-STACK_LIMIT = 16384  # Halide puts constant sizes up to this on the stack
 _SAMPLES = 20_000  # iterations of a loop nest whose allocations change from one to the next
+_FEWEST_SAMPLES = 4
+_IDLE_STACK = "idle stack"  # the part of the frames that no live buffer is using
+_CACHE_BYTES = 1 << 20  # the default size of the memoization cache
+_CACHE_ENTRY_BYTES = 1024  # an allowance for an entry's header, key and shapes
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    """What a walk needs to know beside the statement and the values of its names."""
+
+    threads: int = 1
+    externs: Mapping[str, Sequence[Type]] = field(default_factory=dict)  # the types of each one's scalar arguments
+    pointer_bytes: int = 8
+    open_params: Collection[str] = ()  # a specialization on one of these may go either way
 
 
 @dataclass(frozen=True)
 class LoopContext:
     active: Value = True  # which of the sampled iterations reach this statement
     axes: int = 0
-    samples: int = 0
+    samples: int = 1  # over all the axes
+    loops: tuple[str, ...] = ()
     tasks: int = 1  # iterations of the enclosing parallel loops
     copies: int = 1
 
 
 class Simulation:
-    def __init__(self, threads: int, externs: Mapping[str, Sequence[Type]]) -> None:
-        self._threads = threads
-        self._externs = externs
-        self._live: dict[str, tuple[Allocation, Value]] = {}
+    def __init__(self, circumstances: Circumstances) -> None:
+        self._given = circumstances
+        self._live: dict[object, tuple[Allocation, Value]] = {}  # each with the bytes that it adds to the total
         self._totals: dict[str, Value] = {"heap": 0, "stack": 0}
+        self._slots: dict[int, tuple[str, set[int]]] = {}  # of the running function: a user, and the sizes asked for
+        self._branch_peaks: list[dict[str, int]] = []
+        self._is_rehearsal = False
         self.events: list[Event] = []
         self.peaks = {"heap": 0, "stack": 0, "host": 0}
         self.live_at_peak: tuple[Allocation, ...] = ()
-        self._branch_peaks: list[dict[str, int]] = []
+        self.kept: set[str] = set()
+
+    def start(self, root: Block, scope: Scope) -> None:
+        with self._function(root, LoopContext()):
+            self.run(root, scope)
 
     def run(self, block: Block, scope: Scope, context: LoopContext = LoopContext()) -> Scope:
-        """Returns the scope at the block's end."""
+        """Walks a block's body, and returns the scope at its end."""
         scope = Scope(parent=scope)
         for node in block.body:
-            if isinstance(node, Let):
-                scope = scope.let(node.name, node.value)
-            elif isinstance(node, Allocate):
+            if type(node) is Let:
+                scope = scope.let(*node)
+            elif type(node) is Block:
+                if node.has_events:
+                    self._enter(node, scope, context)
+            elif type(node) is Allocate:
                 self._allocate(node, scope, context)
-            elif isinstance(node, Free):
+            elif type(node) is Free:
                 self._free(node.name)
-            elif isinstance(node, Call):
+            elif type(node) is Call:
                 self._call(node, scope, context)
-            elif isinstance(node, Store):
+            elif type(node) is Store:
                 self._store(node, scope, context)
-            elif node.has_events:
-                self._enter(node, scope, context)
         return scope
 
     def _enter(self, block: Block, scope: Scope, context: LoopContext) -> None:
@@ -69,109 +98,188 @@ class Simulation:
         elif block.is_loop:
             self._loop(block, scope, context)
         else:
+            self._body(block, scope, context)
+
+    def _body(self, block: Block, scope: Scope, context: LoopContext) -> None:
+        with self._function(block, context) if block.is_task else contextlib.nullcontext():
             self.run(block, scope, context)
 
+    @contextlib.contextmanager
+    def _function(self, block: Block, context: LoopContext) -> Iterator[None]:
+        """Holds a function's frame while it runs, and releases its pseudostack when it returns."""
+        outer, self._slots = self._slots, {}
+        size = block.frame_bytes * context.copies
+        self._hold(block, Allocation("stack frame", 0, "stack"), size * context.active if size else 0)
+        yield
+        for slot, (name, _) in self._slots.items():
+            self._release((slot, "heap"), (slot, "stack"))
+            self.events.append(Event("free", name))
+        self._release(block)
+        self._slots = outer
+
     def _choose(self, block: Block, scope: Scope, context: LoopContext) -> None:
-        try:
-            condition = scope.value(block.header)
-            taken, passed = np.logical_and(context.active, condition), context.active & np.logical_not(condition)
-        except Unknown:
-            taken = passed = context.active
-        if np.any(taken):
+        condition = self._condition(block.header, scope, context)
+        taken = np.logical_and(context.active, highest(condition))
+        passed = np.logical_and(context.active, np.logical_not(lowest(condition)))
+        if taken.any():
             self.run(block, scope, replace(context, active=taken))
-        if block.otherwise and np.any(passed):
+        if block.otherwise and passed.any():
             self._enter(block.otherwise, scope, replace(context, active=passed))
 
+    def _condition(self, text: str, scope: Scope, context: LoopContext) -> Value:
+        if self._given.open_params:
+            sources = scope.sources(text)
+            if not sources.isdisjoint(self._given.open_params) and sources.isdisjoint(context.loops):
+                return EITHER
+        return scope.condition(text)
+
     def _loop(self, loop: Block, scope: Scope, context: LoopContext) -> None:
+        threads = self._given.threads
         try:
-            first, extent = map(scope.evaluate, parse(loop.header))
+            first, extent = loop.bounds_in(scope)
         except Unknown:
-            first, extent = None, self._threads
-        context = replace(context, active=np.logical_and(context.active, extent > 0))
-        if not np.any(context.active):
+            first, extent = None, threads
+        context = replace(context, active=np.logical_and(context.active, extent > 0), loops=(*context.loops, loop.name))
+        if not context.active.any():
             return
         if loop.kind == "parallel":
-            tasks = context.tasks * int(np.max(extent))
+            tasks = context.tasks * _most(extent)
             # A thread that waits for inner tasks may start further outer ones, so nesting lifts the cap.
-            copies = tasks if loop.has_tasks and self._threads > 1 else min(tasks, self._threads)
+            copies = tasks if loop.has_tasks and threads > 1 else min(tasks, threads)
             context = replace(context, tasks=tasks, copies=copies)
-        if first is not None and loop.sized_depth >= 0:
-            samples = context.samples or min(256, max(3, int(_SAMPLES ** (1 / (loop.sized_depth + 1)))))
-            scope = Scope({loop.name: first + _iterations(extent, samples, context.axes)}, scope)
-            context = replace(context, axes=context.axes + 1, samples=samples)
-        self.run(loop, scope, context)
+        if first is not None and loop.varying_depth:
+            share = int((_SAMPLES / context.samples) ** (1 / loop.varying_depth))
+            samples = min(_most(extent), max(_FEWEST_SAMPLES, share))
+            scope = Scope({loop.name: call("+", None, (first, _iterations(extent, samples, context.axes)))}, scope)
+            context = replace(context, axes=context.axes + 1, samples=context.samples * samples)
+        if loop.has_pseudostack and not loop.is_task and not self._is_rehearsal:
+            self._grow_slots_for(loop, scope, context)
+        self._body(loop, scope, context)
+
+    def _grow_slots_for(self, loop: Block, scope: Scope, context: LoopContext) -> None:
+        """What one iteration leaves in the pseudostack is held from the start of the next."""
+        rehearsal = Simulation(self._given)
+        rehearsal._is_rehearsal = True
+        rehearsal.run(loop, scope, context)
+        for slot, (name, sizes) in rehearsal._slots.items():
+            self._grow_slot(slot, name, sizes, context)
 
     def _fork(self, fork: Block, scope: Scope, context: LoopContext) -> None:
         """Branches overlap in time, so each one's peak is held while the later ones run."""
         held = []
-        for branch in fork.body:
-            assert isinstance(branch, Block)
-            start = {memory: int(np.max(total)) for memory, total in self._totals.items()}
+        for branch in fork.children():
+            start = {memory: _most(total) for memory, total in self._totals.items()}
+            lows = {memory: int(np.min(total)) for memory, total in self._totals.items()}
             self._branch_peaks.append(dict(start))
-            self.run(branch, scope, context)
+            self._body(branch, scope, context)
             for memory, peak in self._branch_peaks.pop().items():
-                if peak > start[memory]:
-                    held.append(f"async task.{len(self._live)}")
-                    self._hold(Allocation(held[-1], peak - start[memory], memory), peak - start[memory])
-        for name in held:
-            self._release(name)
+                if peak > lows[memory]:
+                    held.append((branch, memory))
+                    name, size = f"async task.{len(held)}", peak - self._totals[memory]
+                    self._hold(held[-1], Allocation(name, _most(size), memory), size)
+        self._release(*held)
 
     def _allocate(self, node: Allocate, scope: Scope, context: LoopContext) -> None:
-        size = node.bytes_in(scope)
-        on_stack = node.is_constant and node.memory != "Heap" and (size <= STACK_LIMIT or node.memory == "Register")
-        if not on_stack and node.condition is not None:
-            with contextlib.suppress(Unknown):
-                size = size * np.asarray(scope.value(node.condition), dtype=bool)
-        size = size * context.active * context.copies
-        allocation = Allocation(node.name, int(np.max(size)), "stack" if on_stack else "heap", context.copies)
         self._free(node.name)
+        if node.is_in_frame:
+            allocation = Allocation(node.name, (node.constant_bytes or 0) * context.copies, "stack", context.copies)
+            self._hold(node.name, allocation, 0)
+            self.events.append(Event("allocate", node.name, allocation))
+            return
+        size = node.bytes_in(scope) * context.active
+        if node.condition is not None:
+            size = size * np.asarray(highest(self._condition(node.condition, scope, context)), dtype=bool)
+        allocation = Allocation(node.name, _most(size) * context.copies, "heap", context.copies)
+        if node.pseudostack_slot is not None:
+            self.kept.add(node.name)
+            allocation = self._grow_slot(node.pseudostack_slot, node.name, np.unique(size).tolist(), context)
+        elif node.is_memoized:
+            self._keep_in_cache(allocation, context)
+        else:
+            self._hold(node.name, allocation, size * context.copies)
         self.events.append(Event("allocate", node.name, allocation))
-        self._hold(allocation, size)
 
-    def _hold(self, allocation: Allocation, size: Value) -> None:
-        self._live[allocation.name] = (allocation, size)
+    def _grow_slot(self, slot: int, name: str, sizes: Collection[int], context: LoopContext) -> Allocation:
+        """Returns the larger of the slot's parts, on the heap and on the stack."""
+        self._slots[slot] = (name, {*self._slots.get(slot, ("", ()))[1], *sizes})
+        parts = []
+        for memory, size in zip(
+            ("heap", "stack"), slot_bytes(self._slots[slot][1], self._given.pointer_bytes), strict=True
+        ):
+            parts.append(Allocation(name, size * context.copies, memory, context.copies))
+            self._release((slot, memory))
+            self._hold((slot, memory), parts[-1], parts[-1].bytes)
+        return max(parts, key=lambda part: part.bytes)
+
+    def _keep_in_cache(self, allocation: Allocation, context: LoopContext) -> None:
+        """A memoized buffer is never freed during the run. In a loop, earlier ones may fill the cache beside it."""
+        self.kept.add(allocation.name)
+        earlier = _CACHE_BYTES * bool(context.loops and allocation.bytes)
+        entries = context.copies + math.ceil(earlier * context.copies / max(1, allocation.bytes))
+        overhead = Allocation("memoization cache", earlier + entries * _CACHE_ENTRY_BYTES, "heap")
+        for held in (allocation, overhead):
+            key = (allocation.name, held.name)
+            if key not in self._live or self._live[key][1] < held.bytes:
+                self._release(key)
+                self._hold(key, held, held.bytes)
+
+    def _hold(self, key: object, allocation: Allocation, size: Value) -> None:
+        self._live[key] = (allocation, size)
         self._totals[allocation.memory] = self._totals[allocation.memory] + size
-        now = int(np.max(self._totals[allocation.memory]))
+        now = _most(self._totals[allocation.memory])
         for peaks in (self.peaks, *self._branch_peaks):
             peaks[allocation.memory] = max(peaks[allocation.memory], now)
-        together = int(np.max(self._totals["heap"] + self._totals["stack"]))
-        if together > self.peaks["host"]:
-            self.peaks["host"] = together
-            self.live_at_peak = tuple(held for held, _ in self._live.values() if held.bytes)
+        together = _most(self._totals["heap"] + self._totals["stack"])
+        # A buffer that takes its place in a frame adds nothing to the peak, but says better what the peak holds.
+        if together > self.peaks["host"] or (together == self.peaks["host"] and allocation.memory == "stack"):
+            self._note_peak(together)
+
+    def _note_peak(self, together: int) -> None:
+        live = [held for held, _ in self._live.values() if held.bytes]
+        idle = _most(self._totals["stack"]) - sum(held.bytes for held in live if held.memory == "stack")
+        idle_before = sum(held.bytes for held in self.live_at_peak if held.name == _IDLE_STACK)
+        if together > self.peaks["host"] or idle < idle_before:
+            self.live_at_peak = (*live, *[Allocation(_IDLE_STACK, idle, "stack")] * (idle > 0))
+        self.peaks["host"] = together
 
     def _free(self, name: str) -> None:
         if name in self._live:
             self.events.append(Event("free", name))
             self._release(name)
 
-    def _release(self, name: str) -> None:
-        memory = self._live.pop(name)[0].memory
-        self._totals[memory] = sum(size for held, size in self._live.values() if held.memory == memory)
+    def _release(self, *keys: object) -> None:
+        for memory in {self._live.pop(key)[0].memory for key in keys if key in self._live}:
+            self._totals[memory] = sum(size for held, size in self._live.values() if held.memory == memory)
 
     def _store(self, store: Store, scope: Scope, context: LoopContext) -> None:
-        """No size on the host depends on a store."""
+        """Does nothing, since no size on the host depends on a store."""
 
-    def _call(self, call: Call, scope: Scope, context: LoopContext) -> None:
-        if call.function not in self._externs or "bounds_query" not in call.text:
+    def _call(self, node: Call, scope: Scope, context: LoopContext) -> None:
+        if node.function not in self._given.externs or "bounds_query" not in node.text:
             return
-        arguments = [_value_or_zero(scope, tree) for tree in parse(call.text)[0][2:]]
-        if not answer_query(call.function, arguments, self._externs[call.function]):
-            message = f"the extern {call.function} answered no bounds query: assuming it reads the region it writes"
+        arguments = [_value_or_zero(scope, tree) for tree in parse(node.text)[0][3:]]
+        if not answer_query(node.function, arguments, self._given.externs[node.function]):
+            message = f"the extern {node.function} answered no bounds query: assuming it reads the region it writes"
             warnings.warn(message, SchedoptWarning, stacklevel=2)
+
+
+def _most(value: Value) -> int:
+    return int(value.max() if type(value) is np.ndarray else value)
 
 
 def _value_or_zero(scope: Scope, tree: tuple[object, ...]) -> Value:
     try:
-        return scope.evaluate(tree)
+        return highest(scope.evaluate(tree))
     except Unknown:
         return 0
 
 
 def _iterations(extent: Value, samples: int, axis: int) -> Value:
-    """Runs of iterations at the start, middle and end: sizes differ by boundary, tail and parity."""
+    """The iterations to try: all if there are few, or else a run at each end and the rest spread evenly between."""
     index = np.arange(samples).reshape((samples,) + (1,) * axis)
-    third = samples / 3
-    spread = np.where(
-        index < third, index, np.where(index < 2 * third, (extent - samples) // 2, extent - samples) + index
-    )
+    run = max(1, samples // 3)
+    # An odd step meets every remainder of a power of two, on which sizes often depend.
+    step = ((extent - 2 * run) // max(1, samples - 2 * run) - 1) | 1
+    between_runs = run + (index - run) * step + step // 2
+    spread = np.where(index < run, index, np.where(index < samples - run, between_runs, extent - samples + index))
     return np.clip(np.where(extent <= samples, index, spread), 0, np.maximum(extent - 1, 0))

@@ -3,18 +3,16 @@
 import contextlib
 import math
 import re
-from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from schedopt.bridge.stmt.evaluate import Scope, Shape, Unknown
+from schedopt.bridge.stmt.evaluate import Scope, Shape
 from schedopt.bridge.stmt.kernel import KernelReader, funcs_merged_in
-from schedopt.bridge.stmt.printed_expr import parse
-from schedopt.bridge.stmt.simulate import LoopContext, Simulation
-from schedopt.bridge.stmt.statement import Allocate, Block, Call, Statement, Store
-from schedopt.errors import PipelineError
-from schedopt.ir.expr import Type
-from schedopt.ir.gpu import GpuUse, Kernel, Transfer, pool_peak
+from schedopt.bridge.stmt.nodes import Allocate, Block, Call, Store, unknown_size
+from schedopt.bridge.stmt.simulate import Circumstances, LoopContext, Simulation
+from schedopt.bridge.stmt.statement import Statement
+from schedopt.bridge.stmt.values import Unknown, highest
+from schedopt.ir.gpu import LIMITS, GpuUse, Kernel, Transfer, pool_peak
 from schedopt.ir.graph import Graph
 from schedopt.ir.trace import Allocation, Event
 
@@ -26,9 +24,9 @@ _WRITES = {"_halide_buffer_set_device_dirty": "device", "_halide_buffer_set_host
 
 
 class GpuSimulation(Simulation):
-    def __init__(self, threads: int, externs: Mapping[str, Sequence[Type]], statement: Statement, graph: Graph) -> None:
-        super().__init__(threads, externs)
-        self._statement, self._graph = statement, graph
+    def __init__(self, circumstances: Circumstances, statement: Statement, graph: Graph, api: str) -> None:
+        super().__init__(circumstances)
+        self._statement, self._graph, self._api = statement, graph, api
         self.peaks["device"] = 0
         self.device_at_peak: tuple[Allocation, ...] = ()
         self._element_bytes = {name: item.type.size for name, item in graph.inputs.items()}
@@ -45,13 +43,15 @@ class GpuSimulation(Simulation):
         self._kernels: list[Kernel] = []
         self._transfers: list[Transfer] = []
 
-    def start(self, scope: Scope) -> None:
+    def start(self, root: Block, scope: Scope) -> None:
         # Halide works out some sizes of shared memory in a loop on the host, in arrays of one element.
-        counters = {f"{name}.buffer": Shape([], pixels=np.zeros(1, int)) for name in self._statement.counters}
-        self.run(self._statement.root, Scope(counters, scope))
+        counters = {
+            f"{name}.buffer": Shape([[0, 1, 1]], pixels=np.zeros(1, np.int32)) for name in self._statement.counters
+        }
+        super().start(root, Scope(counters, scope))
         self.events = [event for event in self.events if event.kind != "declare"]
 
-    def use(self, *, pooled: bool) -> GpuUse:
+    def use(self) -> GpuUse:
         allocations = [event.allocation for event in self.events if event.allocation]
         on_device = {item.name for item in allocations if item.memory == "device"}
         return GpuUse(
@@ -60,18 +60,19 @@ class GpuSimulation(Simulation):
             mirrors={
                 it.name: it.bytes for it in allocations if it.memory == "heap" and it.bytes and it.name in on_device
             },
-            pool_bytes=max(0, pool_peak(self._requests) - self.peaks["device"]) if pooled else 0,
+            pool_bytes=max(0, pool_peak(self._requests) - self.peaks["device"]) if self._api == "cuda" else 0,
         )
 
     def _enter(self, block: Block, scope: Scope, context: LoopContext) -> None:
         if block.is_on_device:
             func = self._statement.real(block.name.partition(".")[0]) or self._running[-1]
-            self._kernels.append(KernelReader(self._graph).read(func, block, scope, context.axes))
+            reader = KernelReader(self._graph, LIMITS[self._api].least_element_bytes)
+            self._kernels.append(reader.read(func, block, scope, context.axes))
             return
         trips, self._running = self._trips, [*self._running, block.name] if block.kind == "produce" else self._running
         if block.is_loop:
             with contextlib.suppress(Unknown):
-                self._trips *= max(1, int(np.max(scope.evaluate(parse(block.header)[1]))))
+                self._trips *= max(1, int(np.max(block.bounds_in(scope)[1])))
         super()._enter(block, scope, context)
         self._trips = trips
         if block.kind == "produce":
@@ -85,7 +86,7 @@ class GpuSimulation(Simulation):
             return
         self._declared[node.name] = len(self.events)
         self.events.append(Event("declare", node.name))
-        if node.condition != "(uint1)0":
+        if not node.is_unused:
             super()._allocate(node, scope, context)
 
     def _free(self, name: str) -> None:
@@ -96,24 +97,25 @@ class GpuSimulation(Simulation):
     def _store(self, store: Store, scope: Scope, context: LoopContext) -> None:
         if store.name in self._statement.counters:
             with contextlib.suppress(Unknown):
-                scope.lookup(f"{store.name}.buffer").pixels[0] = np.max(scope.value(store.value) * context.active)
+                largest = np.max(highest(scope.value(store.value)) * context.active)
+                scope.lookup(f"{store.name}.buffer").pixels[0] = largest
 
-    def _call(self, call: Call, scope: Scope, context: LoopContext) -> None:
-        super()._call(call, scope, context)
-        if not (named := _BUFFER.search(call.text)):
+    def _call(self, node: Call, scope: Scope, context: LoopContext) -> None:
+        super()._call(node, scope, context)
+        if not (named := _BUFFER.search(node.text)):
             return
         name = self._statement.real(named[1])
-        if call.function in _WRITES:
-            self._newest[name] = (_WRITES[call.function], self._trips)
-        elif call.function in _FREES:
+        if node.function in _WRITES:
+            self._newest[name] = (_WRITES[node.function], self._trips)
+        elif node.function in _FREES:
             self._release_on_device(name)
-        elif call.function in _MALLOCS and name not in self._external and not self._is_on_device(name):
+        elif node.function in _MALLOCS and name not in self._external and not self._is_on_device(name):
             size = self._bytes_of(name, named[0], scope, context) * context.copies
             self._hold_on_device(name, Allocation(name, size, "device", context.copies))
         side, writes = self._newest.get(name, ("", 0))
-        if side and _COPIES.get(call.function, side) != side:
+        if side and _COPIES.get(node.function, side) != side:
             size = self._bytes_of(name, named[0], scope, context)
-            self._transfers.append(Transfer(name, _COPIES[call.function], size, min(writes, self._trips)))
+            self._transfers.append(Transfer(name, _COPIES[node.function], size, min(writes, self._trips)))
             del self._newest[name]
 
     def _is_on_device(self, name: str) -> bool:
@@ -123,10 +125,7 @@ class GpuSimulation(Simulation):
         try:
             shape = scope.value(buffer)
         except Unknown as unknown:
-            raise PipelineError(
-                f"the size of {name} on the device depends on {unknown}, which is not known before a run; "
-                "bind the inputs, or bound() that Func"
-            ) from None
+            raise unknown_size(f"{name} on the device", unknown) from None
         span = 1 + sum((extent - 1) * abs(stride) for _, extent, stride in shape.dims)
         element = math.ceil(shape.bits / 8) or self._element_bytes.get(name) or self._embedded_element(name)
         return int(np.max(np.maximum(span, 0) * element * context.active))
@@ -136,7 +135,7 @@ class GpuSimulation(Simulation):
         return next((node.type.size for node in nodes if node.op == "image" and node.name == name), 1)
 
     def _hold_on_device(self, key: str, allocation: Allocation) -> None:
-        """The event goes where the buffer is declared, which is outside the computation of its Func."""
+        """Records a device buffer. Its event goes where it is declared, outside the computation of its Func."""
         self._on_device[key] = allocation
         event = Event("allocate", allocation.name, allocation)
         if key in self._declared:

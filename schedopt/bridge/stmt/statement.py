@@ -2,90 +2,13 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
-import numpy as np
+from schedopt.bridge.stmt.nodes import Allocate, Block, Call, Free, Let, Store
+from schedopt.bridge.stmt.printed_expr import NAME, parse, read_type, unreadable
 
-from schedopt.bridge.stmt.evaluate import Scope, Unknown, Value
-from schedopt.errors import PipelineError
-
-
-class Let(NamedTuple):
-    name: str
-    value: str
-
-
-class Allocate(NamedTuple):
-    name: str
-    element_bytes: int
-    elements: str
-    memory: str
-    condition: str | None
-    new: str = ""  # the expression that supplies the memory, if not Halide's allocator
-
-    @property
-    def is_constant(self) -> bool:
-        return _CONSTANT.fullmatch(self.elements) is not None
-
-    def bytes_in(self, scope: Scope) -> Value:
-        try:
-            return np.maximum(scope.value(self.elements), 0) * self.element_bytes
-        except Unknown as unknown:
-            raise PipelineError(
-                f"the size of {self.name} depends on {unknown}, which is not known before a run; "
-                "bind the inputs, or bound() that Func"
-            ) from None
-
-
-class Store(NamedTuple):
-    """Kept only where it tells the size of a GPU's shared memory."""
-
-    name: str
-    position: str
-    value: str
-
-
-class Free(NamedTuple):
-    name: str
-
-
-class Call(NamedTuple):
-    function: str
-    text: str
-
-
-@dataclass(eq=False)
-class Block:
-    """`kind` is produce, a loop (for, parallel, gpu_block, ...), if, else, fork, branch or plain."""
-
-    kind: str
-    name: str = ""
-    header: str = ""  # a loop's "min, extent", or a condition
-    body: list["Node"] = field(default_factory=list)
-    otherwise: "Block | None" = None
-    operations: int = 0  # in this block's own lines
-    lanes: int = 1
-    # Facts about all that lies inside, so that walks can pass over what does not concern them.
-    has_events: bool = False
-    has_tasks: bool = False
-    sized_depth: int = -1  # loops between here and the deepest allocation of run-time size; -1 if there is none
-
-    @property
-    def is_loop(self) -> bool:
-        return self.kind in _LOOPS
-
-    @property
-    def is_on_device(self) -> bool:
-        return self.kind.startswith("gpu_")
-
-
-Node = Let | Allocate | Store | Free | Call | Block
-
-_LOOPS = {"for", "parallel", "gpu_block", "gpu_thread", "gpu_lane"}
-_CONSTANT = re.compile(r"[\d *+()]+")
 _LOOP = re.compile(r"(for|parallel|gpu_block|gpu_thread|gpu_lane)(?:<\w+>)? \(([^,]+), (.*)\) \{")
 _ALLOCATE = re.compile(r"allocate ([^\[]+)\[(\(.*?\)|\w+)(?: \* (.*?))?\](?: in (\w+))?(?: if (.*))?")
+_MEMORY_TYPES = (None, "Heap", "Stack", "Register", "GPUShared", "GPUTexture", "LockedCache", "VTCM", "AMXTile")
 _CALL = re.compile(r"(?:\([^()]*\))?([\w$.:]+)\(")
 _USE = re.compile(r"([\w$.]+)(?:\[|(?<=\.buffer)\b)")
 _INDEX = re.compile(r"\[[^\[\]]*\]")
@@ -94,7 +17,9 @@ _BROADCAST = re.compile(r"\bx\d+\(")
 _LANES = re.compile(r"(\d+)\)(?: aligned\(\d+, -?\d+\))?\]")
 _STORE = re.compile(r"([\w$.]+)\[(.*?)(?: aligned\(\d+, -?\d+\))?\] = (.*)")
 _NESTING = re.compile(r'"(?:[^"\\]|\\.)*"|[()]|(?<![\w$.])let | in ')
-_PLAIN_NAME = re.compile(r"[\w$.]*")
+_BROKEN_LINE = re.compile(r"( = | in)\n *")  # a stored value that is a let takes several lines
+_LOCKS = re.compile(r"halide_mutex_array_create\((.*)\)")
+_POINTER_BYTES = 8
 
 
 class Statement:
@@ -103,57 +28,64 @@ class Statement:
     def __init__(self, text: str, names: Iterable[str]) -> None:
         # Halide turns a $ into _ in the names that it derives from a Func's.
         names = [form for name in names for form in (name, name.replace("$", "_"))]
-        odd = sorted({name for name in names if not _PLAIN_NAME.fullmatch(name)}, key=lambda name: (-len(name), name))
-        self._aliases = {name: f"odd${index}$name" for index, name in enumerate(odd)}
+        odd = {name for name in names if name and (name in ("true", "false") or not NAME.fullmatch(name))}
+        longest_first = sorted(odd, key=lambda name: (-len(name), name))
+        self._aliases = {name: f"odd${index}$name" for index, name in enumerate(longest_first)}
         self._real = {alias: name for name, alias in self._aliases.items()}
         self.root = Block("plain")
         self.produced: dict[str, None] = {}
         self.uses: dict[str, set[str]] = {}
-        self.counters: set[str] = set()  # in which the host works out a size of shared memory
+        self.counters: set[str] = set()  # the arrays in which the host works out a size of shared memory
         self._shared: set[str] = set()
-        self._fill(self.root, iter(self.alias(text).split("\n")), set())
+        self._bound = set(map(self.alias, names))  # the names that a let at this point would hide
+        lines = iter(_BROKEN_LINE.sub(r"\1 ", self.alias(text)).split("\n"))
+        if closing := self._fill(self.root, lines, set()):
+            raise unreadable(closing)
 
     def alias(self, text: str) -> str:
-        """Names with spaces or punctuation would read as code, so the tree holds stand-ins for them."""
+        """Replaces names that would read as code, such as those with spaces or punctuation, by stand-ins."""
         for name, alias in self._aliases.items():
             text = re.sub(rf"(?<![\w$]){re.escape(name)}", alias, text)
         return text
 
     def real(self, name: str) -> str:
+        """Undoes `alias`."""
         return re.sub(r"odd\$\d+\$name", lambda match: self._real[match[0]], name) if self._real else name
 
     def _fill(self, block: Block, lines: Iterator[str], uses: set[str]) -> str:
         """Reads up to the closing brace, and returns that line."""
+        line = ""
         for raw in lines:
             line = raw.strip()
             if line.startswith("}"):
-                return line
+                break
             if line.endswith("{"):
-                child = self._block(line, lines, uses)
-                block.body.append(child)
-                _inherit(block, child)
+                block.add(self._block(line, lines, uses))
             elif line:
                 self._simple(block, line, uses)
-        return ""
+        self._bound.difference_update(node.name for node in block.body if type(node) is Let and not node.shadows)
+        return line if line.startswith("}") else ""
 
     def _block(self, line: str, lines: Iterator[str], uses: set[str]) -> Block:
         if line == "fork {":
-            fork, closing = Block("fork", has_tasks=True), "} {"
+            block, closing = Block("fork"), "} {"
             while closing == "} {":
                 branch = Block("branch")
                 closing = self._fill(branch, lines, uses)
-                fork.body.append(branch)
-                _inherit(fork, branch)
-            return fork
-        block = self._open(line)
-        if block.kind == "produce":
-            uses = self.uses.setdefault(block.name, set())
-        closing = self._fill(block, lines, uses)
+                block.add(branch)
+        else:
+            block = self._open(line)
+            if block.kind == "produce":
+                uses = self.uses.setdefault(block.name, set())
+            if "[" in block.header:
+                uses.update(self._buffers_in(block.header))
+            closing = self._fill(block, lines, uses)
         if block.kind == "produce":
             self.produced[block.name] = None
-        if closing.startswith("} else"):
-            block.otherwise = self._block(closing.removeprefix("} else "), lines, uses)
-            _inherit(block, block.otherwise)
+        if block.kind == "if" and closing.startswith("} else "):
+            block.add(self._block(closing.removeprefix("} else "), lines, uses), as_else=True)
+        elif closing != "}":
+            raise unreadable(closing or line)
         return block
 
     def _open(self, line: str) -> Block:
@@ -163,51 +95,72 @@ class Statement:
             return Block("if", header=line[3:-2])
         if loop := _LOOP.fullmatch(line):
             return Block(loop[1], loop[2], loop[3], has_events=loop[1].startswith("gpu_"))
-        return Block("plain")
+        if line.startswith("acquire ("):
+            return Block("acquire")
+        if line == "{" or line.startswith(("consume ", "atomic (")):
+            return Block("plain")
+        raise unreadable(line)
 
     def _simple(self, block: Block, line: str, uses: set[str]) -> None:
-        if line.startswith("allocate "):
-            allocate = self._allocate(line)
-            block.body.append(allocate)
+        if line.startswith("let "):
+            self._let(block, line, uses)
+        elif line.startswith("allocate "):
+            block.body.append(self._allocate(line))
             block.has_events = True
-            block.sized_depth = max(block.sized_depth, -1 if allocate.is_constant else 0)
-            if allocate.memory == "GPUShared":
-                self._shared.add(allocate.name)
         elif line.startswith("free "):
             block.body.append(Free(self.real(line[5:])))
             block.has_events = True
-        elif line.startswith("custom_new ") and isinstance(block.body[-1], Allocate):
-            block.body[-1] = block.body[-1]._replace(memory="Heap", new=line[13:-2])
-        elif line.startswith("let "):
-            name, _, value = line[4:].partition(" = ")
-            value, call_inside = _parted_at_in(value)
-            block.body.append(Let(name, value))
-            if "[" in value:
-                self._note_computation(block, value, uses)
-            if call_inside:
-                self._simple(block, call_inside, uses)
-        elif (call := _CALL.match(line)) and " = " not in line.partition("(")[0]:
-            block.body.append(Call(call[1], line))
-            block.has_events |= "device" in call[1] or "_host" in call[1] or "bounds_query" in line
+        elif line.startswith("custom_new ") and isinstance(allocate := block.body[-1], Allocate):
+            allocate.memory, allocate.new = "Heap", line[13:-2]
+            if locks := _LOCKS.search(line):  # an atomic update has a lock for each point, and a pointer to them
+                allocate.elements = f"int64({locks[1]}) + 1"
+        elif line.startswith("custom_delete ") and isinstance(allocate := block.body[-1], Allocate):
+            allocate.is_memoized = "halide_memoization_cache_release" in line
+        elif line.startswith("predicate ("):
             uses.update(self._buffers_in(line))
-        elif ".shared_size[0] = " in line and (store := _STORE.fullmatch(line)):
-            block.body.append(Store(store[1], store[2], store[3]))
-            self.counters.add(store[1])
-            block.has_events, block.sized_depth = True, max(block.sized_depth, 0)
-        elif "] = " in line and ".cache_key[" not in line:
-            if self._shared and (store := _STORE.match(line)) and self.real(store[1]) in self._shared:
-                block.body.append(Store(self.real(store[1]), store[2], ""))
-            self._note_computation(block, line, uses)
-            lanes = _LANES.search(line[: line.index("] = ") + 1]) if "ramp(" in line else None
+        elif call := _CALL.match(line):
+            block.body.append(node := Call(call[1], line))
+            block.has_events |= node.concerns_memory
+            uses.update(self._buffers_in(line))
+        elif store := _STORE.match(line):
+            self._store(block, store, uses)
+        else:
+            parse(line)  # an expression whose value is dropped, or else a form to refuse
+
+    def _let(self, block: Block, line: str, uses: set[str]) -> None:
+        name, _, value = line[4:].partition(" = ")
+        value, call_inside = _parted_at_in(value)
+        block.body.append(Let(name, value, name in self._bound))
+        self._bound.add(name)
+        if "[" in value:
+            self._note_computation(block, value, uses)
+        if call_inside:
+            self._simple(block, call_inside, uses)
+
+    def _store(self, block: Block, match: re.Match[str], uses: set[str]) -> None:
+        name, position, value = self.real(match[1]), match[2], match[3]
+        if name.endswith(".shared_size"):
+            block.body.append(Store(match[1], position, value))
+            self.counters.add(match[1])
+            block.has_events = True
+        elif not name.endswith(".cache_key"):
+            if name in self._shared:
+                block.body.append(Store(name, position, ""))
+            block.stores.append((name, position))
+            self._note_computation(block, match[0], uses)
+            lanes = _LANES.search(f"{position}]") if "ramp(" in match[0] else None
             block.lanes = max(block.lanes, int(lanes[1]) if lanes else 1)
 
     def _allocate(self, line: str) -> Allocate:
         match = _ALLOCATE.fullmatch(line)
-        if not match:
-            raise PipelineError(f"cannot read this line of Halide's lowered code: {line[:200]}")
-        shape = re.fullmatch(r"[a-z]+(\d+)(?:x(\d+))?", match[2])
-        element = (int(shape[1]) + 7) // 8 * int(shape[2] or 1) if shape else 8
-        return Allocate(self.real(match[1]), element, match[3] or "1", match[4] or "Auto", match[5])
+        kind = match and read_type(match[2])
+        if not match or match[4] not in _MEMORY_TYPES or not (kind or "*" in match[2]):
+            raise unreadable(line)
+        element = (kind.bits + 7) // 8 * kind.lanes if kind else _POINTER_BYTES
+        allocate = Allocate(self.real(match[1]), match[2], element, match[3] or "1", match[4] or "Auto", match[5])
+        if allocate.memory == "GPUShared":
+            self._shared.add(allocate.name)
+        return allocate
 
     def _buffers_in(self, text: str) -> list[str]:
         return [self.real(name.removesuffix(".buffer")) for name in set(_USE.findall(text))]
@@ -221,17 +174,10 @@ class Statement:
 
 
 def _parted_at_in(value: str) -> tuple[str, str]:
-    """A call whose arguments share a value is printed as `let name = value in call`, on one line."""
+    """Splits `value in call`, which is how Halide prints a call whose arguments share a value."""
     depth = 0
     for found in _NESTING.finditer(value) if " in " in value else ():
         if found[0] == " in " and not depth:
             return value[: found.start()], value[found.end() :]
         depth += {"(": 1, "let ": 1, ")": -1, " in ": -1}.get(found[0], 0)
     return value, ""
-
-
-def _inherit(parent: Block, child: Block) -> None:
-    parent.has_events |= child.has_events
-    parent.has_tasks |= child.has_tasks or child.kind == "parallel"
-    if child.sized_depth >= 0:
-        parent.sized_depth = max(parent.sized_depth, child.sized_depth + child.is_loop)
