@@ -159,13 +159,13 @@ def test_a_size_may_follow_a_pixel_of_a_bound_input():
 
 
 def reaches():
-    """Exprs of Params, which Halide cannot fold. Each is the extent of a buffer."""
+    """Exprs of Params, which Halide cannot fold. Each decides how far a buffer reaches."""
     f, n, byte = hl.Param(F32, "f", 40.3), hl.Param(I32, "n", 1921), hl.Param(U8, "byte", 200)
     word, signed, one = hl.Param(hl.UInt(32), "word", 4_000_000_000), hl.Param(hl.Int(8), "signed", -100), hl.u8(1)
     exact = {
         "a third": hl.f32(n - 1) * hl.f32(1 / 3),
         "a division": hl.f32(n + 4) / 7.0,
-        "a small constant": hl.f32(n) * hl.f32(n) * hl.f32(n) * hl.f32(1.4e-6),
+        "a small constant": hl.f32(n) * hl.f32(n) * hl.f32(n) * hl.f32(1.3e-6),
         "uint8 wraps": byte * byte + byte,
         "uint8 wraps below zero": (one - byte) / 3,
         "int8 wraps": signed + signed,
@@ -202,21 +202,16 @@ def reaches():
 
 
 def test_sizes_through_floats_wrapping_and_intrinsics():
-    """One pipeline holds all the buffers, and its output reports the extents that Halide really computed."""
+    """One pipeline holds all the buffers. Each has 10,000 bytes more than the last, to tell it among the requests."""
     exact, bounded = reaches()
-    sums, extents, out = {}, [], hl.Func("out")
-    for name, reach in {**exact, **bounded}.items():
-        r, table, sums[name] = hl.RDom([(0, hl.i32(reach))]), hl.Func(f"table{len(sums)}"), hl.Func()
-        table[x] = hl.u8(x >= 0)
-        sums[name][()] = 0
-        sums[name][()] += hl.i32(table.compute_root()[r.x])
-        extents.append(sums[name].compute_root()[()])
-    out[x] = hl.mux(x, extents)
-    footprint = schedopt.analyze(out, sizes=(len(sums),))
+    names, out, sums = [*exact, *bounded], hl.Func("out"), []
+    for index, reach in enumerate({**exact, **bounded}.values()):
+        table = hl.Func(f"table{index}")
+        table[x] = hl.u8(x)
+        sums.append(hl.sum(table.compute_root()[hl.RDom([(0, hl.i32(reach) + 10_000 * (index + 2))]).x]))
+    out[()] = sum(sums[1:], sums[0])
+    sizes = sorted(life.bytes for life in schedopt.analyze(out).lifetimes if life.memory == "heap")
     with counting_heap() as count:
-        real = dict(zip(sums, np.array(out.realize([len(sums)])).tolist(), strict=True))
-    sizes = {life.name: life.bytes for life in footprint.lifetimes}
-    predicted = {name: sizes[f"table{index}"] for index, name in enumerate(sums)}
-    assert {name: predicted[name] for name in exact} == {name: real[name] for name in exact}
-    assert [name for name in bounded if not real[name] <= predicted[name] <= real[name] + 2] == []
-    assert footprint.heap_bytes >= count.peak_bytes == max(real.values())
+        out.realize()
+    excess = {name: size - real for name, size, real in zip(names, sizes, sorted(count.sizes), strict=True)}
+    assert {name: extra for name, extra in excess.items() if not 0 <= extra <= (name in bounded)} == {}

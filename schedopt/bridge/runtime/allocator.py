@@ -9,7 +9,7 @@ import ctypes
 import importlib
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import halide as hl
 
@@ -38,6 +38,7 @@ class HeapCount:
     peak_bytes: int = 0
     live_bytes: int = 0
     calls: int = 0
+    sizes: set[int] = field(default_factory=set)  # each size that was asked for
 
 
 @contextlib.contextmanager
@@ -58,6 +59,7 @@ def counting_heap() -> Iterator[HeapCount]:
         with lock:
             sizes[address] = size
             count.calls += 1
+            count.sizes.add(size)
             count.live_bytes += size
             count.peak_bytes = max(count.peak_bytes, count.live_bytes)
         return address

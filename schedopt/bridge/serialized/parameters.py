@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import halide as hl
 
+from schedopt.bridge.serialized import slots
 from schedopt.bridge.serialized.flat import Record
 from schedopt.bridge.serialized.read import read_graph
 from schedopt.bridge.serialized.read_expr import ExprReader
@@ -23,8 +24,11 @@ _BUFFER_FIELDS = (
     "extent_constraint_estimate",
 )
 _SCALAR_FIELDS = ("min_value", "max_value", "estimate", "scalar_expr")
-_OUTPUT_NAMES, _INTERNAL_PARAMETERS = 1, 5  # slots of a Pipeline
-_NAME, _HOST_ALIGNMENT, _BUFFER_CONSTRAINTS = 4, 5, 6  # slots of a Parameter
+_CONSTRAINT_SLOTS = {
+    "min_constraint": slots.CONSTRAINT_MIN,
+    "extent_constraint": slots.CONSTRAINT_EXTENT,
+    "stride_constraint": slots.CONSTRAINT_STRIDE,
+}
 
 
 @dataclass(frozen=True)
@@ -98,23 +102,23 @@ def strides_of(buffer: "hl.Buffer") -> tuple[int, ...]:
 def _saved_outputs(data: bytes) -> tuple[dict[_Key, Expr], dict[str, int]]:
     """The constraints and alignments of the output buffers that Halide keeps inside the serialized pipeline."""
     root, reader = Record.root(data), ExprReader((), {})
-    outputs = set(root.texts(_OUTPUT_NAMES))
+    outputs = set(root.texts(slots.OUTPUT_NAMES))
     exprs: dict[_Key, Expr] = {}
     alignments = {}
-    for record in root.children(_INTERNAL_PARAMETERS):
-        name = record.text(_NAME)
+    for record in root.children(slots.INTERNAL_PARAMETERS):
+        name = record.text(slots.PARAMETER_NAME)
         if name in outputs or name.rpartition(".")[0] in outputs:
-            alignments[name] = record.number(_HOST_ALIGNMENT)
-            for dim, constraint in enumerate(record.children(_BUFFER_CONSTRAINTS)):
-                found = {field: reader.optional(constraint, 2 * at) for at, field in enumerate(_BUFFER_FIELDS[:3])}
+            alignments[name] = record.number(slots.PARAMETER_ALIGNMENT)
+            for dim, constraint in enumerate(record.children(slots.PARAMETER_CONSTRAINTS)):
+                found = {field: reader.optional(constraint, slot) for field, slot in _CONSTRAINT_SLOTS.items()}
                 exprs |= {(name, field, dim): expr for field, expr in found.items() if expr}
     return exprs, alignments
 
 
-def read_hints(parameters: Parameters, data: bytes = b"") -> Hints:
+def read_hints(parameters: Parameters, data: bytes) -> Hints:
     """Gathers what the Parameters say, and what the serialized pipeline `data` says of its outputs."""
     settings = Settings.of(parameters)
-    exprs, alignments = _saved_outputs(data) if data else ({}, {})
+    exprs, alignments = _saved_outputs(data)
     exprs, bound = exprs | settings.exprs(), bound_buffers(parameters)
     constants = {key: value for key, expr in exprs.items() if (value := value_of(expr, {})) is not None}
 

@@ -40,6 +40,7 @@ class Allocate:
     is_memoized: bool = False
     # Where the compiler puts a buffer that is not an ordinary one on the heap; see stack.py.
     is_in_frame: bool = False
+    is_in_register: bool = False
     pseudostack_slot: int | None = None
 
     @cached_property

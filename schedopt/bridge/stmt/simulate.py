@@ -183,7 +183,7 @@ class Simulation:
         self._free(node.name)
         if node.is_in_frame:
             allocation = Allocation(node.name, (node.constant_bytes or 0) * context.copies, "stack", context.copies)
-            self._hold(node.name, allocation, 0)
+            self._hold(node.name, allocation, allocation.bytes * context.active if node.is_in_register else 0)
             self.events.append(Event("allocate", node.name, allocation))
             return
         size = node.bytes_in(scope) * context.active

@@ -2,7 +2,8 @@
 
 The pipeline and each of its parallel tasks is one function. A buffer whose size is constant and small lies in that
 function's frame. It takes the place of a freed buffer if one has its type and is large enough, and otherwise the frame
-grows. The whole frame is held for as long as the function runs.
+grows. The whole frame is held for as long as the function runs. The exception is a buffer no larger than a vector,
+such as the accumulator of a sum, which ends up in a register and so counts only while it is live.
 
 A buffer that is stored in MemoryType.Stack but is large, or of a size known only at run time, gets a pseudostack slot.
 It takes over a freed slot of its type if there is one. A slot only grows, and is released when the function returns.
@@ -15,6 +16,7 @@ from itertools import count
 from schedopt.bridge.stmt.nodes import Allocate, Block, Free
 
 STACK_LIMIT = 16384  # the most bytes that Halide puts on the stack for one buffer
+_REGISTER_BYTES = 64
 
 
 @dataclass
@@ -27,7 +29,8 @@ class _Function:
     def allocate(self, node: Allocate) -> None:
         size = node.constant_bytes or 0
         node.is_in_frame = size > 0 and node.memory != "Heap" and (size <= STACK_LIMIT or node.memory == "Register")
-        if not node.is_in_frame and node.memory != "Stack":
+        node.is_in_register = node.is_in_frame and size <= _REGISTER_BYTES
+        if node.is_in_register or (not node.is_in_frame and node.memory != "Stack"):
             return
         room = size * node.is_in_frame
         for place in self.freed:
