@@ -16,7 +16,7 @@ _THIN = (37, 7, 2)
 _PAST_A_VECTOR = (131, 35, 5)  # two of the widest vectors, and a tail
 _LONGEST = 8191
 _MOST_TILED_POINTS = 1 << 20
-_ALIGNED = 64  # an extent that is a multiple of this meets the usual constraints
+_ALIGNED = 64  # an extent that is a multiple of this meets the usual requirements
 
 Resize = Callable[[int, int], int]  # takes a dimension and its planned extent, and returns the extent to try
 
@@ -98,7 +98,7 @@ def _resized(graph: Graph, case: Case, resize: Resize, offsets: tuple[int, ...])
         )
 
     outputs, inputs = ({name: box(name, old) for name, old in boxes.items()} for boxes in (case.outputs, case.inputs))
-    return Case(outputs, inputs, case.params)
+    return Case(outputs, inputs, case.params, strides=case.strides)
 
 
 def _tile_extents(graph: Graph) -> dict[int, int]:

@@ -15,7 +15,7 @@ import numpy as np
 from schedopt.analysis.inlined_size import oversized
 from schedopt.bridge.runtime.child import Child, borrowed
 from schedopt.bridge.runtime.stand_in import stand_in, stand_in_target
-from schedopt.bridge.runtime.trial_runner import Outputs, Portable, Shapes, TrialRunner, dtype_of
+from schedopt.bridge.runtime.trial_runner import Outputs, Portable, TrialRunner
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.errors import RunError
 from schedopt.ir.case import Box, Case, contains, extents, format_extents
@@ -108,7 +108,7 @@ class _SideBySide:
         self._candidate, self._problem = candidate, candidate.problem
         self._written, self._plan = written, plan
         self._rounding, self._may_need_more = rounding, may_need_more
-        self._bound = self._problem.snapshot.bound_arrays()
+        self._bound, self._hints = self._problem.snapshot.bound_arrays(), self._problem.snapshot.hints()
         self._tried: list[tuple[Case, bool]] = []
         self._timings: list[tuple[int, float]] = []  # the points and seconds of each trial that was compared
         self._notes: dict[str, str] = {}  # one of each kind
@@ -127,37 +127,42 @@ class _SideBySide:
     def _attempt(self, trial: Trial, asked: Case) -> bool:
         """Runs one size. Returns False if the pipeline as written refuses it."""
         try:
-            shapes = self._fitted(asked)
-            if (shapes.case, trial.uses_bound_pixels) in self._tried or not self._can_afford(trial, shapes.case):
+            case = self._fitted(asked)
+            if (case, trial.uses_bound_pixels) in self._tried or not self._can_afford(trial, case):
                 return True
-            self._tried.append((shapes.case, trial.uses_bound_pixels))
-            shapes, pixels = self._inputs(shapes, trial.uses_bound_pixels)
-            expected: Outputs = self._written.method(TrialRunner.run, shapes, pixels)
+            self._tried.append((case, trial.uses_bound_pixels))
+            case = replace(case, strides=asked.strides)
+            pixels = {name: self._pixels(name, box, trial.uses_bound_pixels) for name, box in case.inputs.items()}
+            expected: Outputs = self._written.method(TrialRunner.run, case, pixels)
         except RunError as error:
             self._refusal = str(error)
             return False
         try:
-            actual: Outputs = self._plan.method(TrialRunner.run, shapes, pixels)
+            actual: Outputs = self._plan.method(TrialRunner.run, case, pixels)
         except RunError as error:
-            self._explain_failure(shapes.case, error)
+            self._explain_failure(case, error)
             return False
-        self._compare(shapes.case, expected, actual, trial.uses_bound_pixels)
-        self._timings.append((_work(trial, shapes.case), expected.seconds + actual.seconds))
+        self._compare(case, expected, actual, trial.uses_bound_pixels)
+        self._timings.append((_work(trial, case), expected.seconds + actual.seconds))
         return True
 
-    def _fitted(self, case: Case) -> Shapes:
+    def _fitted(self, case: Case) -> Case:
         """Returns the least that the pipeline as written needs, starting from the buffers of `case`.
 
         What it needs can depend on what it is offered, as with a boundary condition, so the query is repeated.
         """
+        boxes = self._hints.constraints.settled(_boxes(case), case.params)
+        case = Case(
+            {name: boxes[name] for name in case.outputs}, {name: boxes[name] for name in case.inputs}, case.params
+        )
         enough = None
         for _ in range(_QUERIES):
-            needed, strides = self._written.method(TrialRunner.query, case)
+            needed: Case = self._written.method(TrialRunner.query, case)
             needed = replace(needed, inputs={name: _not_empty(box) for name, box in needed.inputs.items()})
-            if _boxes(needed) == _boxes(case):
-                return Shapes(needed, strides)
+            if needed == case:
+                return case
             if not enough and not _grown(case, needed):
-                enough = Shapes(case, strides)
+                enough = case
             case = needed
         if not enough:
             raise RunError("the pipeline as written asks for more input whatever it is given")
@@ -177,23 +182,16 @@ class _SideBySide:
             self._notes.setdefault("slow", f"sizes from {case} up were not verified, since they would take too long")
         return False
 
-    def _inputs(self, shapes: Shapes, uses_bound_pixels: bool) -> tuple[Shapes, dict[str, np.ndarray]]:
-        """Returns the pixels of each input, and the shapes with bound inputs in the layout that they came in."""
-        pixels, strides = {}, dict(shapes.strides)
-        for name, box in shapes.case.inputs.items():
-            if uses_bound_pixels and name in self._bound:
-                array = self._bound[name]
-                pixels[name] = cropped(array, self._problem.snapshot.hints().bound[name], box)
-                strides[name] = [abs(stride) // array.itemsize for stride in array.strides[::-1]]
-            else:
-                pixels[name] = noise(name, dtype_of(self._problem.graph.inputs[name].type), box)
-        return Shapes(shapes.case, strides), pixels
+    def _pixels(self, name: str, box: Box, uses_bound_pixels: bool) -> np.ndarray:
+        if uses_bound_pixels and name in self._bound:
+            return cropped(self._bound[name], self._hints.bound[name], box)
+        return noise(name, np.dtype(str(self._problem.graph.inputs[name].type)), box)
 
     def _explain_failure(self, case: Case, failure: RunError) -> None:
         """Raises the error for a plan that did not run, unless the user's own directives are the cause."""
         needed = case
         with contextlib.suppress(RunError):
-            needed = self._plan.method(TrialRunner.query, case).case if self._plan.is_alive else case
+            needed = self._plan.method(TrialRunner.query, case) if self._plan.is_alive else case
         if not (grown := _grown(case, needed)):
             raise RunError(f"at size {_described(case)}, where the pipeline as written runs, {failure}") from None
         name = grown[0]

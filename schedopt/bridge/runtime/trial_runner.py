@@ -3,13 +3,14 @@
 import ctypes
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import halide as hl
 import numpy as np
 
+from schedopt.bridge.runtime.buffers import allocate, halide_type
 from schedopt.bridge.runtime.calling import Compiled
 from schedopt.bridge.runtime.child import limited
 from schedopt.bridge.serialized.parameters import Settings, box_of
@@ -19,10 +20,7 @@ from schedopt.ir.case import Box, Case, extents
 from schedopt.ir.expr import Type
 
 _COMPILE_SECONDS, _RUN_SECONDS = 900, 120  # of CPU time
-_ALIGNMENT = 4096  # bytes; it meets any host alignment that a pipeline may declare
-_UNWRITTEN = 0x01  # fills each output beforehand, so that a pixel that is never written shows
-
-Strides = Mapping[str, Sequence[int]]
+_UNWRITTEN = 99  # fills each output beforehand, so that a pixel that is never written shows
 
 
 @dataclass(frozen=True)
@@ -43,20 +41,9 @@ class Portable:
         return cls(snapshot.data, Settings.of(snapshot.parameters), target, libraries)
 
 
-class Shapes(NamedTuple):
-    """Halide's answer to a bounds query."""
-
-    case: Case
-    strides: Strides
-
-
 class Outputs(NamedTuple):
     arrays: dict[str, np.ndarray]  # by the name of the buffer, with NumPy's order of axes
     seconds: float  # of CPU time
-
-
-def dtype_of(element: Type) -> np.dtype:
-    return np.dtype(str(element))
 
 
 class TrialRunner:
@@ -69,70 +56,50 @@ class TrialRunner:
         with limited(_COMPILE_SECONDS):
             self._compiled = Compiled(snapshot, pipeline.target)
         self._graph = graph = snapshot.graph
-        self._outputs = [
-            (buffer, name, element)
-            for name in graph.outputs
-            for buffer, element in zip(graph.buffers_of(name), graph.funcs[name].types, strict=True)
-        ]
+        self._constraints = snapshot.hints().constraints
+        self._outputs = {buffer: name for name in graph.outputs for buffer in graph.buffers_of(name)}
+        self._types = {name: item.type for name, item in graph.inputs.items()}
+        for name in graph.outputs:
+            self._types |= zip(graph.buffers_of(name), graph.funcs[name].types, strict=True)
 
-    def query(self, case: Case) -> Shapes:
-        """Returns the regions and strides that the pipeline asks for, when it is offered the buffers of `case`."""
-        inputs = {name: _query_buffer(self._graph.inputs[name].type, box) for name, box in case.inputs.items()}
-        outputs = {buffer: _query_buffer(element, case.outputs[name]) for buffer, name, element in self._outputs}
-        self._call(case, inputs, outputs)
-        needed = Case(
-            outputs={name: box_of(outputs[buffer]) for buffer, name, _ in reversed(self._outputs)},
-            inputs={name: box_of(buffer) for name, buffer in inputs.items()},
-            params=case.params,
-        )
-        buffers = (inputs | outputs).items()
-        return Shapes(needed, {name: [it.dim(d).stride() for d in range(it.dimensions())] for name, it in buffers})
+    def query(self, case: Case) -> Case:
+        """Returns the regions that the pipeline asks for, when it is offered the buffers of `case`."""
+        buffers = {name: _query_buffer(self._types[name], box) for name, box in self._boxes(case).items()}
+        self._call(case, buffers)
+        outputs = {name: box_of(buffers[self._graph.buffers_of(name)[0]]) for name in case.outputs}
+        return Case(outputs, {name: box_of(buffers[name]) for name in case.inputs}, case.params)
 
-    def run(self, shapes: Shapes, pixels: Mapping[str, np.ndarray]) -> Outputs:
-        case, strides = shapes
-        inputs = {name: _laid_out(array.dtype, case.inputs[name], strides[name]) for name, array in pixels.items()}
-        for name, array in inputs.items():
-            array[...] = pixels[name]
-        outputs = {
-            buffer: _laid_out(dtype_of(element), case.outputs[name], strides[buffer])
-            for buffer, name, element in self._outputs
+    def run(self, case: Case, pixels: Mapping[str, np.ndarray]) -> Outputs:
+        """Runs the pipeline on `pixels`, laid out with the strides of `case` where the constraints allow them."""
+        boxes = self._boxes(case)
+        strides, alignments = self._constraints.strides(boxes, case.params, case.strides), self._constraints.alignments
+        buffers = {
+            name: allocate(self._types[name], box, strides[name], alignments.get(name, 1))
+            for name, box in boxes.items()
         }
-        written = {buffer: _wrapped(outputs[buffer], case.outputs[name]) for buffer, name, _ in self._outputs}
+        for name, buffer in buffers.items():
+            np.asarray(buffer)[...] = pixels.get(name, _UNWRITTEN)
+            buffer.set_host_dirty()
         started = time.process_time()
-        self._call(case, {name: _wrapped(array, case.inputs[name]) for name, array in inputs.items()}, written)
-        for buffer in written.values():
-            buffer.copy_to_host()
-        return Outputs({name: array.copy() for name, array in outputs.items()}, time.process_time() - started)
+        self._call(case, buffers)
+        for name in self._outputs:
+            buffers[name].copy_to_host()
+        return Outputs({name: np.array(buffers[name]) for name in self._outputs}, time.process_time() - started)
 
-    def _call(self, case: Case, inputs: Mapping[str, "hl.Buffer"], outputs: Mapping[str, "hl.Buffer"]) -> None:
+    def _boxes(self, case: Case) -> dict[str, Box]:
+        return {**case.inputs, **{buffer: case.outputs[name] for buffer, name in self._outputs.items()}}
+
+    def _call(self, case: Case, buffers: Mapping[str, "hl.Buffer"]) -> None:
         def scalar(name: str) -> object:
             value = case.params.get(name, 0)
-            return bool(value) if self._graph.inputs[name].type.bits == 1 else value
+            return bool(value) if self._types[name].bits == 1 else value
 
-        arguments = [inputs[name] if name in inputs else scalar(name) for name in self._compiled.argument_names]
+        names = (*self._compiled.argument_names, *self._outputs)
         with limited(_RUN_SECONDS):
-            self._compiled(*arguments, *outputs.values())
+            self._compiled(*(buffers[name] if name in buffers else scalar(name) for name in names))
 
 
 def _query_buffer(element: Type, box: Box) -> "hl.Buffer":
-    kind = {"int": hl.Int, "uint": hl.UInt, "float": hl.Float}[element.code](element.bits)
-    buffer = hl.Buffer.make_bounds_query(kind, list(extents(box)))
-    buffer.set_min([low for low, _ in box])
-    return buffer
-
-
-def _laid_out(dtype: np.dtype, box: Box, wanted: Sequence[int]) -> np.ndarray:
-    """Returns an aligned array with the strides `wanted`, each widened if it would overlap those inside it."""
-    strides, span = list(wanted), 1
-    for dim in np.argsort(wanted, kind="stable"):
-        strides[dim] = max(strides[dim], span)
-        span = strides[dim] * box[dim][1]
-    memory = np.full(span * dtype.itemsize + _ALIGNMENT, _UNWRITTEN, np.uint8)
-    byte_strides = [stride * dtype.itemsize for stride in reversed(strides)]
-    return np.ndarray(extents(box)[::-1], dtype, memory, -memory.ctypes.data % _ALIGNMENT, byte_strides)
-
-
-def _wrapped(array: np.ndarray, box: Box) -> "hl.Buffer":
-    buffer = hl.Buffer(array)
+    buffer = hl.Buffer.make_bounds_query(halide_type(element), list(extents(box)))
     buffer.set_min([low for low, _ in box])
     return buffer
