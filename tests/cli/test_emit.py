@@ -35,11 +35,35 @@ def test_a_library_runs_at_the_predicted_peak(tmp_path):
 
 
 def test_a_library_for_another_machine(tmp_path):
-    assert command("emit", *UNEVEN, "--target", "arm-64-android", "-o", tmp_path / "for arm.a").status == 0
+    assert command("emit", *UNEVEN, "--target", "arm-64-android", "--no-verify", "-o", tmp_path / "for arm.a").status == 0
     library = (tmp_path / "for arm.a").read_bytes()
     machine = library[library.index(b"\x7fELF") + 18]
     assert machine == 183  # AArch64
     assert "int for_arm(" in (tmp_path / "for arm.h").read_text()
+
+
+def uneven_total(folder, *code):
+    source = (FIXTURES / "count_allocations.cpp").read_text()
+    return int(run(compile_cpp(folder, source, *code, with_halide=False)).split()[0])
+
+
+@pytest.mark.parametrize(("name", "features"), [("uneven.o", [""]), ("uneven.a", ["-no_asserts", ""])])
+def test_objects_and_multi_target_libraries_link_and_run(name, features, tmp_path):
+    targets = ",".join(f"host{feature}" for feature in features)
+    done = command("emit", *UNEVEN, "--target", targets, "--no-verify", "-o", tmp_path / name, "--json")
+    *code, header = json.loads(done.out)["files"]
+    assert (len(code), Path(header).name) == (1, "uneven.h")
+    assert ("gets the same schedule" in done.err) == (len(features) > 1)
+    rows, columns = np.mgrid[:160, :200]
+    assert uneven_total(tmp_path, *code) == (2 + 3 * (2 * (4 * columns + rows) + 1 > 300)).sum()
+
+
+def test_objects_for_several_targets_are_named_as_a_generator_names_them(tmp_path):
+    targets = "arm-64-linux-no_runtime-arm_dot_prod,arm-64-linux-no_runtime"
+    done = command("emit", *UNEVEN, "--target", targets, "--threads", 4, "--no-verify", "-o", tmp_path / "f.o")
+    assert done.status == 0, done.err
+    names = {"f-arm-64-linux-arm_dot_prod-no_runtime.o", "f-arm-64-linux-no_runtime.o", "f_wrapper.o", "f.h"}
+    assert {path.name for path in tmp_path.iterdir()} == names
 
 
 def test_exactly_a_given_schedule(tmp_path):
@@ -73,6 +97,9 @@ def test_a_failure_leaves_the_files_as_they_were(tmp_path):
         (["-o", "no/such/x.py"], "no folder"),
         (["--name", "a();b"], "cannot name a function"),
         (["x.sched", "--memory-limit", "1M"], "--schedule x.sched"),
+        (["--target", "arm-64-linux,x86-64-linux", "-o", "x.a"], "emit one library for each"),
+        (["--target", "host,host", "-o", "x.a"], "named twice"),
+        (["--target", "host,", "-o", "x.a"], "not a Halide target"),
         (["--best-effort"], "name a .sched file"),
     ],
 )

@@ -12,6 +12,7 @@ import struct
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from schedopt.bridge.serialized import slots
 from schedopt.bridge.serialized.flat import Record
 from schedopt.bridge.serialized.parameters import Settings, bound_buffers, box_of, strides_of
 from schedopt.bridge.serialized.read_expr import TAGS
@@ -68,7 +69,6 @@ _LAYOUTS = {
 _UNIONS = ("expr", "value", "check")  # A union takes two slots: its tag, then its table.
 _NUMBERS = {"B": struct.Struct("<B"), "i": struct.Struct("<i"), "q": struct.Struct("<q")}
 _READS = (0, 4)  # the kinds of call that read an image and a Func
-_FUNC_NAMES, _FUNCS, _FIRST_STAGE = 4, 0, 7
 _GENERATED = re.compile(r"([vr]|.+\$)([0-9]+)", re.DOTALL)
 _RVAR = re.compile(r"(.+)(\$[xyzw])", re.DOTALL)
 _int_at, _short_at = struct.Struct("<i").unpack_from, struct.Struct("<H").unpack_from
@@ -109,7 +109,7 @@ def fingerprint(snapshot: Snapshot) -> Fingerprint:
     tokens = walk.tokens("Pipeline", Record.root(snapshot.data).Pos)
     parameters = dict(sorted(snapshot.parameters.items(), key=lambda item: _renamed(item[0], labels)))
     settings = Settings.of(parameters)
-    carrier = Record.root(settings.carrier).children(_FUNCS)[0].child(_FIRST_STAGE)
+    carrier = Record.root(settings.carrier).children(slots.FUNCS)[0].child(slots.PURE_STAGE)
     tokens += _Walk(settings.carrier).tokens("Stage", carrier.Pos)
     tokens += [part for item in (*settings.keys, *settings.alignments) for part in item]
     pixels = dict(walk.pixels)
@@ -127,7 +127,7 @@ class _Walk:
 
     def __init__(self, data: bytes) -> None:
         self._data = data
-        self._func_names = Record.root(data).texts(_FUNC_NAMES)
+        self._func_names = Record.root(data).texts(slots.FUNC_NAMES)
         self._lets: dict[bytes, int] = {}
         self._in_value = False
         self.pixels: list[tuple[str, memoryview]] = []  # of each embedded Buffer
