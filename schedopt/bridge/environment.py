@@ -37,7 +37,11 @@ def target_name(target: object) -> str:
         return str(target.without_feature(hl.TargetFeature.JIT).to_string())
     if isinstance(target, str) and "," in target:
         raise UsageError(f"{target!r} names several targets, which only `schedopt emit` takes; name one of them")
-    if not isinstance(target, str) or not re.fullmatch(r"[\w-]+", target) or not hl.Target.validate_target_string(target):
+    if (
+        not isinstance(target, str)
+        or not re.fullmatch(r"[\w-]+", target)
+        or not hl.Target.validate_target_string(target)
+    ):
         raise UsageError(f"{target!r} is not a Halide target; try host, host-opencl or arm-64-linux")
     return target_name(hl.Target(target))
 

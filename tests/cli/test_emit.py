@@ -35,7 +35,9 @@ def test_a_library_runs_at_the_predicted_peak(tmp_path):
 
 
 def test_a_library_for_another_machine(tmp_path):
-    assert command("emit", *UNEVEN, "--target", "arm-64-android", "--no-verify", "-o", tmp_path / "for arm.a").status == 0
+    assert (
+        command("emit", *UNEVEN, "--target", "arm-64-android", "--no-verify", "-o", tmp_path / "for arm.a").status == 0
+    )
     library = (tmp_path / "for arm.a").read_bytes()
     machine = library[library.index(b"\x7fELF") + 18]
     assert machine == 183  # AArch64
