@@ -55,7 +55,7 @@ class Source:
         self.target = made_for.target if made_for and target is None else target
         self.threads = threads_for(self.target, made_for.threads if made_for and threads is None else threads)
         self.sizes: list[Any] = [read_size(text) for text in sizes or ()]
-        self._images = read_frames(images) if images else []
+        self._images = read_frames(list(map(user_path, images))) if images else []
         texts = dict(map(read_assignment, params or ()))
         keeps_sizes = made_for is not None and not self.sizes and not self._images
         if self.example:

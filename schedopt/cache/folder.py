@@ -12,9 +12,12 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from schedopt.cache.key import CacheKey, renamed
+from schedopt.bridge.serialized.fingerprint import Fingerprint
+from schedopt.cache.key import renamed
 from schedopt.errors import SchedoptError, SchedoptWarning, UsageError
 from schedopt.files import replacing, user_path
+from schedopt.results.footprint import Footprint
+from schedopt.results.placement import Placement
 from schedopt.results.plan_record import PlanRecord
 from schedopt.results.regret import Flip
 from schedopt.schedule.directives import Directive
@@ -43,7 +46,7 @@ class CacheFolder:
         if files := [path for path in (self._folder, *self._folder.parents) if path.exists() and not path.is_dir()]:
             raise UsageError(f"cannot keep a cache in {folder}: {files[0]} is not a folder; name another")
 
-    def read(self, key: CacheKey) -> CacheEntry | None:
+    def read(self, key: Fingerprint) -> CacheEntry | None:
         """Returns the entry under `key`, or None if it is missing or damaged."""
         path = self._folder / f"{key.digest}.plan"
         try:
@@ -56,14 +59,14 @@ class CacheFolder:
             entry = msgspec.msgpack.decode(payload, type=CacheEntry)
         except (OSError, msgspec.DecodeError):
             return None
-        names = {label: name for name, label in key.labels.items()}
-        return replace(entry, record=_with_names(entry.record, names))
+        names, var_names = ({label: name for name, label in table.items()} for table in (key.labels, key.var_labels))
+        return replace(entry, record=_with_names(entry.record, names, var_names))
 
-    def write(self, key: CacheKey, entry: CacheEntry) -> None:
+    def write(self, key: Fingerprint, entry: CacheEntry) -> None:
         """Keeps `entry`. A folder that cannot be written costs only a warning, since the plan itself is sound."""
         try:
             payload = msgspec.msgpack.encode(
-                replace(entry, record=_with_names(entry.record, key.labels)), enc_hook=_plain
+                replace(entry, record=_with_names(entry.record, key.labels, key.var_labels)), enc_hook=_plain
             )
             self._folder.mkdir(parents=True, exist_ok=True)
             with replacing(self._folder / f"{key.digest}.plan") as temporary:
@@ -72,7 +75,7 @@ class CacheFolder:
             warnings.warn(f"the plan was not kept in {self._folder}: {error}", SchedoptWarning, stacklevel=2)
 
 
-def _checksum(key: CacheKey, payload: bytes) -> bytes:
+def _checksum(key: Fingerprint, payload: bytes) -> bytes:
     """The key is part of it, so an entry that is copied to another name counts as damaged."""
     return hashlib.sha256(key.digest.encode() + payload).digest()
 
@@ -82,12 +85,31 @@ def _plain(number: object) -> object:
     return number.item()  # type: ignore[attr-defined]
 
 
-def _with_names(record: PlanRecord, names: Mapping[str, str]) -> PlanRecord:
-    """Renames the buffers in each size case. All else in a record already goes by labels."""
+def _with_names(record: PlanRecord, names: Mapping[str, str], var_names: Mapping[str, str]) -> PlanRecord:
+    """Renames the buffers in each size case, and the Var of each loop level. All else already goes by labels."""
+
+    def level(name: str) -> str:
+        func, dot, var = name.rpartition(".")
+        return func + dot + var_names.get(var, var)
+
+    def footprint(item: Footprint) -> Footprint:
+        return replace(
+            item,
+            work=round(item.work),
+            case=renamed(item.case, names),
+            lifetimes=tuple(replace(life, level=level(life.level)) for life in item.lifetimes),
+            levels=tuple(replace(loop, name=level(loop.name)) for loop in item.levels),
+        )
+
+    def placements(items: tuple[Placement, ...]) -> tuple[Placement, ...]:
+        return tuple(replace(item, level=level(item.level)) for item in items)
+
     return replace(
         record,
-        before=replace(record.before, case=renamed(record.before.case, names)),
-        after=replace(record.after, case=renamed(record.after.case, names)),
+        before=footprint(record.before),
+        after=footprint(record.after),
+        stored=placements(record.stored),
+        recomputed=placements(record.recomputed),
         cases=tuple(replace(item, case=renamed(item.case, names)) for item in record.cases),
         flips=tuple(
             Flip(renamed(flip.first, names), renamed(flip.second, names), renamed(flip.at, names))

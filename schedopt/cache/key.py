@@ -6,30 +6,23 @@ from collections.abc import Mapping
 from dataclasses import fields, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
-from schedopt.bridge.serialized.fingerprint import fingerprint
+from schedopt.bridge.serialized.fingerprint import Fingerprint, fingerprint
 from schedopt.bridge.stmt.extern_bounds import library_of
 from schedopt.problem.problem import Problem
 
 _Sized = TypeVar("_Sized")
 
 
-class CacheKey(NamedTuple):
-    """The hash of a search, and the label of each of its pipeline's Funcs and inputs by Halide's name."""
-
-    digest: str
-    labels: Mapping[str, str]
-
-
-def key_of(problem: Problem, options: object) -> CacheKey:
+def key_of(problem: Problem, options: object) -> Fingerprint:
     """Hashes a Problem and the search's options, whose repr must say all of them. Nothing is lowered."""
     pipeline = fingerprint(problem.snapshot)
     stated = vars(problem).get("cases") or problem._asked  # Working out the cases would take a lowering.
     sizes = [renamed(case, pipeline.labels, in_order=True) for case in stated]
     facts = (our_version(), pipeline.digest, _externs(problem), sizes, problem.target, problem.threads, options)
     pinned = [replace(directive, line=0) for directive in problem.pinned]
-    return CacheKey(hashlib.sha256(repr((facts, pinned)).encode()).hexdigest(), pipeline.labels)
+    return pipeline._replace(digest=hashlib.sha256(repr((facts, pinned)).encode()).hexdigest())
 
 
 def renamed(case: _Sized, names: Mapping[str, str], *, in_order: bool = False) -> _Sized:

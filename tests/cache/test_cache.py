@@ -93,7 +93,7 @@ def test_each_change_to_the_pipeline_changes_the_hash():
     ("read", "matters"),
     [
         (lambda table, x: table[x] * 2, False),
-        (lambda table, x: hl.lambda_func(x, x)[x * hl.clamp(table[0], 1, 9)], True),
+        (lambda table, x: hl.lambda_func(x, x)[x * hl.clamp(table[hl.Expr(0)], 1, 9)], True),
         (lambda table, x: hl.lambda_func(x, x)[hl.clamp(table[x], 1, 9)], True),
     ],
 )
@@ -140,7 +140,13 @@ def test_a_hit_computes_with_the_new_builds_inputs(tmp_path):
 def test_each_option_has_its_own_entry(tmp_path):
     def entries(**options):
         out, _, gain = build()
-        options = {"sizes": SIZE, "threads": 2, "params": {gain: options.pop("gain", 1)}, "moves": ["order"], **options}
+        options = {
+            "sizes": SIZE,
+            "threads": 2,
+            "params": {gain.name(): options.pop("gain", 1)},
+            "moves": ["order"],
+            **options,
+        }
         schedopt.optimize_schedule(out, **options, cache=tmp_path)
         return len(list(tmp_path.iterdir()))
 

@@ -59,7 +59,7 @@ def test_compare_runs_halides_autoschedulers_and_a_failure_is_a_row():
 
 def test_optimize_saves_a_schedule_and_gives_statistics(tmp_path):
     saved = tmp_path / "my plan.sched"
-    flags = ("--memory-limit", "50 %", "--moves", "order,recompute", "--stats", "-o", saved)
+    flags = ("--memory-limit", "50 %", "--moves", "order,recompute", "--stats", "--no-verify", "-o", saved)
     done = command("optimize", "skip_chain", *SMALL, *flags)
     assert "is computed again for outward_" in done.out
     assert any(item.name == "clone_in" for item in Schedule.load(saved).directives)

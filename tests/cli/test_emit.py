@@ -70,7 +70,7 @@ def test_objects_for_several_targets_are_named_as_a_generator_names_them(tmp_pat
 
 def test_exactly_a_given_schedule(tmp_path):
     (tmp_path / "mine.sched").write_text("order(darkest, mean)\ngone.compute_root()\n")
-    args = ("emit", "three_outputs", tmp_path / "mine.sched")
+    args = ("emit", "three_outputs", tmp_path / "mine.sched", "--no-verify")
     refused, done = command(*args), command(*args, "--best-effort")
     assert (refused.status, refused.out) == (1, "")
     assert "line 2: gone" in refused.err

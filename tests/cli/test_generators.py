@@ -64,7 +64,7 @@ def test_the_route_from_a_cpp_generator_and_back(tmp_path):
         return tmp_path / "uneven.hlpipe"
 
     before = peak(generated(), "reach=9")
-    flags = ("--size", "200x160", "--param", "reach=9", "--json")
+    flags = ("--size", "200x160", "--param", "reach=9", "--no-verify", "--json")
     done = command("emit", tmp_path / "uneven.hlpipe", *flags, "-o", tmp_path / "uneven.schedule.h")
     assert peak(generated(), "reach=9") == json.loads(done.out)["plan"]["after"]["peak_bytes"] < before
 

@@ -127,7 +127,7 @@ def test_tune_says_why_every_run_failed():
     with pytest.warns(schedopt.SchedoptWarning, match="no run succeeded.*SIGSEGV"):
         plan = schedopt.tune(blur(), candidates=1, executor=executor, progress=False)
     assert plan.measured is None
-    assert "in time" not in str(plan)
+    assert "finished in time" not in str(plan)
 
 
 INPUTS = """

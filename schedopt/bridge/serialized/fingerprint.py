@@ -88,10 +88,11 @@ _FIELDS = {table: list(_fields(layout)) for table, layout in _LAYOUTS.items()}
 
 
 class Fingerprint(NamedTuple):
-    """The hash of a pipeline, and the label of each of its Funcs and inputs by Halide's name."""
+    """The hash of a pipeline, with the stable names of its Funcs and inputs and of its generated Vars."""
 
     digest: str
     labels: Mapping[str, str]
+    var_labels: Mapping[str, str]
 
 
 def fingerprint(snapshot: Snapshot) -> Fingerprint:
@@ -118,8 +119,11 @@ def fingerprint(snapshot: Snapshot) -> Fingerprint:
     if walk.reads_outside_values or _reads_choose_regions(graph):
         pixels |= {name: memoryview(array.tobytes()) for name, array in snapshot.bound_arrays().items()}
         tokens.append([[name, hashlib.sha256(data).digest()] for name, data in pixels.items()])
-    names = _stable_names(set(_names_in(tokens)), labels)
-    return Fingerprint(hashlib.sha256(_spelled(tokens, names).encode()).hexdigest(), labels)
+    names = set(_names_in(tokens))
+    ranks = _ranks(names, labels)
+    table = ranks | labels
+    text = _spelled(tokens, {name: _renamed(name, table) for name in names})
+    return Fingerprint(hashlib.sha256(text.encode()).hexdigest(), labels, ranks)
 
 
 class _Walk:
@@ -236,19 +240,17 @@ def _by_counter(name: str) -> tuple[int, str]:
     return len(name), name
 
 
-def _stable_names(names: set[str], labels: Mapping[str, str]) -> dict[str, str]:
-    """Returns a name that does not drift for each of `names`, which may be paths such as x.v7 or p3.extent.0."""
+def _ranks(names: set[str], labels: Mapping[str, str]) -> dict[str, str]:
+    """Numbers the generated names that have no label, in the order made. `names` may be paths such as x.v7."""
     parts = {_RVAR.sub(r"\1", part) for name in names for part in name.split(".")}
     generated = [
         found for part in sorted(parts - labels.keys(), key=_by_counter) if (found := _GENERATED.fullmatch(part))
     ]
-    ranks = {
+    return {
         found[0]: f"{stem}#{rank}"
         for stem in {found[1] for found in generated}
         for rank, found in enumerate(found for found in generated if found[1] == stem)
     }
-    table = ranks | dict(labels)
-    return {name: _renamed(name, table) for name in names}
 
 
 def _renamed(name: str, table: Mapping[str, str]) -> str:
