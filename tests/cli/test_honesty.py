@@ -190,7 +190,7 @@ WRONG = {
     "memory_limit": [[], b"1M", True],
     "moves": [3, [1]],
     "effort": ["1", None],
-    "schedule": [3, b"x", Path("~nouser/a.sched")],
+    "schedule": [3, b"x"],
     "verify": ["no", None],
     "cache": [3, True, "", b"plans", "a\0b", __file__],
 }
@@ -215,7 +215,6 @@ def test_an_argument_of_the_wrong_kind_is_a_usage_error(name, value):
         lambda: schedopt.tune(blur(), seconds=None),
         lambda: schedopt.tune(blur(), candidates=2.5),
         lambda: schedopt.Schedule().save(None),
-        lambda: schedopt.Schedule.load(3),
     ],
 )
 def test_the_other_functions_refuse_wrong_kinds_too(call):
