@@ -1,0 +1,116 @@
+"""stream and to_dask: run a pipeline tile by tile, over arrays that may be larger than memory."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from schedopt.api.arguments import check_switch
+from schedopt.api.targets import runnable_target
+from schedopt.bridge.environment import MAX_THREADS, default_threads, is_gpu
+from schedopt.bridge.serialized.snapshot import Snapshot
+from schedopt.errors import SchedoptError, UsageError
+from schedopt.recursion import deep
+from schedopt.sizing.sizes import read_threads
+from schedopt.streaming.binding import Binding, bind_arrays, by_output, unwritten_outputs
+from schedopt.streaming.cluster import Workers
+from schedopt.streaming.job import Streamed, carry_out, summary_of
+from schedopt.streaming.planner import plan_stream
+from schedopt.streaming.request import StreamRequest
+from schedopt.streaming.running import Traffic
+from schedopt.units import parse_limit
+
+_LAZY_WORKERS = 4  # to_dask cannot know, and makes enough chunks for about this many
+
+
+@deep
+def stream(
+    pipeline: object,
+    inputs: Any,
+    outputs: Any,
+    memory_limit: int | str | None = None,
+    params: Any = None,
+    threads: int | None = None,
+    executor: Any = None,
+    progress: bool | Callable[[int, int], object] | None = None,
+    *,
+    target: object = None,
+    dry_run: bool = False,
+) -> Streamed:
+    """Runs a pipeline tile by tile, with the result of one whole run, and returns what it did.
+
+    `inputs` maps names to arrays. `outputs` is one array, a list of them, or such a mapping, and their shapes give the
+    sizes. An array is anything with a shape, a dtype and slicing, in NumPy's order of axes.
+
+    `memory_limit` covers the tiles of inputs and outputs too. With an `executor`, which is a Dask Client or a
+    concurrent.futures.Executor, it holds for each worker process. `progress` is True for a bar, or a function of the
+    tiles done and their total; by default a terminal gets a bar. With `dry_run`, the job is only planned.
+
+    Raises MemoryLimitError, before any work, if the job cannot fit.
+    """
+    started = time.perf_counter()
+    check_switch("dry_run", dry_run)
+    if progress is not None and not callable(progress):
+        check_switch("progress", progress)
+    workers = None if executor is None else Workers.of(executor)
+    binding = bind_arrays(_snapshot(pipeline), inputs, outputs, params)
+    request = _request(binding, memory_limit, workers.threads if workers and threads is None else threads, target)
+    plan = plan_stream(replace(request, workers=workers.count if workers else 0))
+    if dry_run:
+        return summary_of(plan, Traffic(), time.perf_counter() - started, 0.0)
+    return carry_out(plan, binding.arrays, workers, progress, started)
+
+
+@deep
+def to_dask(
+    pipeline: object,
+    inputs: Any,
+    shape: Any,
+    params: Any = None,
+    chunks: Any = None,
+    *,
+    memory_limit: int | str | None = None,
+    threads: int | None = None,
+    target: object = None,
+) -> Any:
+    """Returns the pipeline's output as a lazy dask.array, or a tuple with one for each output and Tuple element.
+
+    `shape` is that of the outputs in NumPy's order, or a mapping from their names to shapes. `chunks` is anything that
+    Dask takes, or such a mapping; by default they are chosen. `memory_limit` holds for each task.
+    """
+    try:
+        from dask.array.core import normalize_chunks
+
+        from schedopt.streaming.lazy import lazy_arrays
+    except ImportError as error:
+        raise SchedoptError("to_dask needs Dask; run: pip install 'schedopt[dask]'") from error
+    snapshot = _snapshot(pipeline)
+    binding = bind_arrays(snapshot, inputs, unwritten_outputs(snapshot, shape), params)
+    results = binding.flow.results
+    outputs = [element for element in binding.arrays if element[0] in results]
+    asked, wanted = by_output(snapshot, chunks), {}
+    for name, output in results.items():
+        if asked.get(output) is not None:
+            array = binding.arrays[name, 0].array
+            try:
+                wanted[name] = normalize_chunks(asked[output], array.shape, dtype=array.dtype)
+            except (ValueError, TypeError) as error:
+                raise UsageError(f"the chunks {chunks!r} do not suit the shape {array.shape}: {error}") from None
+    sizes = tuple((name, tuple(map(max, axes[::-1]))) for name, axes in wanted.items())
+    request = _request(binding, memory_limit, threads, target)
+    plan = plan_stream(replace(request, workers=_LAZY_WORKERS, is_lazy=True, chunks=sizes))
+    pairs = zip(outputs, lazy_arrays(plan, binding.arrays, outputs), strict=True)
+    arrays = tuple(array.rechunk(wanted[name]) if name in wanted else array for (name, _), array in pairs)
+    return arrays[0] if len(arrays) == 1 else arrays
+
+
+def _snapshot(pipeline: object) -> Snapshot:
+    return pipeline if isinstance(pipeline, Snapshot) else Snapshot.of(pipeline)
+
+
+def _request(binding: Binding, memory_limit: int | str | None, threads: int | None, target: object) -> StreamRequest:
+    if memory_limit is not None:
+        parse_limit(memory_limit, 0)
+    if is_gpu(name := runnable_target(target)):
+        raise UsageError(f"tiles run on the CPU, and the target {name} is for a GPU; pass target='host'")
+    return StreamRequest.of(binding, memory_limit, read_threads(threads, default_threads(), MAX_THREADS), name)

@@ -1,0 +1,99 @@
+"""Reads everything that streaming needs to know of a pipeline, without its schedule."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import halide as hl
+import numpy as np
+
+from schedopt.bridge.serialized import slots
+from schedopt.bridge.serialized.flat import Record
+from schedopt.bridge.serialized.parameters import box_of
+from schedopt.bridge.serialized.read_expr import TAGS, ExprReader, read_type
+from schedopt.bridge.serialized.snapshot import Snapshot
+from schedopt.errors import PipelineError
+from schedopt.ir.expr import Expr, Type
+from schedopt.ir.graph import Graph
+
+IMAGE_CALL, FUNC_CALL = 0, 4  # of Halide's CallType
+_REQUIREMENTS, _CONDITION = 2, 0  # slots of the pipeline, and of one of its assertions
+_OPERANDS = (slots.FIRST_OPERAND, slots.SECOND_OPERAND, slots.THIRD_OPERAND)
+_OPERAND_SLOTS = {
+    **dict.fromkeys(TAGS[TAGS.index("add") : TAGS.index("or") + 1], _OPERANDS[:2]),
+    **dict.fromkeys(("cast", "reinterpret", "not"), _OPERANDS[:1]),
+    "select": _OPERANDS,
+    "let": (slots.LET_VALUE, slots.LET_BODY),
+}
+
+
+class Placed(NamedTuple):
+    """An array in NumPy's order of axes, and the coordinates of its first element in Halide's order, if it has any."""
+
+    array: Any
+    origin: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Algorithm:
+    graph: Graph
+    call_types: Mapping[str, int]  # Halide's CallType of each intrinsic and extern function, which a Graph omits
+    embedded: Mapping[str, Placed]
+    requirements: tuple[Expr, ...]
+
+    @classmethod
+    def of(cls, snapshot: Snapshot) -> "Algorithm":
+        plain, root = snapshot.unscheduled(), Record.root(snapshot.data)
+        reader = ExprReader(root.texts(slots.FUNC_NAMES), {})
+        return cls(
+            plain.graph,
+            _call_types(Record.root(plain.data)),
+            {record.text(slots.BUFFER_NAME): _embedded(record) for record in root.children(slots.BUFFERS)},
+            tuple(reader.one(assertion, _CONDITION) for _, assertion in root.unions(_REQUIREMENTS)),
+        )
+
+
+def placed(array: Any) -> Placed:
+    """Returns an hl.Buffer as a NumPy view with its mins. Any other array has no coordinates of its own."""
+    if isinstance(array, hl.Buffer):
+        return Placed(np.asarray(array), tuple(low for low, _ in box_of(array)))
+    return Placed(array)
+
+
+def dtype_of(kind: Type, name: str) -> np.dtype:
+    if kind.code in ("bfloat", "handle"):
+        raise PipelineError(f"{name} holds {kind}, which NumPy does not have; reinterpret it as unsigned integers")
+    return np.dtype(str(kind))
+
+
+def _embedded(record: Record) -> Placed:
+    dims = record.children(slots.BUFFER_DIMS)
+    shape = [dim.number(slots.DIM_EXTENT) for dim in reversed(dims)]
+    dtype = dtype_of(read_type(record.child(slots.BUFFER_TYPE)), record.text(slots.BUFFER_NAME))
+    pixels = np.frombuffer(record.Bytes, dtype, math.prod(shape), record.span(slots.BUFFER_PIXELS).start)
+    return Placed(pixels.reshape(shape), tuple(dim.number(slots.DIM_MIN) for dim in dims))
+
+
+def _call_types(root: Record) -> dict[str, int]:
+    pending: list[tuple[int, Record]] = []
+
+    def visit(record: Record, *places: int) -> None:
+        pending.extend((record.byte(slot), record.child(slot + 1)) for slot in places if record.byte(slot))
+
+    for func in root.children(slots.FUNCS):
+        is_extern = func.text(slots.EXTERN_NAME)
+        for definition in [] if is_extern else [func.child(slots.PURE_STAGE), *func.children(slots.UPDATE_STAGES)]:
+            pending += [*definition.unions(slots.STAGE_VALUES), *definition.unions(slots.STAGE_ARGS)]
+            visit(definition, slots.STAGE_PREDICATE)
+            for rvar in definition.child(slots.STAGE_SCHEDULE).children(slots.RVARS):
+                visit(rvar, slots.RANGE_MIN, slots.RANGE_EXTENT)
+    found = {}
+    while pending:
+        tag, record = pending.pop()
+        if TAGS[tag] == "call":
+            pending += record.unions(slots.CALL_ARGS)
+            if record.byte(slots.CALL_KIND) not in (IMAGE_CALL, FUNC_CALL):
+                found[record.text(slots.CALL_NAME)] = record.byte(slots.CALL_KIND)
+        visit(record, *_OPERAND_SLOTS.get(TAGS[tag], ()))
+    return found

@@ -1,0 +1,50 @@
+"""Arithmetic on boxes. A box is in Halide's order of dimensions, and an array in NumPy's, which is the reverse."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from schedopt.ir.case import Box, extents
+
+
+def points(box: Box) -> int:
+    return math.prod(extents(box))
+
+
+def shape_of(box: Box) -> tuple[int, ...]:
+    return extents(box)[::-1]
+
+
+def enclosing(first: Box, second: Box) -> Box:
+    return tuple((min(a, b), max(a + m, b + n) - min(a, b)) for (a, m), (b, n) in zip(first, second, strict=True))
+
+
+def overlap(first: Box, second: Box) -> Box | None:
+    both = tuple((max(a, b), min(a + m, b + n) - max(a, b)) for (a, m), (b, n) in zip(first, second, strict=True))
+    return both if all(extent > 0 for _, extent in both) else None
+
+
+def with_dim(box: Box, dim: int, low: int, extent: int) -> Box:
+    return (*box[:dim], (low, extent), *box[dim + 1 :])
+
+
+def index_of(part: Box, whole: Box) -> tuple[slice, ...]:
+    """Returns the slices that select `part` from an array that holds `whole`."""
+    return tuple(slice(low - start, low - start + n) for (low, n), (start, _) in zip(part, whole, strict=True))[::-1]
+
+
+def crop(pixels: np.ndarray, whole: Box, part: Box) -> np.ndarray:
+    """Returns a view of `part`, even of an array with no dimensions."""
+    return pixels[(*index_of(part, whole), ...)]
+
+
+def box_from(region: Iterable[tuple[Any, Any]]) -> Box:
+    """Returns the box of a region whose ends are both included."""
+    return tuple((int(low), int(high - low + 1)) for low, high in region)
+
+
+def describe(box: Box) -> str:
+    """Returns the box as NumPy slices."""
+    return "[" + ", ".join(f"{low}:{low + extent}" for low, extent in reversed(box)) + "]"

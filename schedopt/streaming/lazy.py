@@ -1,0 +1,158 @@
+"""Turns a plan into a Dask graph. Each tile is a task that depends on just the chunks that it reads."""
+
+import itertools
+import uuid
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from operator import getitem
+from typing import Any
+
+import dask.array
+import numpy as np
+from dask.highlevelgraph import HighLevelGraph
+
+from schedopt.bridge.streaming.tile_code import compiled
+from schedopt.ir.case import Box
+from schedopt.streaming.binding import Element
+from schedopt.streaming.boxes import crop, overlap, shape_of
+from schedopt.streaming.cluster import MappedFile
+from schedopt.streaming.passes import StreamPass, StreamPlan, TileProgram
+from schedopt.streaming.reading import Gathered, seen_through
+from schedopt.streaming.running import TileCall, call_for
+from schedopt.streaming.storage import Storage, read_box
+
+Key = tuple[Any, ...]
+
+
+class _Mosaic:
+    """Some blocks of an array. It reads as zero where it has none."""
+
+    def __init__(self, dtype: np.dtype, blocks: Sequence[tuple[Any, Box]] = ()) -> None:
+        self.dtype, self._blocks = dtype, blocks
+
+    def read_into(self, pixels: np.ndarray, box: Box, transfer: int) -> None:
+        pixels.fill(0)
+        for block, held in self._blocks:
+            if (part := overlap(box, held)) is not None:
+                crop(pixels, box, part)[...] = crop(np.asarray(block), held, part)
+
+
+class _Grid:
+    """The keys of an array's blocks, by their boxes."""
+
+    def __init__(self, keys: Mapping[Box, Key]) -> None:
+        self.keys = keys
+        self.sides = [sorted(set(sides)) for sides in zip(*keys, strict=True)]
+
+    @classmethod
+    def of(cls, array: dask.array.Array, box: Box) -> "_Grid":
+        axes = [
+            list(enumerate(zip(itertools.accumulate(sizes, initial=low), sizes, strict=False)))
+            for sizes, (low, _) in zip(array.chunks, box[::-1], strict=True)
+        ]
+        blocks = itertools.product(*axes)
+        return cls({tuple(side for _, side in block)[::-1]: (array.name, *(at for at, _ in block)) for block in blocks})
+
+    def under(self, box: Box) -> list[Box]:
+        axes = [
+            sides[max(0, bisect_right(sides, (low, np.inf)) - 1) : bisect_right(sides, (low + extent - 1, np.inf))]
+            for sides, (low, extent) in zip(self.sides, box, strict=False)
+        ]
+        return [block for block in itertools.product(*axes) if block in self.keys]
+
+
+@dataclass(frozen=True, eq=False)
+class _Held:
+    """An array that is not Dask's. A task slices it directly, and so reads no more than its halo."""
+
+    array: Any
+    box: Box
+
+    def open(self) -> Storage:
+        return Storage(self.array.open(writes=False) if isinstance(self.array, MappedFile) else self.array, self.box)
+
+
+@dataclass(frozen=True, eq=False)
+class _TileTask:
+    call: TileCall
+    blocks: Sequence[Sequence[Box] | None]  # for each window, the blocks that are passed, or None for one _Held
+    dtypes: Sequence[np.dtype]
+
+    def __call__(self, program: TileProgram, *arguments: Any) -> tuple[np.ndarray, ...]:
+        call, given, inputs = self.call, iter(arguments), {}
+        for window, blocks, dtype in zip(program.windows, self.blocks, self.dtypes, strict=True):
+            source = next(given).open() if blocks is None else _Mosaic(dtype, [(next(given), box) for box in blocks])
+            box = call.inputs[window.buffer]
+            inputs[window.buffer] = (read_box(seen_through(window, source), box), box)
+        results = [np.empty(shape_of(call.computed), dtype) for dtype in program.written.values()]
+        code = compiled(program.pipeline, program.target)
+        code.run(inputs, [(pixels, call.computed) for pixels in results], call.params, program.threads)
+        return tuple(crop(pixels, call.computed, call.kept) for pixels in results)
+
+
+def lazy_arrays(
+    plan: StreamPlan, given: Mapping[Element, Storage], outputs: Sequence[Element]
+) -> list[dask.array.Array]:
+    token = uuid.uuid4().hex
+    builder = _GraphBuilder(plan, {element: item for element, item in given.items() if element not in outputs}, token)
+    for item in plan.passes:
+        builder.add(item)
+    lazy_inputs = [item.array for item in given.values() if isinstance(item.array, dask.array.Array)]
+    shared = HighLevelGraph.from_collections(f"tiles-{token}", builder.tasks, lazy_inputs)
+    arrays = []
+    for name, element in outputs:
+        grid, layer_name = builder.grids[name, element], f"{name}-{element}-{token}"
+        numbers = [{side: at for at, side in enumerate(sides)} for sides in grid.sides]
+        layer = {(layer_name, *[*map(getitem, numbers, box)][::-1]): key for box, key in grid.keys.items()}
+        graph = HighLevelGraph(
+            {**shared.layers, layer_name: layer}, {**shared.dependencies, layer_name: {f"tiles-{token}"}}
+        )
+        chunks = tuple(tuple(extent for _, extent in sides) for sides in reversed(grid.sides))
+        arrays.append(dask.array.Array(graph, layer_name, chunks, given[name, element].dtype))
+    return arrays
+
+
+class _GraphBuilder:
+    def __init__(self, plan: StreamPlan, inputs: Mapping[Element, Storage], token: str) -> None:
+        self.tasks: dict[Key, Any] = {}
+        self.grids = {element: _Grid({}) for element in plan.stores}
+        self._dtypes = {element: item.dtype for element, item in {**plan.stores, **inputs}.items()}
+        self._token = token
+        self._held: dict[Element, Key] = {}
+        for element, item in inputs.items():
+            if isinstance(item.array, dask.array.Array):
+                self.grids[element] = _Grid.of(item.array, item.box)
+            else:
+                self._held[element] = self._add(element[0], _Held(MappedFile.of(item.array) or item.array, item.box))
+
+    def add(self, item: StreamPass) -> None:
+        """The tiles of an update that have one box form a chain, in which each goes on from the one before."""
+        program = item.program
+        code, program_key = compiled(program.pipeline, program.target), self._add("program", program)
+        made: dict[Element, dict[Box, Key]] = {element: {} for element in program.written}
+        dtypes = [self._dtypes[window.array] for window in program.windows]
+        for tile in item.tiles():
+            call, keys = call_for(program, code, tile), []
+            blocks: list[list[Box] | None] = []
+            for window, dtype in zip(program.windows, dtypes, strict=True):
+                if window.array in self._held:
+                    blocks.append(None)
+                    keys.append(self._held[window.array])
+                    continue
+                grid, box = self.grids[window.array], call.inputs[window.buffer]
+                if call.kept in made.get(window.array, ()):
+                    grid = _Grid({call.kept: made[window.array][call.kept]})
+                source = seen_through(window, _Mosaic(dtype))
+                reads = source.reads(box) if isinstance(source, Gathered) else [box]
+                blocks.append(found := list(dict.fromkeys(block for part in reads for block in grid.under(part))))
+                keys += map(grid.keys.__getitem__, found)
+            key = self._add(item.name, (_TileTask(call, blocks, dtypes), program_key, *keys))
+            for number, element in enumerate(program.written):
+                made[element][call.kept] = self._add(f"{element[0]}-part", (getitem, key, number))
+        self.grids |= {element: _Grid(keys) for element, keys in made.items()}
+
+    def _add(self, name: str, task: Any) -> Key:
+        key = (f"{name}-{self._token}", len(self.tasks))
+        self.tasks[key] = task
+        return key

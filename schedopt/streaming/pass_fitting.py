@@ -1,0 +1,260 @@
+"""Chooses the tile and the schedule of one pass together, and checks the pair against Halide's lowered code.
+
+The estimates propose a tile. The schedule is searched for that tile, within what its buffers leave of the limit. The
+lowered code then says what the tile really takes, which corrects the estimates, and they propose again.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from schedopt.analysis.regions import Needs, Region, volume
+from schedopt.bridge.serialized.snapshot import Snapshot
+from schedopt.bridge.streaming.algorithm import dtype_of
+from schedopt.bridge.streaming.write import write_graph
+from schedopt.driver.competition import Competition
+from schedopt.ir.case import Box, Case, extents, format_extents
+from schedopt.problem.problem import Candidate, Problem
+from schedopt.schedule.names import base_name
+from schedopt.schedule.text.format import format_directives
+from schedopt.streaming.boxes import box_from, enclosing, points
+from schedopt.streaming.passes import StreamPass, Tile, TileProgram, Window
+from schedopt.streaming.tile_graph import tile_graph
+from schedopt.streaming.tilings import Estimator, Members, Work
+from schedopt.units import format_bytes
+
+_ROUNDS = 6
+_SAMPLED_TILES = 10_000
+_UNROLLED_EXTENT = 4
+_FEW_OPERATIONS = 2e7  # a pass this short is over before a search for its schedule would be
+_HOPELESS = 4  # no schedule is searched for a tile whose buffers alone are this many times too large
+
+
+class DoesNotFit(Exception):
+    def __init__(self, needed: float, cause: str) -> None:
+        super().__init__(cause)
+        self.needed, self.cause = needed, cause
+
+
+class _Fit(NamedTuple):
+    pick: int  # among the tilings
+    buffer_bytes: int
+    scratch_bytes: int
+    largest: tuple[str, Box]  # of the buffers
+
+    @property
+    def peak(self) -> int:
+        return self.buffer_bytes + self.scratch_bytes
+
+
+class PassFitter:
+    def __init__(self, estimator: Estimator, work: Work, members: Members, box: Box, target: str) -> None:
+        self._estimator, self._work, self._members, self._target = estimator, work, members, target
+        self._func = estimator.graph.funcs[work.funcs[0]]
+        self._loops, self._domain = estimator.loops(work), estimator.domain(work, box)
+        self._swept = tuple(dim for dim, var in enumerate(self._func.args) if var not in self._loops)
+        self._tilings = estimator.tilings(work, members, self._domain)
+        fixed = [
+            loop
+            for loop, (var, (_, extent)) in enumerate(zip(self._loops, self._domain, strict=True))
+            if var in self._func.args and self._tilings.sizes[:, loop].min() == extent <= _UNROLLED_EXTENT
+        ]
+        self.tile_graph = tile_graph(estimator, work, members, self._domain, fixed)
+        self._params = {name: estimator.params[original] for name, original in self.tile_graph.params.items()}
+        self._carried: Box | None = None
+        self._snapshot = Snapshot.load(write_graph(self.tile_graph.graph, estimator.request.flow.algorithm.call_types))
+        self._first = self._fastest(self._tilings.peaks, estimator.limit)
+        self._problem = self._problem_for(self._first)
+
+    def whole_need(self) -> tuple[Box, dict[str, Box]]:
+        """Returns what all the tiles together touch of the outputs, and of each input."""
+        case = self._required(self._problem.reference, self._domain)
+        return case.outputs[self.tile_graph.graph.outputs[0]], dict(case.inputs)
+
+    def fit(self, limit: int, windows: tuple[Window, ...], store: Box, is_large: bool) -> StreamPass:
+        """Raises DoesNotFit. `store` is all that an update and the stages after it touch of its Func."""
+        self._carried = store if self._estimator.request.is_lazy else None
+        candidate, fit = self._scheduled(limit)
+        if fit.peak > limit:
+            raise DoesNotFit(fit.peak + self._estimator.limit - limit, self._cause(fit))
+        graph, request = self._estimator.graph, self._estimator.request
+        written = {
+            (name, element): dtype_of(kind, name)
+            for name in self._work.funcs
+            for element, kind in enumerate(graph.funcs[name].types)
+        }
+        program = TileProgram(
+            candidate.snapshot.data, self._target, request.threads, self._params, windows, written, self._swept,
+            self._work.is_update, bool(self._tilings.is_roomy[fit.pick]), is_large, self._estimator.transfer_bytes,
+        )  # fmt: skip
+        sizes = tuple(self._tilings.sizes[fit.pick].tolist())
+        schedule = "\n".join(format_directives(candidate.directives))
+        return StreamPass(self._name(), program, self._domain, sizes, self._tile, fit.peak, schedule)
+
+    def _scheduled(self, limit: int) -> tuple[Candidate, _Fit]:
+        tilings, plain = self._tilings, self._problem.reference
+        fit = self._measured(plain, self._first)
+        if (
+            tilings.operations[self._first] < _FEW_OPERATIONS
+            and (small := self._refined(plain, fit, limit)).peak <= limit
+        ):
+            return plain, small
+        if fit.buffer_bytes > limit:
+            fit = self._refined(plain, fit._replace(scratch_bytes=0), limit, with_scratch=False)
+        if fit.buffer_bytes > limit * _HOPELESS:
+            return plain, fit._replace(scratch_bytes=0)
+        tried = set()
+        while fit.pick not in tried:  # if nothing fits, search again for the smallest tile
+            tried.add(fit.pick)
+            problem = self._problem if fit.pick == self._first else self._problem_for(fit.pick)
+            room = max(0, limit - fit.buffer_bytes)
+            candidate = Competition(problem, room, None, 0.0, 1).best().result.candidate
+            if self._estimator.request.threads == 1 and any(item.name == "parallel" for item in candidate.directives):
+                candidate = Candidate(problem, [item for item in candidate.directives if item.name != "parallel"])
+            fit = self._refined(candidate, self._measured(candidate, fit.pick), limit)
+            if fit.peak <= limit or len(tried) > 1:
+                break
+        return candidate, fit
+
+    def _refined(self, candidate: Candidate, fit: _Fit, limit: int, with_scratch: bool = True) -> _Fit:
+        """Returns the fastest tiling that is found to fit under one schedule, or else the smallest."""
+        tilings, fits = self._tilings, {fit.pick: fit}
+        for round_ in range(_ROUNDS + 1):
+            scratch = (tilings.scratch_bytes + 1) * fit.scratch_bytes / (tilings.scratch_bytes[fit.pick] + 1)
+            peaks = tilings.buffer_bytes * fit.buffer_bytes / tilings.buffer_bytes[fit.pick] + scratch
+            fitting = [item for item in fits.values() if item.peak <= limit]
+            misses = len(fits) - len(fitting)
+            pick = self._fastest(peaks, 0 if round_ == _ROUNDS and not fitting else limit * 0.9**misses)
+            if pick in fits or len(fitting) > 1:
+                break
+            fit = fits[pick] = self._measured(candidate, pick, with_scratch)
+        if fitting := [item for item in fits.values() if item.peak <= limit]:
+            return min(fitting, key=lambda item: tilings.nanoseconds[item.pick])
+        return min(fits.values(), key=lambda item: item.peak)
+
+    def _fastest(self, peaks: np.ndarray, limit: float) -> int:
+        """If no tiling fits, those that come close to the smallest compete."""
+        fitting = peaks <= (limit if peaks.min() <= limit else peaks.min() * 1.01)
+        return int(np.argmin(np.where(fitting, self._tilings.nanoseconds, np.inf)))
+
+    def _measured(self, candidate: Candidate, pick: int, with_scratch: bool = True) -> _Fit:
+        fits = []
+        for part in self._telling_parts(pick):
+            case = self._required(candidate, part)
+            read = {self.tile_graph.buffers[buffer][0]: box for buffer, box in case.inputs.items()}
+            written = dict.fromkeys(self._work.funcs, next(iter(case.outputs.values())))
+            is_roomy = bool(self._tilings.is_roomy[pick])
+            buffers = self._estimator.buffer_bytes(self._work, _regions(read), _regions(written), is_roomy)
+            funcs = self._estimator.graph.funcs
+            largest = max((read | written).items(), key=lambda item: points(item[1]) * funcs[item[0]].point_bytes)
+            scratch = candidate.lowered.trace(case).peak_bytes if with_scratch else 0
+            fits.append(_Fit(pick, math.ceil(buffers), scratch, largest))
+        return max(fits, key=lambda fit: fit.buffer_bytes)._replace(
+            scratch_bytes=max(fit.scratch_bytes for fit in fits)
+        )
+
+    def _telling_parts(self, pick: int) -> list[Box]:
+        """Returns the tile that is estimated to take most, and then the first and the last."""
+        sizes, full = self._tilings.sizes[pick], np.array(extents(self._domain), np.int64)
+        counts = (-(-full // sizes)).tolist()
+        total = math.prod(counts)
+        if total == 1:
+            return [self._domain]
+        if total <= _SAMPLED_TILES:
+            indices = np.indices(counts).reshape(len(counts), -1).T
+        else:
+            indices = np.random.default_rng(0).integers(0, counts, (_SAMPLED_TILES, len(counts)))
+            indices[0], indices[-1] = 0, np.array(counts) - 1
+        lows = np.array([low for low, _ in self._domain]) + indices * sizes
+        sides = np.minimum(sizes, full - indices * sizes)
+        tiles: Region = [(low * 1.0, low + side - 1.0) for low, side in zip(lows.T, sides.T, strict=True)]
+        needs, _, _, scratch = self._estimator.walk(self._work, self._members, tiles)
+        buffers = self._estimator.buffer_bytes(
+            self._work, *self._estimator.clipped(self._work, self._members, needs), False
+        )
+        chosen = dict.fromkeys([int(np.argmax(np.nan_to_num(buffers + scratch))), 0, len(indices) - 1])
+        return [tuple(zip(lows[at].tolist(), sides[at].tolist(), strict=True)) for at in chosen]
+
+    def _tile(self, part: Box) -> Tile:
+        if not self._work.is_update:
+            return Tile(part, {})
+        params = {
+            name: value
+            for loop, names in self.tile_graph.ranges.items()
+            for name, value in zip(names, part[loop], strict=True)
+        }
+        with np.errstate(all="ignore"):
+            written = self._estimator.written(self._work, _region(part))
+        # Halide widens this box to all that the update touches, so a dimension that has no estimate starts as a point.
+        box = box_from(ends if np.isfinite(ends).all() else (0, 0) for ends in written)
+        if self._carried:
+            box = tuple(self._carried[dim] if dim in self._swept else side for dim, side in enumerate(box))
+        return Tile(box, params)
+
+    def _estimated(self, part: Box) -> Case:
+        tile, estimator = self._tile(part), self._estimator
+        read, _ = estimator.clipped(
+            self._work, self._members, estimator.walk(self._work, self._members, _region(part))[0]
+        )
+        inputs = {
+            buffer: box_from(read[name]) if name in read else tuple((low, 1) for low, _ in estimator.box_of(name))
+            for buffer, (name, _) in self.tile_graph.buffers.items()
+        }
+        outputs = dict.fromkeys(self.tile_graph.graph.outputs, tile.box)
+        return Case(outputs, inputs, {**self._params, **tile.params}, estimator.request.threads)
+
+    def _required(self, candidate: Candidate, part: Box) -> Case:
+        """Returns the call that computes a part of the domain, with the boxes that Halide asks for."""
+        case, graph = self._estimated(part), self.tile_graph.graph
+        while True:
+            required, box = candidate.lowered.required(case), case.outputs[graph.outputs[0]]
+            grown = box
+            for name in graph.outputs:
+                grown = enclosing(grown, required.get(graph.buffers_of(name)[0], box))
+            inputs = {name: required.get(name, guess) for name, guess in case.inputs.items()}
+            case = Case(dict.fromkeys(graph.outputs, grown), inputs, case.params, case.threads)
+            if grown == box:
+                return case
+
+    def _problem_for(self, pick: int) -> Problem:
+        case = self._estimated(self._telling_parts(pick)[0])
+        return Problem(self._snapshot, {**case.outputs, **case.inputs}, case.params, self._target, case.threads)
+
+    def _name(self) -> str:
+        results = self._estimator.request.flow.results
+        names = ", ".join(base_name(results.get(name, name)) for name in self._work.funcs)
+        return f"{names}.update({self._work.stage - 1})" if self._work.stage else names
+
+    def _cause(self, fit: _Fit) -> str:
+        """Says which Func makes the smallest tile as large as it is."""
+        estimator, (name, box) = self._estimator, fit.largest
+        array = estimator.array_under(name, estimator.graph.funcs) or name
+        shown = base_name(estimator.request.flow.results.get(array, array))
+        size, layout = points(box) * estimator.graph.funcs[name].point_bytes, estimator.layout_of(name)
+        start = f"the smallest tile of {self._name()}"
+        if fit.scratch_bytes > fit.buffer_bytes:
+            return f"{start} needs {format_bytes(fit.scratch_bytes)} for the Funcs inside it"
+        if 4 * size < fit.buffer_bytes and any(item.kind == "chunked" for item in estimator.layouts.values()):
+            return f"{start} needs room for a whole chunk of each array, so store them in smaller chunks"
+        if name in self._work.funcs:
+            chunks = " (whole chunks)" if layout.kind == "chunked" and estimator.request.workers else ""
+            return f"{start} writes {format_extents(box)} of {shown}{chunks}, which is {format_bytes(size)}"
+        needs = estimator.walk(self._work, self._members, _region(self._telling_parts(fit.pick)[0]))[0]
+        reader = name  # the first Func on the way to the output that needs much less than this
+        while reader not in self._work.funcs and (reader == name or 2 * volume(needs[reader]) >= points(box)):
+            users = [
+                user for user in estimator.graph.consumers[reader] if user in needs and user not in self._members.read
+            ]
+            reader = max(users, key=lambda user: volume(needs[user]))
+        through = "" if reader in self._work.funcs else f" through {base_name(reader)}"
+        return f"{start} may read {format_extents(box)} of {shown}{through}, which is {format_bytes(size)}"
+
+
+def _region(box: Box) -> Region:
+    return [(float(low), low + extent - 1.0) for low, extent in box]
+
+
+def _regions(boxes: Mapping[str, Box]) -> Needs:
+    return {name: _region(box) for name, box in boxes.items()}

@@ -1,0 +1,185 @@
+"""Turns a request into passes that are known to fit.
+
+The passes are planned from the last to the first, since what one reads is what an earlier one must make.
+"""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from schedopt.analysis.regions import volume
+from schedopt.bridge.runtime.child import close_idle
+from schedopt.bridge.streaming.algorithm import dtype_of
+from schedopt.bridge.streaming.tile_code import with_large_buffers
+from schedopt.errors import MemoryLimitError, PipelineError, UsageError
+from schedopt.ir.case import Box, Case, contains
+from schedopt.problem.roles import is_copy
+from schedopt.schedule.names import base_name
+from schedopt.streaming.binding import Element
+from schedopt.streaming.boxes import describe, enclosing, points
+from schedopt.streaming.cuts import Passes, choose_passes
+from schedopt.streaming.index_maps import straight_runs
+from schedopt.streaming.pass_fitting import DoesNotFit, PassFitter
+from schedopt.streaming.passes import Runs, Store, StreamPass, StreamPlan, Window
+from schedopt.streaming.request import StreamRequest
+from schedopt.streaming.tilings import Estimator, Work
+from schedopt.streaming.views import with_views
+from schedopt.units import format_bytes, parse_limit
+
+USUAL_BYTES = 256 << 20  # what a job with no limit aims for
+_KEPT_PLANS = 16
+_HELD_SHARE = 4  # stores stay in memory while they take no more than the limit over this
+_LARGE_JOB_BYTES = 32 << 20
+_LARGE_INDEX = 1 << 30
+
+
+@lru_cache(_KEPT_PLANS)
+def plan_stream(request: StreamRequest) -> StreamPlan:
+    """Raises MemoryLimitError, with a limit that has been planned for and found to do, if the request's is too low."""
+    graph = request.flow.graph
+    outputs = {name: layout.box for (name, _), layout in request.layouts if name in graph.outputs}
+    case = Case(outputs, {}, dict(request.params), request.threads)
+    with np.errstate(all="ignore"):
+        estimator = Estimator(*with_views(graph, case), case, request)
+        whole_run = _whole_run_bytes(estimator)
+        asked = None if request.memory_limit is None else parse_limit(request.memory_limit, whole_run)
+        limit, cause = USUAL_BYTES if asked is None else asked, ""
+        while True:
+            estimator.limit = limit
+            try:
+                passes, stores, held = _Planner(estimator).plan()
+                break
+            except DoesNotFit as error:
+                limit, cause = _rounded_up(max(error.needed * 16 / 15, limit * 1.05)), error.cause
+    if whole_run > _LARGE_JOB_BYTES:
+        close_idle()  # the process that lowered the passes would otherwise keep its memory throughout the run
+    if cause and asked is not None:
+        raise MemoryLimitError(
+            f"the job cannot be streamed in {format_bytes(asked)}: {cause}; "
+            f"the least memory that would do is {format_bytes(limit)}"
+        )
+    return StreamPlan(passes, stores, asked, held, whole_run)
+
+
+def _rounded_up(count: float) -> int:
+    """Returns the next size that format_bytes prints with nothing lost."""
+    unit = 1024 ** min(4, (math.ceil(count).bit_length() - 1) // 10) if count >= 1 else 1
+    return math.ceil(count) if unit == 1 else math.ceil(count / unit * 10) * unit // 10
+
+
+def _whole_run_bytes(estimator: Estimator) -> int:
+    graph = estimator.graph
+    names = [name for name in graph.order if name not in estimator.layouts and name not in estimator.regions.unbounded]
+    sizes = {name: estimator.bytes_of(name) for name in names if not is_copy(graph, name)}
+    step = {name: at for at, name in enumerate(graph.order)}
+    changes = np.zeros(len(step) + 1)
+    for name, size in sizes.items():
+        changes[step[name]] += size
+        changes[max(map(step.__getitem__, graph.consumers[name])) + 1] -= size
+    return int(np.cumsum(changes).max()) + sum(map(estimator.bytes_of, estimator.layouts))
+
+
+class _Planner:
+    def __init__(self, estimator: Estimator) -> None:
+        self._estimator, self._graph = estimator, estimator.graph
+        self._needed: dict[str, Box] = {name: estimator.box_of(name) for name in self._graph.outputs}
+        self._touched: dict[str, Box] = {}
+
+    def plan(self) -> tuple[tuple[StreamPass, ...], dict[Element, Store], int]:
+        estimator = self._estimator
+        chosen = choose_passes(estimator)
+        allowance = self._allowance(chosen)
+        is_large = self._needs_large_buffers()
+        target = with_large_buffers(estimator.request.target) if is_large else estimator.request.target
+        passes = []
+        for work in reversed(chosen.works):
+            name = work.funcs[0]
+            if name not in self._needed:
+                continue  # only an update with no steps reads it
+            box = self._needed[name]
+            if all(extent > 0 for _, extent in estimator.domain(work, box)):
+                fitter = PassFitter(estimator, work, estimator.members(work, chosen.stored), box, target)
+                windows = self._windows(work, fitter)
+                passes.append(fitter.fit(estimator.limit - allowance, windows, self._touched.get(name, box), is_large))
+        stores, held = {}, 0
+        for name in sorted(chosen.stored & self._needed.keys(), key=lambda name: (estimator.bytes_of(name), name)):
+            box, func = (
+                enclosing(self._needed[name], self._touched.get(name, self._needed[name])),
+                self._graph.funcs[name],
+            )
+            size = points(box) * func.point_bytes
+            is_spilled = held + size > allowance
+            held += 0 if is_spilled else size
+            stores |= {(name, at): Store(box, dtype_of(kind, name), is_spilled) for at, kind in enumerate(func.types)}
+        return tuple(passes[::-1]), stores, held
+
+    def _allowance(self, chosen: Passes) -> int:
+        """Returns the bytes set aside for the stores that stay in memory. The others go to temporary files."""
+        estimator, least = self._estimator, 0.0
+        for work in chosen.works if chosen.stored else ():
+            domain = tuple((low, max(1, n)) for low, n in estimator.domain(work, estimator.box_of(work.funcs[0])))
+            least = max(least, estimator.tilings(work, estimator.members(work, chosen.stored), domain).peaks.min())
+        room = min(estimator.limit / _HELD_SHARE, estimator.limit - 2 * least)
+        sums = np.cumsum([0.0, *sorted(map(estimator.bytes_of, chosen.stored))])
+        return int(sums[sums <= room].max(initial=0))
+
+    def _needs_large_buffers(self) -> bool:
+        """A tile keeps its coordinates, and Halide multiplies those by the strides before it subtracts the min."""
+        estimator = self._estimator
+        names = [
+            name for name in self._graph.order if name in estimator.layouts or name not in estimator.regions.unbounded
+        ]
+        reaches = (
+            volume((min(0, low), max(0, low + n - 1)) for low, n in estimator.box_of(name))
+            * self._graph.funcs[name].point_bytes
+            for name in names
+        )
+        return max(reaches) >= _LARGE_INDEX
+
+    def _windows(self, work: Work, fitter: PassFitter) -> tuple[Window, ...]:
+        """Returns the inputs of a pass, and notes what they need of earlier passes."""
+        touched, required = fitter.whole_need()
+        own = work.funcs[0]
+        windows = []
+        for buffer, (name, element) in fitter.tile_graph.buffers.items():
+            box, maps = required[buffer], []
+            while name in self._estimator.views:
+                runs, box = self._mapped(name, box)
+                name = self._estimator.views[name].shown
+                maps += [runs] if any(runs) else []
+            windows.append(Window(buffer, (name, element), required[buffer], tuple(maps[::-1])))
+            if name in self._estimator.layouts:
+                self._check_holds(name, box, own)
+            elif name != own:
+                self._needed[name] = enclosing(self._needed.get(name, box), box)
+        if work.is_update:
+            self._touched[own] = enclosing(self._touched.get(own, self._needed[own]), touched)
+            if any(
+                node.op == "func" and node.name == own for node in self._graph.funcs[own].stages[work.stage or 0].nodes
+            ):
+                self._needed[own] = enclosing(self._needed[own], touched)
+        return tuple(windows)
+
+    def _mapped(self, view: str, box: Box) -> tuple[Runs, Box]:
+        """Returns a view's maps over a box, and the box that they reach."""
+        maps, reached = [], []
+        for index, (low, extent) in zip(self._estimator.views[view].maps, box, strict=True):
+            runs = index and straight_runs(index, self._estimator.params, low, extent)
+            if index and not runs:
+                shown = base_name(self._estimator.views[view].shown)
+                raise PipelineError(f"an index into {shown} wraps around too often to follow; clamp what it wraps")
+            maps.append(tuple(runs) if runs else None)
+            targets = [run.targets for run in runs] if runs else [(low, extent)]
+            first = min(start for start, _ in targets)
+            reached.append((first, max(map(sum, targets)) - first))
+        return tuple(maps), tuple(reached)
+
+    def _check_holds(self, source: str, box: Box, reader: str) -> None:
+        flow, held = self._estimator.request.flow, self._estimator.layouts[source].box
+        if not contains(held, box):
+            raise UsageError(
+                f"computing {base_name(flow.results.get(reader, reader))} reads {describe(box)} of "
+                f"{base_name(flow.earlier.get(source, source))}, whose array holds {describe(held)}; "
+                "give that a boundary condition, or ask for a smaller output"
+            )

@@ -1,0 +1,335 @@
+"""Estimates the time and the memory of one pass, for some thousand tile shapes at once.
+
+The estimates only choose. What a tile really needs is Halide's answer, which `planner` asks before anything runs.
+"""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from schedopt.analysis.bodies import Bodies, Body, is_pointwise_reduction
+from schedopt.analysis.intervals import Ranges, hull
+from schedopt.analysis.reductions import commutes
+from schedopt.analysis.regions import Needs, Region, Regions, lengths, volume
+from schedopt.ir.case import Box, Case, extents
+from schedopt.ir.graph import Graph, Stage, depth_first
+from schedopt.streaming.boxes import box_from, points
+from schedopt.streaming.index_maps import evaluate, is_exact
+from schedopt.streaming.request import StreamRequest
+from schedopt.streaming.storage import TRANSFER_BYTES, ArrayLayout
+from schedopt.streaming.views import View
+
+# Rough times in nanoseconds. They need only rank tilings and cuts.
+_OPERATION = 0.05
+_SERIAL_OPERATION = 0.3  # in an update that cannot be vectorized
+_ROW = 15  # starting a row of a Func
+_TILE = 200_000
+_CHUNK = 300_000
+_BYTE = {"direct": 0.02, "copied": 0.4, "chunked": 1.5}
+_UNHIDDEN = 0.3  # the share of reading and writing that still shows when they overlap the work
+
+_CANDIDATES = 2500
+_UNCUT_EXTENT = 4  # colour channels and the like stay together
+_VECTOR = 32
+_MOST_TINY_TILES = 16_384  # any more, and each must be worth a call
+_LEAST_OPERATIONS = 20_000
+_LIVE_UPDATES = 3  # how many Funcs with updates are taken to be live at once
+
+
+class Work(NamedTuple):
+    """What a pass computes: whole Funcs, or one stage of a Func whose stages are passes of their own."""
+
+    funcs: tuple[str, ...]
+    stage: int | None = None
+
+    @property
+    def is_update(self) -> bool:
+        return bool(self.stage)
+
+
+class Members(NamedTuple):
+    computed: tuple[str, ...]  # producers first, without the Work's own Funcs
+    read: tuple[str, ...]  # arrays, and views of them
+
+
+@dataclass(frozen=True, eq=False)
+class Tilings:
+    """Candidates for a pass, one an element. A roomy one reads the next tile and writes the last while it works."""
+
+    sizes: np.ndarray  # the extent of a tile along each loop
+    is_roomy: np.ndarray
+    nanoseconds: np.ndarray
+    buffer_bytes: np.ndarray  # of the tiles in flight
+    scratch_bytes: np.ndarray  # of the Funcs inside a tile
+    operations: np.ndarray  # of the whole pass
+
+    @property
+    def peaks(self) -> np.ndarray:
+        return self.buffer_bytes + self.scratch_bytes
+
+
+class Estimator:
+    """A pass loops over a domain: the Vars of its Funcs, or for an update, the RVars and then the pure Vars."""
+
+    def __init__(self, graph: Graph, views: Mapping[str, View], case: Case, request: StreamRequest) -> None:
+        self.graph, self.views, self.request = graph, views, request
+        self.params = dict(request.params)
+        self.regions = Regions(Bodies(graph), case)
+        self.layouts = {name: layout for (name, element), layout in request.layouts if not element}
+        self.limit = 0
+
+    def box_of(self, name: str) -> Box:
+        """Returns an output's box, or about as much of another Func as the outputs need."""
+        return self.layouts[name].box if name in self.layouts else box_from(self.regions.whole[name].stored)
+
+    def bytes_of(self, name: str) -> int:
+        return points(self.box_of(name)) * self.graph.funcs[name].point_bytes
+
+    def array_under(self, name: str, stored: Collection[str]) -> str | None:
+        """Returns the source or stored Func that reading `name` comes to, or None if it must be computed."""
+        while name in self.views:
+            name = self.views[name].shown
+        return name if name in stored or not self.graph.funcs[name].stages else None
+
+    def members(self, work: Work, stored: Collection[str]) -> Members:
+        def reads(name: str) -> Sequence[str]:
+            return () if self.array_under(name, stored) else self.graph.funcs[name].reads
+
+        first = (node.name for stage in self._stages(work) for node in stage.nodes if node.op == "func")
+        found = list(depth_first((name for name in first if name not in work.funcs), reads))
+        read = tuple(name for name in found if self.array_under(name, stored))
+        return Members(tuple(name for name in found if name not in read), read)
+
+    def loops(self, work: Work) -> list[str]:
+        func = self.graph.funcs[work.funcs[0]]
+        stage = func.stages[work.stage or 0]
+        return [*(rvar.var for rvar in stage.rvars), *func.pure_vars(stage)]
+
+    def domain(self, work: Work, box: Box) -> Box:
+        """Returns the range of each loop, when `box` of the Work's Funcs is needed."""
+        func = self.graph.funcs[work.funcs[0]]
+        stage = func.stages[work.stage or 0]
+        ranges = dict(zip(func.args, box, strict=True))
+        for rvar, guess in zip(stage.rvars, box_from(self.regions.reduction_ranges(stage).values()), strict=True):
+            ends = [end for end in (rvar.min, rvar.extent) if end and is_exact(end)]
+            exact = [int(evaluate(end, self.params)) for end in ends]
+            ranges[rvar.var] = (exact[0], exact[1]) if len(exact) == 2 else guess
+        return tuple(ranges[var] for var in self.loops(work))
+
+    def cut_rvars(self, work: Work, domain: Box) -> list[str]:
+        """Returns the RVars whose range a tile may narrow. A small one is cut only to keep the order of the rest."""
+        found: list[str] = []
+        for rvar, (_, extent) in zip(self._stages(work)[0].rvars, domain, strict=False):
+            if rvar.min and rvar.extent and is_exact(rvar.min) and is_exact(rvar.extent):
+                found += [rvar.var] if found or extent > _UNCUT_EXTENT else []
+        return found
+
+    def written(self, work: Work, tile: Region) -> Region:
+        """Returns the region of its own Funcs that a tile writes."""
+        if not work.is_update:
+            return tile
+        ranges = dict(zip(self.loops(work), tile, strict=True))
+        place = self.regions.bodies.of(work.funcs[0], work.stage or 0).places[0]
+        return [self.regions.intervals.of(index, ranges, {}) for index in place]
+
+    def walk(self, work: Work, members: Members, tile: Region) -> tuple[Needs, Any, Any, Any]:
+        """Returns what a tile needs of each Func, its operations, its time, and the bytes of its scratch."""
+        needs: Needs = {}
+        uses: dict[str, Any] = {}  # a Func that is used less often than it has points is inlined
+        operations: Any = 0.0
+        nanoseconds: Any = 0.0
+
+        def count(name: str, stage: Stage, body: Body, ranges: Ranges, share: Any = 1.0) -> None:
+            nonlocal operations, nanoseconds
+            sides = lengths(ranges.values())
+            steps = volume(ranges.values()) * share if np.all(np.isfinite(share)) and np.all(share) else uses[name]
+            is_serial = bool(stage.rvars) and not self.graph.funcs[name].pure_vars(stage)
+            operations = operations + steps * len(body.terms)
+            each = _SERIAL_OPERATION if is_serial else _OPERATION / self.request.threads
+            nanoseconds = nanoseconds + steps * (len(body.terms) * each + _ROW / np.minimum(1e9, (sides or [1])[0]))
+            for callee, times in Counter(load.name for load in body.loads).items():
+                uses[callee] = uses.get(callee, 0) + steps * times
+
+        held, fusable = [], [0.0 * volume(tile)]
+        if work.stage is None:
+            needs |= dict.fromkeys(work.funcs, tile)
+            uses |= dict.fromkeys(work.funcs, math.inf)
+        else:
+            body, ranges = self.regions.bodies.of(work.funcs[0], work.stage), dict(zip(self.loops(work), tile))  # noqa: B905
+            self.regions.read(body, ranges, needs)
+            count(work.funcs[0], self._stages(work)[0], body, ranges)
+            written = self.written(work, tile)
+            needs[work.funcs[0]] = list(map(hull, written, needs.get(work.funcs[0], written)))
+        for name in reversed([*members.computed, *(work.funcs if work.stage is None else ())]):
+            if name not in needs:
+                continue  # every read of it has been folded away
+            func = self.graph.funcs[name]
+            bodies = [self.regions.bodies.of(name, number) for number in range(len(func.stages))]
+            computed = self.regions.compute(func, needs[name], bodies, needs)
+            size, can_inline = volume(computed.stored), is_pointwise_reduction(func)
+            share = np.fmin(1.0, uses[name] / size) if can_inline else 1.0
+            for stage, body, ranges in zip(func.stages, bodies, computed.loops, strict=True):
+                count(name, stage, body, ranges, share)
+            if name not in work.funcs or len(func.stages) > 1:
+                (fusable if can_inline else held).append(
+                    (np.fmin(size, uses[name]) if can_inline else size) * func.point_bytes
+                )
+        largest = np.sort(np.broadcast_arrays(fusable[0], *held), axis=0)[-_LIVE_UPDATES:].sum(axis=0)
+        return needs, operations, nanoseconds, largest + np.max(np.broadcast_arrays(*fusable), axis=0)
+
+    def tilings(self, work: Work, members: Members, domain: Box) -> Tilings:
+        sizes = self._sizes(work, domain)
+        counts = np.ceil(np.array(extents(domain)) / sizes)
+        starts = np.array([low for low, _ in domain]) + (counts - 1) // 2 * sizes
+        tile = [(starts[:, loop], starts[:, loop] + sizes[:, loop] - 1) for loop in range(len(domain))]
+        tiles, calls = counts.prod(axis=1), np.prod(np.array(extents(domain)) / sizes, axis=1)
+        with np.errstate(all="ignore"):
+            needs, operations, computing, scratch = self.walk(work, members, tile)
+            read, written = self.clipped(work, members, needs)
+            travel = np.argmax(counts > 1, axis=1) if domain else 0
+            modes = []
+            for is_roomy in (False, True) if self._can_be_roomy(work, members) else (False,):
+                moving = sum(self._moving(name, region, travel if is_roomy else -1) for name, region in read.items())
+                moving = moving + sum(self._moving(name, region, -1, writes=True) for name, region in written.items())
+                busy = np.maximum(moving, computing) + _UNHIDDEN * np.minimum(moving, computing)
+                time = busy * calls + moving if is_roomy else (moving + computing) * calls
+                time = (time + _TILE * tiles) * (1 + 2 * self.request.workers / tiles)
+                modes.append(
+                    (is_roomy, time, self.buffer_bytes(work, read, written, is_roomy), scratch, operations * calls)
+                )
+        worthwhile = (tiles <= _MOST_TINY_TILES) | (operations >= _LEAST_OPERATIONS) | (tiles == tiles.min())
+        columns = (
+            np.concatenate([np.broadcast_to(part, tiles.shape)[worthwhile] for part in parts])
+            for parts in zip(*modes, strict=True)
+        )
+        return Tilings(np.tile(sizes[worthwhile].astype(np.int64), (len(modes), 1)), *map(_finite, columns))
+
+    def clipped(self, work: Work, members: Members, needs: Needs) -> tuple[Needs, Needs]:
+        """Returns the regions that a tile reads and writes. An index that nothing here bounds spans its array."""
+
+        def within(name: str) -> Region:
+            if name in self.regions.unbounded and name not in self.layouts:
+                return needs[name]
+            pairs = zip(needs[name], self.box_of(name), strict=True)
+            return [(np.clip(a, low, low + n - 1), np.clip(b, low, low + n - 1)) for (a, b), (low, n) in pairs]
+
+        read = {name: within(name) for name in members.read if name in needs}
+        written = {name: within(name) for name in work.funcs}
+        if work.is_update:
+            name = work.funcs[0]
+            if self.request.is_lazy:
+                sides = zip(self.graph.funcs[name].args, written[name], self.regions.whole[name].stored, strict=True)
+                written[name] = [part if var in self.loops(work) else full for var, part, full in sides]
+            read[name] = written[name]
+        return read, written
+
+    def buffer_bytes(self, work: Work, read: Needs, written: Needs, is_roomy: bool) -> Any:
+        """Returns the bytes of the tiles in flight, with the chunks or pages that are on their way."""
+        total: Any = 0.0
+        gathering: Any = 0.0
+        for name, region in read.items():
+            layout, sides = self.layout_of(name), lengths(region)
+            size = math.prod(sides)
+            if is_roomy and layout.kind == "chunked":  # reading runs on to the end of a chunk, along one dimension
+                ends = zip(sides, layout.grain, extents(layout.box), strict=True)
+                longer = [np.maximum(side, np.minimum(side + grain, full)) / side for side, grain, full in ends]
+                size = size * np.max(np.broadcast_arrays(1.0, *longer), axis=0)
+            total = total + size * self.graph.funcs[name].point_bytes
+            if name in self.views and any(self.views[name].maps):
+                gathering = np.maximum(gathering, size * self.graph.funcs[name].point_bytes)
+        total = total + sum(volume(region) * self.graph.funcs[name].point_bytes for name, region in written.items())
+        transfers = [
+            max((self._transfer(name, writes) for name in names), default=0)
+            for names, writes in ((read, False), (written, True))
+        ]
+        return gathering + (2 * total + sum(transfers) if is_roomy else total + max(transfers))
+
+    @property
+    def transfer_bytes(self) -> int:
+        return min(TRANSFER_BYTES, self.limit // 16)
+
+    def layout_of(self, name: str) -> ArrayLayout:
+        """Returns the layout of the array under a Func. A stored Func that is small is likely to stay in memory."""
+        name = self.array_under(name, self.graph.funcs) or name
+        if name in self.layouts:
+            return self.layouts[name]
+        itemsize = self.graph.funcs[name].types[0].size
+        return ArrayLayout.dense(self.box_of(name), itemsize, in_memory=self.bytes_of(name) <= self.limit // 8)
+
+    def _stages(self, work: Work) -> list[Stage]:
+        stages = [stage for name in work.funcs for stage in self.graph.funcs[name].stages]
+        return stages if work.stage is None else [stages[work.stage]]
+
+    def _can_be_roomy(self, work: Work, members: Members) -> bool:
+        is_direct = all(self.layout_of(name).kind == "direct" for name in (*work.funcs, *members.read))
+        return not is_direct and not self.request.is_lazy
+
+    def _transfer(self, name: str, writes: bool) -> int:
+        layout = self.layout_of(name)
+        chunk = math.prod(layout.write_grain if writes else layout.grain) * layout.itemsize
+        share = min(self.transfer_bytes, points(layout.box) * layout.itemsize)
+        return {"direct": 0, "copied": share, "chunked": max(chunk, share)}[layout.kind]
+
+    def _moving(self, name: str, region: Region, travel: Any, writes: bool = False) -> Any:
+        """Returns the time to read or write a region. Along the dimension `travel`, no chunk is read twice."""
+        layout = self.layout_of(name)
+        grain = layout.write_grain if writes else layout.grain
+        touched: Any = 1.0
+        for dim, ((low, high), size, (start, full)) in enumerate(zip(region, grain, layout.box, strict=True)):
+            side = high - low + 1
+            if layout.kind == "chunked":
+                count = np.where(travel == dim, side / size, (high - start) // size - (low - start) // size + 1)
+                count = np.maximum(count, (side + size - 1) / size * ((side % size != 0) & (side < full) & writes))
+            else:
+                count = np.minimum(side + size - 1, np.maximum(side, full)) / size
+            touched = touched * count
+        each = math.prod(grain) * self.graph.funcs[name].point_bytes * _BYTE[layout.kind]
+        return touched * (each + _CHUNK * (layout.kind == "chunked"))
+
+    def _sizes(self, work: Work, domain: Box) -> np.ndarray:
+        """Returns the tile shapes to try, one a row."""
+        func, stage, loops = self.graph.funcs[work.funcs[0]], self._stages(work)[0], self.loops(work)
+        if fixed := dict(self.request.chunks).get(func.name):
+            return np.array([fixed], float)
+        rvars = self.cut_rvars(work, domain)
+        cut = [var in rvars or (var in func.args and n > _UNCUT_EXTENT) for var, (_, n) in zip(loops, domain)]  # noqa: B905
+        steps = max(3, min(40, int(_CANDIDATES ** (1 / max(1, sum(cut))))))
+        axes = []
+        for loop, (_, extent) in enumerate(domain):
+            chunk, is_strict = self._chunk_along(work, loop)
+            wanted = {math.ceil(extent / round(count)) for count in np.geomspace(1, max(1, extent), steps)}
+            sizes = {_rounded(size, chunk, is_strict, loop) for size in wanted} if cut[loop] else {extent}
+            axes.append(sorted({max(1, min(size, extent)) for size in sizes}))
+        sizes = np.array(list(itertools.product(*axes)), float)
+        if not commutes(func, stage, floats=False):
+            # The steps of an update keep their order only if the loops outside a narrowed one take a step a tile.
+            ordered = [loops.index(loop.var) for loop in stage.loops if loop.is_ordered]
+            for inner, outer in itertools.combinations(ordered, 2):
+                sizes = sizes[(sizes[:, inner] >= domain[inner][1]) | (sizes[:, outer] == 1)]
+        return sizes
+
+    def _chunk_along(self, work: Work, loop: int) -> tuple[int, bool]:
+        """Returns the chunk extent that tiles should follow along a loop, and whether they must."""
+        written = [layout for (name, _), layout in self.request.layouts if name in work.funcs]
+        if sizes := [layout.write_grain[loop] for layout in written if layout.kind == "chunked"]:
+            return math.lcm(*sizes), bool(self.request.workers)
+        rank = len(self.loops(work))
+        alike = (item for item in self.layouts.values() if item.kind == "chunked" and len(item.box) == rank)
+        return next((layout.grain[loop] for layout in alike), 1), False
+
+
+def _rounded(size: int, chunk: int, is_strict: bool, loop: int) -> int:
+    if is_strict or (chunk > 1 and size > chunk // 2):
+        return -(-size // chunk) * chunk
+    if chunk > 1:
+        return -(-chunk // (chunk // size))
+    return -(-size // _VECTOR) * _VECTOR if loop == 0 and size > 2 * _VECTOR else size
+
+
+def _finite(column: np.ndarray) -> np.ndarray:
+    return column if column.dtype == bool else np.minimum(np.nan_to_num(column, nan=1e24), 1e24)
