@@ -31,7 +31,7 @@ class Event(NamedTuple):
 class Trace:
     """The allocations and frees of one run, in order. The body of a loop appears once, with its largest sizes.
 
-    The stack is counted by whole frames, so its peak can be more than that of the buffers that are live at once.
+    A stack buffer's place stays held after it is freed, so a peak can be more than the buffers that are live at once.
     """
 
     events: tuple[Event, ...]

@@ -47,6 +47,8 @@ def test_with_no_size_at_all_it_warns_of_the_default():
 
 def test_a_huge_size_is_analyzed_without_allocating():
     assert schedopt.analyze(blur(unbound())[1], sizes=(300_000, 300_000)).heap_bytes == 300_000 * 300_002 * 4
+    with pytest.raises(schedopt.PipelineError, match="more than any machine can address"):
+        schedopt.analyze(blur(unbound())[1], sizes=(2_000_000_000, 2_000_000_000))
 
 
 def test_params_change_sizes():

@@ -215,3 +215,18 @@ def test_sizes_through_floats_wrapping_and_intrinsics():
         out.realize()
     excess = {name: size - real for name, size, real in zip(names, sizes, sorted(count.sizes), strict=True)}
     assert {name: extra for name, extra in excess.items() if not 0 <= extra <= (name in bounded)} == {}
+
+
+def test_a_place_in_the_frame_is_held_from_its_first_use():
+    early, large, late, out = hl.funcs("early large late out")
+    early[x] = x
+    large[x] = hl.f32(early[x % 100])
+    late[x] = hl.u32(large[x] + large[x + 99_800])
+    out[x] = late[x % 200]
+    for func in (early, large, late):
+        func.compute_root()
+    squeezed, last = hl.funcs("squeezed last")
+    squeezed[x] = hl.i16(out[x])
+    last[x] = squeezed.compute_root()[x % 300]
+    footprint = schedopt.analyze(last, sizes=(8,))
+    assert (footprint.peak_bytes, footprint.stack_bytes) == (400_000 + 400 + 800, 400 + 800 + 600)

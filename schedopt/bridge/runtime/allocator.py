@@ -82,7 +82,7 @@ def _active_handlers(library: ctypes.CDLL) -> _Handlers:
     context = _UserContext()
     library[_POPULATE_HANDLERS](ctypes.byref(context), ctypes.byref(_Handlers()))
     if context.handlers.malloc:
-        return context.handlers  # type: ignore[no-any-return]
+        return context.handlers
     first = hl.Func()  # Halide's runtime, with its allocator, comes into being at the first compilation
     first[()] = 0
     first.compile_jit(hl.get_host_target())

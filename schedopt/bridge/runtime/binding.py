@@ -47,5 +47,5 @@ def _copy_channels(name: str, source: np.ndarray, view: np.ndarray, given: Box, 
         )
     if unlike:
         view[...] = np.iinfo(view.dtype).max if view.dtype.kind in "iu" else 1
-    shared = (*(slice(min(pair)) for pair in zip(source.shape, view.shape, strict=True)), ...)
+    shared = tuple(slice(min(pair)) for pair in zip(source.shape, view.shape, strict=True))
     view[shared] = source[shared]

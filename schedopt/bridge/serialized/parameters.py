@@ -54,15 +54,17 @@ class Settings:
 
     def restore(self, parameters: Parameters) -> None:
         """Sets constraints, alignments, ranges and estimates. Values are passed to each call instead."""
-        for name, memory_type in self.memory_types:
-            parameters[name].store_in(getattr(hl.MemoryType, memory_type))
+        memory_types = dict(self.memory_types)
         for name, alignment in self.alignments:
+            if name not in parameters:
+                continue  # a scheduled copy may no longer mention a Parameter
+            parameters[name].store_in(getattr(hl.MemoryType, memory_types[name]))
             parameters[name].set_host_alignment(alignment)
             if parameters[name].dimensions():  # a new Parameter demands a stride of 1, which its author may have lifted
                 parameters[name].set_stride_constraint(0, hl.Expr())
         values = hl.deserialize_pipeline(self.carrier, dict(parameters)).outputs()[0].values()
         for index, (name, field, dim) in enumerate(self.keys, start=1):
-            if field != "scalar_expr":
+            if field != "scalar_expr" and name in parameters:
                 getattr(parameters[name], f"set_{field}")(*([] if dim is None else [dim]), values[index])
 
     def exprs(self) -> dict[_Key, Expr]:

@@ -60,7 +60,7 @@ class Lowered:
             produced=tuple(self.statement.produced),
             uses={func: frozenset(names) for func, names in self.statement.uses.items()},
             work=dict(work.operations),
-            gpu=on_gpu and on_gpu.use(),
+            gpu=on_gpu.use() if on_gpu else None,
             points=dict(work.points),
             realizations=dict(work.realizations),
             kept=frozenset(simulation.kept),

@@ -12,6 +12,7 @@ from schedopt.bridge.stmt.values import Unknown, Value, highest, maximum
 from schedopt.errors import PipelineError
 
 _LOOPS = {"for", "parallel", "gpu_block", "gpu_thread", "gpu_lane"}
+_LARGEST_SIZE = 1 << 56  # sums of sizes up to this cannot overflow 64 bits
 _CONSTANT = re.compile(r"[\d *+()]+")
 
 
@@ -41,6 +42,7 @@ class Allocate:
     # Where the compiler puts a buffer that is not an ordinary one on the heap; see stack.py.
     is_in_frame: bool = False
     is_in_register: bool = False
+    frame_in_use: int = 0  # the bytes of the frame that have been used once this buffer is
     pseudostack_slot: int | None = None
 
     @cached_property
@@ -54,9 +56,14 @@ class Allocate:
 
     def bytes_in(self, scope: Scope) -> Value:
         try:
-            return maximum(highest(scope.value(self.elements)), 0) * self.element_bytes
+            size = maximum(highest(scope.value(self.elements)), 0) * self.element_bytes
         except Unknown as unknown:
             raise unknown_size(self.name, unknown) from None
+        if type(size) is int and size > _LARGEST_SIZE:
+            raise PipelineError(
+                f"{self.name} would take {size:.1e} bytes, more than any machine can address; use a smaller size"
+            )
+        return size
 
 
 class Store(NamedTuple):
@@ -98,6 +105,7 @@ class Block:
     has_tasks: bool = False
     has_pseudostack: bool = False
     frame_bytes: int = 0  # the stack buffers of a block that is compiled to a function of its own
+    frame_in_use: int = 0  # the bytes of the enclosing frame that have been used by the end of this block
     varying_depth: int = 0  # for a loop whose Var decides sizes, the depth of such loops from here inward
 
     @property

@@ -4,10 +4,9 @@ The body of a loop is walked once. If the loop's Var decides a size, it is an ar
 totals become arrays too and the peak is their maximum. A branch is walked for the iterations that may take it.
 """
 
-import contextlib
 import math
 import warnings
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -25,6 +24,7 @@ from schedopt.ir.trace import Allocation, Event
 
 _SAMPLES = 20_000  # iterations of a loop nest whose allocations change from one to the next
 _FEWEST_SAMPLES = 4
+_FRAME = Allocation("stack frame", 0, "stack")  # its buffers are listed in its place
 _IDLE_STACK = "idle stack"  # the part of the frames that no live buffer is using
 _CACHE_BYTES = 1 << 20  # the default size of the memoization cache
 _CACHE_ENTRY_BYTES = 1024  # an allowance for an entry's header, key and shapes
@@ -57,6 +57,8 @@ class Simulation:
         self._totals: dict[str, Value] = {"heap": 0, "stack": 0}
         self._slots: dict[int, tuple[str, set[int]]] = {}  # of the running function: a user, and the sizes asked for
         self._branch_peaks: list[dict[str, int]] = []
+        self._frame: Block | None = None  # the pipeline's own function, while no task is running
+        self._unused_frame = 0
         self._is_rehearsal = False
         self.events: list[Event] = []
         self.peaks = {"heap": 0, "stack": 0, "host": 0}
@@ -64,8 +66,12 @@ class Simulation:
         self.kept: set[str] = set()
 
     def start(self, root: Block, scope: Scope) -> None:
-        with self._function(root, LoopContext()):
-            self.run(root, scope)
+        """Walks the whole pipeline. The peak of the stack counts all of its frame, used yet or not."""
+        self._unused_frame = self.peaks["stack"] = root.frame_bytes
+        self._frame = root
+        self.run(root, scope)
+        self._release_slots()
+        self.peaks["host"] = max(self.peaks["host"], self.peaks["stack"])
 
     def run(self, block: Block, scope: Scope, context: LoopContext = LoopContext()) -> Scope:
         """Walks a block's body, and returns the scope at its end."""
@@ -101,21 +107,29 @@ class Simulation:
             self._body(block, scope, context)
 
     def _body(self, block: Block, scope: Scope, context: LoopContext) -> None:
-        with self._function(block, context) if block.is_task else contextlib.nullcontext():
+        """A task is a function of its own. It holds its frame while it runs, and then releases its pseudostack."""
+        if not block.is_task:
             self.run(block, scope, context)
-
-    @contextlib.contextmanager
-    def _function(self, block: Block, context: LoopContext) -> Iterator[None]:
-        """Holds a function's frame while it runs, and releases its pseudostack when it returns."""
-        outer, self._slots = self._slots, {}
+            return
+        outer, self._slots, self._frame = (self._slots, self._frame), {}, None
         size = block.frame_bytes * context.copies
-        self._hold(block, Allocation("stack frame", 0, "stack"), size * context.active if size else 0)
-        yield
+        self._hold(block, _FRAME, size * context.active if size else 0)
+        self.run(block, scope, context)
+        self._release_slots()
+        self._release(block)
+        self._slots, self._frame = outer
+
+    def _use_frame(self, size: int) -> None:
+        """Holds the first `size` bytes of the pipeline's frame from here on."""
+        if self._frame and self._frame.frame_bytes - size < self._unused_frame:
+            self._unused_frame = self._frame.frame_bytes - size
+            self._release(self._frame)
+            self._hold(self._frame, _FRAME, size)
+
+    def _release_slots(self) -> None:
         for slot, (name, _) in self._slots.items():
             self._release((slot, "heap"), (slot, "stack"))
             self.events.append(Event("free", name))
-        self._release(block)
-        self._slots = outer
 
     def _choose(self, block: Block, scope: Scope, context: LoopContext) -> None:
         condition = self._condition(block.header, scope, context)
@@ -152,6 +166,7 @@ class Simulation:
             samples = min(_most(extent), max(_FEWEST_SAMPLES, share))
             scope = Scope({loop.name: call("+", None, (first, _iterations(extent, samples, context.axes)))}, scope)
             context = replace(context, axes=context.axes + 1, samples=context.samples * samples)
+        self._use_frame(loop.frame_in_use)  # what one iteration uses is still held in the next
         if loop.has_pseudostack and not loop.is_task and not self._is_rehearsal:
             self._grow_slots_for(loop, scope, context)
         self._body(loop, scope, context)
@@ -183,6 +198,7 @@ class Simulation:
         self._free(node.name)
         if node.is_in_frame:
             allocation = Allocation(node.name, (node.constant_bytes or 0) * context.copies, "stack", context.copies)
+            self._use_frame(node.frame_in_use)
             self._hold(node.name, allocation, allocation.bytes * context.active if node.is_in_register else 0)
             self.events.append(Event("allocate", node.name, allocation))
             return
@@ -227,8 +243,10 @@ class Simulation:
         self._live[key] = (allocation, size)
         self._totals[allocation.memory] = self._totals[allocation.memory] + size
         now = _most(self._totals[allocation.memory])
-        for peaks in (self.peaks, *self._branch_peaks):
+        for peaks in self._branch_peaks:
             peaks[allocation.memory] = max(peaks[allocation.memory], now)
+        reserved = now + (self._unused_frame if allocation.memory == "stack" else 0)
+        self.peaks[allocation.memory] = max(self.peaks[allocation.memory], reserved)
         together = _most(self._totals["heap"] + self._totals["stack"])
         # A buffer that takes its place in a frame adds nothing to the peak, but says better what the peak holds.
         if together > self.peaks["host"] or (together == self.peaks["host"] and allocation.memory == "stack"):

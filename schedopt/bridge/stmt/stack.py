@@ -2,8 +2,8 @@
 
 The pipeline and each of its parallel tasks is one function. A buffer whose size is constant and small lies in that
 function's frame. It takes the place of a freed buffer if one has its type and is large enough, and otherwise the frame
-grows. The whole frame is held for as long as the function runs. The exception is a buffer no larger than a vector,
-such as the accumulator of a sum, which ends up in a register and so counts only while it is live.
+grows. A place in the frame is held from its first use until the function returns. The exception is a buffer no
+larger than a vector, such as the accumulator of a sum, which ends up in a register and counts only while it is live.
 
 A buffer that is stored in MemoryType.Stack but is large, or of a size known only at run time, gets a pseudostack slot.
 It takes over a freed slot of its type if there is one. A slot only grows, and is released when the function returns.
@@ -41,6 +41,7 @@ class _Function:
         else:
             node.pseudostack_slot = None if node.is_in_frame else next(self.slots)
             self.block.frame_bytes += room
+        node.frame_in_use = self.block.frame_bytes
         self.live[node.name] = (node, room)
 
     def visit(self, block: Block) -> None:
@@ -53,6 +54,7 @@ class _Function:
             elif type(node) is Block and node.has_events and not node.is_on_device:
                 (_Function(node, self.slots) if node.is_task else self).visit(node)
                 block.has_pseudostack |= node.has_pseudostack and not node.is_task
+                node.frame_in_use = self.block.frame_bytes
 
 
 def lay_out_stack(root: Block) -> None:
