@@ -56,3 +56,13 @@ def test_a_copy_keeps_a_lifted_stride_and_the_host_alignment(way):
     outputs, inputs = copy.pipeline().outputs(), hl.serialize_pipeline(copy.pipeline(), get_params=True)[1]
     for parameter in (outputs[0].output_buffer().parameter(), inputs["pixels"]):
         assert (parameter.host_alignment(), parameter.stride_constraint(0).defined()) == (64, False)
+
+
+def test_a_copy_that_no_longer_mentions_a_param_can_be_loaded():
+    fast, out = hl.Param(hl.Int(32), "fast"), hl.Func("out")
+    fast.set_estimate(1)
+    out[x] = x * 2
+    out.specialize(fast == 1)
+    bare = Snapshot.of(out).unscheduled()
+    loaded = Snapshot.load(bare.data, Settings.of(bare.parameters))
+    np.testing.assert_array_equal(loaded.pipeline().realize([3]), [0, 2, 4])

@@ -1,13 +1,27 @@
 """Field access by slot number in a FlatBuffer. flatc cannot generate Python for Halide's schema."""
 
+import struct
+
 from flatbuffers import number_types as numbers
 from flatbuffers.table import Table
 
+_OFFSET, _SIGNED, _SHORT = (struct.Struct(code).unpack_from for code in ("<I", "<i", "<H"))
+
 
 class Record(Table):
-    """One record of a FlatBuffer; slots.py names the slots. A union takes two: its tag, and then its value."""
+    """One record of a FlatBuffer; slots.py names the slots. A union takes two: its tag, and then its value.
+
+    The library checks types on every access, which would take most of the time to read a pipeline, so the three
+    commonest accesses are made directly.
+    """
 
     __slots__ = ()
+
+    def __init__(self, data: bytes | bytearray, position: int) -> None:
+        self.Bytes, self.Pos = data, position
+
+    def Indirect(self, address: int) -> int:
+        return int(address + _OFFSET(self.Bytes, address)[0])
 
     @classmethod
     def root(cls, data: bytes | bytearray) -> "Record":
@@ -15,7 +29,10 @@ class Record(Table):
 
     def address(self, slot: int) -> int:
         """Returns where the field lies, or 0 if it has its default value and so was left out."""
-        offset = self.Offset(4 + 2 * slot)
+        layout, entry = self.Pos - _SIGNED(self.Bytes, self.Pos)[0], 4 + 2 * slot
+        if layout < 0:
+            raise ValueError("a record's layout lies before the start")
+        offset = _SHORT(self.Bytes, layout + entry)[0] if entry < _SHORT(self.Bytes, layout)[0] else 0
         return int(self.Pos + offset) if offset else 0
 
     def byte(self, slot: int) -> int:
