@@ -53,7 +53,7 @@ class Expansion:
         self._copies: dict[str, Copy] = {label: (name, None) for name, label in labels.of.items()}
         self._requests: list[Request] = []
         self.mismatches: list[Mismatch] = []
-        kept = []
+        kept: list[Directive] = []
         for item in parts.recomputes:
             if reason := self._why_not(item):
                 self.mismatches.append(Mismatch(item, reason))

@@ -38,7 +38,8 @@ def python_helpers(wanted: Collection[str]) -> str:
 @cache
 def _python_pieces() -> tuple[dict[str, str], dict[str, tuple[str, set[str]]]]:
     """Returns how each standard name is imported, and each definition's source with the names that it mentions."""
-    imports, definitions = {}, {}
+    imports: dict[str, str] = {}
+    definitions = {}
     for path in _PYTHON_FILES:
         text = files("schedopt").joinpath(path).read_text(encoding="utf-8")
         lines = text.splitlines()

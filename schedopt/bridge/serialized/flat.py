@@ -15,8 +15,6 @@ class Record(Table):
     commonest accesses are made directly.
     """
 
-    __slots__ = ()
-
     def __init__(self, data: bytes | bytearray, position: int) -> None:
         self.Bytes, self.Pos = data, position
 

@@ -203,7 +203,7 @@ def _case(field: _Field, threads: int) -> Case:
         if not found:
             raise part.error("parts like `output out 640x480; input image 642x480 from -1,0; param radius 3`")
         label = _name(found["name"], field.line)
-        if any(label in known for known in (*boxes.values(), params)):
+        if label in {*boxes["output"], *boxes["input"], *params}:
             raise part.error(f"{label} once on a line; each further case has a `size` line of its own")
         if found.re is _PARAM:
             params[label] = _scalar(part, found["value"])
