@@ -31,7 +31,7 @@ class MadeFor:
     def of(cls, graph: Graph, cases: Sequence[Case], target: str, limit: int | None, peak: int | None) -> "MadeFor":
         """`graph` is the pipeline before the schedule is applied, and `cases` use Halide's names."""
         labels = _labels(graph)
-        labelled = tuple(_renamed(case, labels) for case in cases)
+        labelled = tuple(renamed_case(case, labels) for case in cases)
         return cls(not graph.is_scheduled, target, cases[0].threads, labelled, limit, peak)
 
     def cases_for(self, graph: Graph) -> list[Case]:
@@ -56,7 +56,7 @@ class MadeFor:
                         f"the schedule was made for {len(box)} dimensions of {label}, but the pipeline has "
                         f"{ranks[label]}; search for a new schedule, or correct its `size` line"
                     )
-        return [_renamed(case, {label: name for name, label in labels.items()}) for case in self.cases]
+        return [renamed_case(case, {label: name for name, label in labels.items()}) for case in self.cases]
 
     def check_base(self, graph: Graph, *, strict: bool = True) -> None:
         """Raises ScheduleError if the schedule would be stacked on one that it was meant to replace.
@@ -84,7 +84,9 @@ def _labels(graph: Graph) -> dict[str, str]:
     return label_inputs(graph) | {name: funcs[name] for name in graph.outputs}
 
 
-def _renamed(case: Case, names: Mapping[str, str]) -> Case:
+def renamed_case(case: Case, names: Mapping[str, str]) -> Case:
+    """Returns the case with its buffers and Params renamed. Those that are not in `names` are left out."""
+
     def keyed(values: Mapping[str, _Value]) -> dict[str, _Value]:
         return dict(sorted((names[key], value) for key, value in values.items() if key in names))
 
