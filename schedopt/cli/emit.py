@@ -118,8 +118,9 @@ def emit(
     is_bare = source.snapshot.graph.is_scheduled and not candidate.problem.is_author_scheduled
     if is_bare and any(kind in (Format.python, Format.cpp, Format.sched) for _, kind in wanted):
         notes.append("this schedule is for the bare algorithm, so apply it in place of the pipeline's own")
-    if threads is None and saved is None and target is not None and "host" not in target.split("-"):
-        notes.append(f"the peak holds for {candidate.problem.threads} threads; give the device's count as --threads")
+    if source.threads is None and target is not None and not target.startswith("host"):
+        count = candidate.problem.threads
+        notes.append(f"the peak is for this machine's {count} threads; give the device's count as --threads")
     for note in [*account, *(f"Note: {note}." for note in notes), *(f"Wrote {path}" for path in files)]:
         hint(note)
     if as_json:

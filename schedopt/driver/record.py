@@ -47,7 +47,7 @@ def record_of(competition: Competition, attempt: Attempt) -> PlanRecord:
 def _notes(competition: Competition, attempt: Attempt) -> list[str]:
     notes = list(attempt.notes)
     if competition.baseline is not competition.problem.given:
-        notes.insert(0, 'the pipeline had no schedule, so "before" is with every Func stored whole')
+        notes.insert(0, "the search began with no schedule, so the first figure is with every Func stored whole")
     if gpu_api(competition.problem.target) == "vulkan":
         notes.append(f"run it with {'='.join(VULKAN_SETTING)}, or Halide may lose the end of a buffer")
     return notes

@@ -118,6 +118,8 @@ def change(before: float, after: float) -> str:
         return "all of it saved" if before else "up from nothing"
     if after < before / 2:
         return f"{before / after:,.1f}x less"
+    if after > before * 2:
+        return f"{after / before:,.1f}x as much"
     return f"{abs(after / before - 1):.1%} {'less' if after < before else 'more'}"
 
 

@@ -21,7 +21,7 @@ from schedopt.bridge.runtime.child import Child
 from schedopt.bridge.serialized.read import read_graph
 from schedopt.bridge.serialized.snapshot import Snapshot, is_pipeline
 from schedopt.bridge.serialized.unschedule import without_input_prefetches
-from schedopt.errors import PipelineError, RunError, SchedoptError, SchedoptWarning
+from schedopt.errors import PipelineError, RunError, SchedoptError, SchedoptWarning, UsageError
 from schedopt.files import user_path
 from schedopt.ir.graph import Graph
 from schedopt.schedule.names import unnamed_loops
@@ -109,6 +109,8 @@ def _find(source: str, name: str) -> object:
     """Returns the object called `name`. A generator also answers to the name that it is registered under."""
     is_file = source.endswith(".py")
     path = user_path(source)
+    if not source:
+        raise UsageError(f"name a file or a module before the colon, as in app.py:{name}")
     if is_file and not path.is_file():
         raise PipelineError(f"cannot read {source}: there is no such file")
     sys.path.insert(0, str(path.resolve().parent if is_file else Path.cwd()))
@@ -142,5 +144,6 @@ def _users_code(what: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__)[2:] if frame.filename[0] != "<"]
+        frames = [frame for frame in frames if frame.filename != importlib.__file__]
         where = f" at {Path(frames[-1].filename).name} line {frames[-1].lineno}" if frames else ""
         raise PipelineError(f"{what} raised {type(error).__name__}{where}: {str(error).strip()}") from None

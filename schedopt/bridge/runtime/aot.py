@@ -1,19 +1,28 @@
-"""Compiles a pipeline ahead of time, to a static library or object files, and a header."""
+"""Compiles a pipeline ahead of time, to a static library or object files, and a header.
+
+LLVM aborts on some targets that Halide accepts, so the compiling is done in a child process.
+"""
 
 import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import halide as hl
 from halide import _generator_helpers
 from halide.halide_ import ArgInfo, ArgInfoDirection, ArgInfoKind
 
-from schedopt.bridge.environment import halide_errors
+from schedopt.bridge.runtime.buffers import halide_type
+from schedopt.bridge.runtime.child import Child
+from schedopt.bridge.serialized.parameters import Settings
 from schedopt.bridge.serialized.snapshot import Snapshot
-from schedopt.errors import PipelineError, UsageError
+from schedopt.errors import PipelineError, RunError, UsageError
+from schedopt.ir.expr import Type
+from schedopt.ir.graph import Input
+
+_COMPILE_SECONDS = 7200
+_TYPE_CODES = {"Int": "int", "UInt": "uint", "Float": "float", "BFloat": "bfloat", "Handle": "handle"}
 
 # Halide's dispatcher chooses only among processors, so it needs these to be the same in every target.
 _SHARED_FEATURES = {
@@ -49,27 +58,59 @@ def compile_pipeline(
     The code is one file, under the key "". Only objects for several targets are more: one under "-TARGET" for each,
     "_runtime" and "_wrapper". The function takes `inputs` first, if the pipeline declares any.
     """
-    pipeline = snapshot.pipeline()
-    parameters = {parameter.name(): parameter for parameter in inputs}
-    for argument in pipeline.infer_arguments():
-        if argument.name in snapshot.parameters:
-            parameters.setdefault(argument.name, snapshot.parameters[argument.name])
-    kind = hl.OutputFileType.object if as_objects else hl.OutputFileType.static_library
-    failure = f"Halide cannot compile the pipeline for {','.join(targets)}"
-    with tempfile.TemporaryDirectory() as folder, halide_errors(failure):
+    declared = [_described(parameter) for parameter in inputs]
+    settings = Settings.of({**{parameter.name(): parameter for parameter in inputs}, **snapshot.parameters})
+    kind = "object" if as_objects else "static_library"
+    with tempfile.TemporaryDirectory() as folder, Child("the compiler", _COMPILE_SECONDS) as child:
+        try:
+            child.call(_compile, snapshot.data, settings, declared, name, targets, kind, folder)
+        except RunError as error:
+            printed = " ".join(child.take_output().split())[-500:] if child.is_alive else ""
+            raise PipelineError(
+                f"Halide cannot compile the pipeline for {','.join(targets)}: {printed or error}"
+            ) from None
         header = Path(folder, "code.h")
-        if len(targets) == 1:
-            arguments = [parameter._to_argument() for parameter in parameters.values()]
-            files = {kind: str(Path(folder, "code.bin")), hl.OutputFileType.c_header: str(header)}
-            pipeline.compile_to_module(arguments, name, hl.Target(targets[0])).compile(files)
-        else:
-            flags = ["-f", name, "-n", "code", "-o", folder, "-e", f"{kind.name},c_header"]
-            _generate(snapshot, parameters, [*flags, f"target={','.join(targets)}"], failure)
         code = {path.stem.removeprefix("code"): path.read_bytes() for path in Path(folder).iterdir() if path != header}
         return dict(sorted(code.items())), header.read_bytes()
 
 
-def _generate(snapshot: Snapshot, parameters: dict[str, "hl.Parameter"], flags: Sequence[str], failure: str) -> None:
+def _described(parameter: "hl.Parameter") -> Input:
+    code = next(ours for theirs, ours in _TYPE_CODES.items() if parameter.type().code() == getattr(hl.TypeCode, theirs))
+    return Input(parameter.name(), Type(code, parameter.type().bits()), parameter.dimensions(), parameter.is_buffer())
+
+
+def _compile(
+    data: bytes,
+    settings: Settings,
+    declared: Sequence[Input],
+    name: str,
+    targets: Sequence[str],
+    kind: str,
+    folder: str,
+) -> None:
+    """In the child: writes the files into `folder`. An input that is declared is an argument even if nothing reads it."""
+    parameters = {
+        item.name: hl.Parameter(halide_type(item.type), item.is_buffer, item.dimensions, item.name) for item in declared
+    }
+    parameters |= hl.deserialize_parameters(data)
+    settings.restore(parameters)
+    snapshot = Snapshot(data, parameters)
+    pipeline = snapshot.pipeline()
+    names = [*(item.name for item in declared), *(argument.name for argument in pipeline.infer_arguments())]
+    arguments = {name: parameters[name] for name in names if name in parameters}
+    if len(targets) > 1:
+        flags = ["-f", name, "-n", "code", "-o", folder, "-e", f"{kind},c_header", f"target={','.join(targets)}"]
+        _generate(snapshot, arguments, flags)
+        return
+    module = pipeline.compile_to_module(
+        [item._to_argument() for item in arguments.values()], name, hl.Target(targets[0])
+    )
+    module.compile(
+        {getattr(hl.OutputFileType, kind): f"{folder}/code.bin", hl.OutputFileType.c_header: f"{folder}/code.h"}
+    )
+
+
+def _generate(snapshot: Snapshot, parameters: dict[str, "hl.Parameter"], flags: Sequence[str]) -> None:
     """Runs Halide's generator driver on the pipeline. No other route lets a multi-target function be named."""
 
     class Finished:
@@ -93,11 +134,6 @@ def _generate(snapshot: Snapshot, parameters: dict[str, "hl.Parameter"], flags: 
         def _build_pipeline(self) -> "hl.Pipeline":
             return snapshot.pipeline()
 
-    with (
-        mock.patch.dict(_generator_helpers._python_generators, {"finished": Finished}),
-        mock.patch.object(sys, "argv", ["schedopt", "-g", "finished", *flags]),
-    ):
-        try:
-            hl.main()
-        except RuntimeError:
-            raise PipelineError(f"{failure}, for the reason that it printed above") from None
+    _generator_helpers._python_generators["finished"] = Finished
+    sys.argv = ["schedopt", "-g", "finished", *flags]
+    hl.main()
