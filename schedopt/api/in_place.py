@@ -5,7 +5,7 @@ from typing import Any
 from schedopt.api.optimize import optimize_schedule
 from schedopt.api.plan import Plan
 from schedopt.bridge.loading.generators import pipeline_of, target_of
-from schedopt.bridge.scheduling.apply import apply_in_place
+from schedopt.bridge.scheduling.apply import apply_in_place, forget_compiled_code
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.recursion import deep
 
@@ -19,4 +19,5 @@ def optimize_in_place(pipeline: object, *args: Any, **options: Any) -> Plan:
     snapshot = Snapshot.of(live)
     plan = optimize_schedule(snapshot, *args, **options)
     apply_in_place(live, snapshot.graph, plan.schedule.directives)
+    forget_compiled_code(pipeline)
     return plan

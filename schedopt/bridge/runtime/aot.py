@@ -88,7 +88,7 @@ def _compile(
     kind: str,
     folder: str,
 ) -> None:
-    """In the child: writes the files into `folder`. An input that is declared is an argument even if nothing reads it."""
+    """In the child: writes the files into `folder`. A declared input is an argument even if nothing reads it."""
     parameters = {
         item.name: hl.Parameter(halide_type(item.type), item.is_buffer, item.dimensions, item.name) for item in declared
     }
