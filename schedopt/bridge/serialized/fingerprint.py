@@ -10,6 +10,7 @@ import hashlib
 import re
 import struct
 from collections.abc import Iterator, Mapping
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from schedopt.bridge.serialized import slots
@@ -126,6 +127,18 @@ def fingerprint(snapshot: Snapshot) -> Fingerprint:
     return Fingerprint(hashlib.sha256(text.encode()).hexdigest(), labels, ranks)
 
 
+def _find_fields(data: bytes, table: str, index: int) -> list[tuple[int, int, str, str]]:
+    """Returns where each field lies in the tables that share an index, and where its tag does if it is a union."""
+
+    def entry(offset: int) -> int:
+        return _short_at(data, index + offset)[0] if offset < _short_at(data, index)[0] else 0
+
+    return [
+        (entry(offset + 2), entry(offset), bracket, kind) if kind in _UNIONS else (entry(offset), 0, bracket, kind)
+        for offset, bracket, kind in _FIELDS[table]
+    ]
+
+
 class _Walk:
     """Turns tables into tokens: a str is a name, a list holds items whose order does not count, the rest is data."""
 
@@ -134,6 +147,7 @@ class _Walk:
         self._func_names = Record.root(data).texts(slots.FUNC_NAMES)
         self._lets: dict[bytes, int] = {}
         self._in_value = False
+        self._present = cache(partial(_find_fields, data))
         self.pixels: list[tuple[str, memoryview]] = []  # of each embedded Buffer
         self.reads_outside_values = False  # as in a reduction domain, an update's index or a specialization
 
@@ -146,19 +160,17 @@ class _Walk:
 
     def _table(self, table: str, at: int, out: list[Any]) -> None:
         data = self._data
-        index = at - _int_at(data, at)[0]
-        length = _short_at(data, index)[0]
-        for offset, bracket, kind in _FIELDS[table]:
-            field = _short_at(data, index + offset)[0] if offset < length else 0
-            if kind in _UNIONS and field:
-                tags, field = at + field, _short_at(data, index + offset + 2)[0]
+        for field, tags, bracket, kind in self._present(table, at - _int_at(data, at)[0]):
+            if kind == "B" and not bracket:
+                out.append(data[at + field] if field else 0)
+            elif tags:
                 if not bracket:
-                    self._expr(data[tags], at + field, out)
+                    self._expr(data[at + tags], at + field, out)
                     continue
                 outer, self._in_value = self._in_value, self._in_value or kind == "value"
                 items = self._items(at + field, 4)
                 out.append(len(items))
-                for tag, item in zip(self._items(tags, 1), items, strict=True):
+                for tag, item in zip(self._items(at + tags, 1), items, strict=True):
                     if kind == "check":
                         self._table(kind, item + _int_at(data, item)[0], out)
                     else:
@@ -199,8 +211,8 @@ class _Walk:
             name = next(token for token in out if isinstance(token, str))
             self.pixels.append((name, memoryview(data)[span.start : span.stop]))
         else:
-            span = self._items(at, 1)
-            text = bytes(data[span.start : span.stop])
+            start = at + _int_at(data, at)[0] + 4
+            text = bytes(data[start : start + _int_at(data, start - 4)[0]])
             if kind == "binding":
                 self._lets.setdefault(text, len(self._lets))
             is_let = kind in ("binding", "use") and text in self._lets
