@@ -26,12 +26,17 @@ def key_of(problem: Problem, options: object) -> Fingerprint:
 
 
 def renamed(case: _Sized, names: Mapping[str, str], *, in_order: bool = False) -> _Sized:
-    """Returns a size case with its buffers and Params renamed. With `in_order`, they are sorted too."""
+    """Returns a size case with its buffers and Params renamed. With `in_order`, they are sorted too, for hashing."""
     changed: dict[str, Any] = {}
     for field in fields(case):  # type: ignore[arg-type]
         if isinstance(values := getattr(case, field.name), Mapping):
             pairs = [(names.get(name, name), value) for name, value in values.items()]
             changed[field.name] = dict(sorted(pairs) if in_order else pairs)
+        elif isinstance(values, frozenset):  # of names such as image.stride.0
+            paths = sorted(
+                names.get(head, head) + dot + rest for head, dot, rest in (item.partition(".") for item in values)
+            )
+            changed[field.name] = paths if in_order else frozenset(paths)
     return replace(case, **changed)  # type: ignore[type-var]
 
 
