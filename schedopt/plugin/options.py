@@ -4,11 +4,8 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from schedopt.bridge.environment import MAX_THREADS
+from schedopt.bridge.environment import CROSS_THREADS, MAX_THREADS, is_cross
 from schedopt.errors import SchedoptWarning, UsageError
-
-# For a cross build that states none. It is fixed, so that every build machine makes the same schedule.
-CROSS_BUILD_THREADS = 8
 
 
 def _truth(text: str) -> bool:
@@ -30,10 +27,13 @@ _READERS: dict[str, tuple[Callable[[str], Any], str]] = {
     "locality": (float, "a number such as 0.1"),
     "effort": (float, "a number such as 2"),
     "schedule": (str, "the path of a .sched file"),
+    "verify": (_truth, "true or false"),
+    "cache": (str, "a folder"),
 }
 
 
-def read_options(given: Mapping[str, str], is_cross_build: bool) -> dict[str, Any]:
+def read_options(given: Mapping[str, str], target: str) -> dict[str, Any]:
+    """Returns the arguments by name. Raises UsageError for an unknown parameter, or a value that cannot be read."""
     options = {}
     for name, text in given.items():
         if name not in _READERS:
@@ -44,8 +44,8 @@ def read_options(given: Mapping[str, str], is_cross_build: bool) -> dict[str, An
         except ValueError:
             raise UsageError(f"autoscheduler.{name} should be {wanted}, not {text!r}") from None
     threads = options.pop("parallelism", None)
-    if threads is None and is_cross_build:
-        threads = CROSS_BUILD_THREADS
-        message = f"assuming {threads} threads on the target machine; set autoscheduler.parallelism to its number"
+    if threads is None and is_cross(target):
+        threads = CROSS_THREADS
+        message = f"assuming {threads} threads on {target}; set autoscheduler.parallelism to its number"
         warnings.warn(message, SchedoptWarning, stacklevel=2)
     return {**options, "threads": threads}

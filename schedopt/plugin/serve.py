@@ -4,7 +4,8 @@ import os
 import sys
 import warnings
 
-from schedopt.api.optimize import optimize_schedule
+from schedopt.api.arguments import problem_of
+from schedopt.api.optimize import plan_for
 from schedopt.api.plan import Plan
 from schedopt.bridge.plugin.exchange import Request, read_request, write_error, write_schedule
 from schedopt.bridge.scheduling.standalone import all_funcs
@@ -28,11 +29,15 @@ def main() -> None:
 
 
 def _answer(request: Request) -> tuple[Plan, str]:
-    options = read_options(request.options, request.is_cross_build)
-    plan = optimize_schedule(request.snapshot, target=request.target, **options)
+    """Returns the plan and its C++ source, and tells the user what was found."""
+    options = read_options(request.options, request.target)
+    threads, partial_schedule = options.pop("threads"), options.pop("schedule", None)
+    plan = plan_for(problem_of(request.snapshot, None, None, request.target, threads, partial_schedule), **options)
     remarks = [str(plan).splitlines()[0], *(f"note: {note}" for note in plan.notes)]
     for remark in remarks:
         _tell(remark)
+    if plan.replaces_schedule:
+        remarks.append("This schedule is for the bare algorithm. Apply it in place of the pipeline's own.")
     base = plan.candidate.problem.snapshot
     labels = label_funcs(base.graph)
     indices = {name: index for index, name in enumerate(all_funcs(base.pipeline()))}

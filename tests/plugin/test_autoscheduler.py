@@ -141,6 +141,21 @@ def lowered_text(pipeline):
         return file.read()
 
 
+def test_a_verified_plan_comes_back_from_the_cache(tmp_path):
+    def source_of_schedule():
+        pixels, result = hl.ImageParam(hl.UInt(8), 3, "pixels"), hl.Func("result")
+        pixels.dim(0).set_stride(hl.Expr()).dim(2).set_stride(1).set_bounds(0, 3)
+        result[x, y] = pixels[x, y, 0] + pixels[x, y, 2]
+        result.set_estimates([(0, extent) for extent in SIZE])
+        return autoschedule(hl.Pipeline(result), parallelism=2, verify="ON", cache=tmp_path)
+
+    first = source_of_schedule()
+    (entry,) = (path for path in tmp_path.rglob("*") if path.is_file())
+    written = entry.stat().st_ino
+    assert source_of_schedule() == first
+    assert [path.stat().st_ino for path in tmp_path.rglob("*") if path.is_file()] == [written]
+
+
 def test_a_missed_limit_fails_and_changes_nothing():
     pipeline = scheduled_chain()
     before = hl.serialize_pipeline(pipeline)
@@ -154,6 +169,7 @@ def test_a_missed_limit_fails_and_changes_nothing():
     [
         ({"memory_limt": "1"}, "no parameter autoscheduler.memory_limt; choose among parallelism, memory_limit"),
         ({"parallelism": "many"}, "autoscheduler.parallelism should be a whole number"),
+        ({"verify": "maybe"}, "autoscheduler.verify should be true or false"),
         ({"effort": ""}, "autoscheduler.effort should be a number"),
     ],
 )

@@ -47,12 +47,6 @@ class Request:
     target: str
     options: dict[str, str]
 
-    @property
-    def is_cross_build(self) -> bool:
-        """Whether the target is another kind of machine than this one."""
-        target, host = hl.Target(self.target), hl.get_host_target()
-        return bool((target.os, target.arch, target.bits) != (host.os, host.arch, host.bits))
-
 
 def read_request(file: BinaryIO) -> Request:
     check_version()
