@@ -44,7 +44,7 @@ class Result(NamedTuple):
 
 
 def full_size_buffers(footprint: Footprint) -> int:
-    """The most that are live at once, counting each with half a byte or more for a pixel."""
+    """Returns the most buffers live at once that have half a byte or more for each pixel of a 1920x1080 image."""
     large = [life for life in footprint.lifetimes if 2 * life.bytes >= math.prod(DEFAULT_SIZE)]
     return max((sum(other.start <= life.start <= other.end for other in large) for life in large), default=0)
 

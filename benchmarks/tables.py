@@ -1,7 +1,10 @@
-"""How the benchmarks report: Markdown tables on stdout, progress and misses on stderr."""
+"""How the benchmarks report: Markdown tables on stdout, progress and misses on stderr, and raw figures as CSV."""
 
+import csv
+import resource
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 
 def progress(text: str) -> None:
@@ -17,3 +20,22 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 def finish(missed: Iterable[str]) -> None:
     if missed := list(missed):
         sys.exit(f"Missed: {'; '.join(missed)}")
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
+    """Writes raw figures, with floats rounded to four significant digits."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows({k: f"{v:.4g}" if isinstance(v, float) else v for k, v in row.items()} for row in rows)
+
+
+def cpu_seconds() -> float:
+    """Returns the CPU time of this process and of its children that have ended."""
+    return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+
+
+def peak_ratio(peak: int, other: int) -> float:
+    """Divides one peak by another. Each counts for at least a page, since a peak may be zero."""
+    return max(peak, 4096) / max(other, 4096)
