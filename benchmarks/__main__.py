@@ -10,6 +10,7 @@ from benchmarks.tables import finish, progress
 
 GRAPHS = sys.argv[1:]
 BENCHMARKS = {
+    "experts": [],
     "built_ins": [],
     "recompute": [],
     "scaling": [],
@@ -17,6 +18,8 @@ BENCHMARKS = {
     "order_search": GRAPHS,
     "graph_recompute": GRAPHS,
     "large_image": [],
+    "random_pipelines": [],
+    "arm": [],
     "gpu_memory": [],
     "gpu_targets": [],
 }

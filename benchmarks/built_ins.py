@@ -1,11 +1,10 @@
-"""Every built-in under six schedules, taking turns. Exits with 1 if a target is missed.
+"""Runs every built-in under six schedules, which take turns. Exits with 1 if a target is missed.
 
-python -m benchmarks.built_ins [NAME ...] [--keep FOLDER]
+python -m benchmarks.built_ins [NAME ...] [--keep FOLDER] [--csv FOLDER]
 """
 
 import argparse
 import pickle
-import resource
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
@@ -14,7 +13,7 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any, NamedTuple
 
-from benchmarks.tables import finish, print_table, progress
+from benchmarks.tables import cpu_seconds, finish, peak_ratio, print_table, progress, write_csv
 from schedopt.api.comparison import compare
 from schedopt.api.named_schedules import SearchOptions, makers
 from schedopt.api.source import Source
@@ -23,7 +22,6 @@ from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.errors import RunError, SchedoptError
 from schedopt.problem.problem import Candidate
 from schedopt.results.comparison import Row
-from schedopt.units import format_bytes
 from schedopt_pipelines import EXAMPLES
 
 RIVALS = ("adams2019", "mullapudi2016")
@@ -31,29 +29,28 @@ SCHEDULES = ("given", "root", *RIVALS, "reordered", "auto")
 STENCILS = ("blur", "unsharp", "harris", "features", "stencil_chain")
 SCHEDULING_TIMEOUT, RUNNING_TIMEOUT = 600, 90
 RUNS = 15
-PAGE = 4096  # the least that a peak counts for in a ratio, since one may be zero
 
 
 class Result(NamedTuple):
     funcs: int
     rows: dict[str, Row]
 
-    def rival(self) -> Row | None:
-        """The faster autoscheduler, among those whose outputs are right."""
-        rows = [row for row in map(self.rows.__getitem__, RIVALS) if row.match and row.match.verdict != "different"]
-        return min(rows, key=seconds, default=None)
+    def rivals(self) -> list[Row]:
+        """Returns the autoschedulers that ran and gave the right outputs."""
+        return [self.rows[name] for name in RIVALS if is_right(self.rows[name])]
+
+
+def is_right(row: Row) -> bool:
+    return row.match is not None and row.match.verdict != "different"
 
 
 def seconds(row: Row) -> float:
     return row.measured.seconds if row.measured else float("inf")
 
 
-def peak(row: Row) -> float:
-    return max(PAGE, row.measured.peak_bytes) if row.measured else float("inf")
-
-
-def cpu_seconds() -> float:
-    return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+def peak(row: Row) -> int:
+    assert row.measured
+    return row.measured.peak_bytes
 
 
 def rival_schedule(source: Source, name: str, keep: Path | None, spent: dict[str, float]) -> Candidate:
@@ -96,55 +93,71 @@ def run(name: str, keep: Path | None) -> Result:
     )
 
 
-def print_columns(title: str, results: Mapping[str, Result], cell: Callable[[Row], str]) -> None:
-    def shown(row: Row) -> str:
-        return "failed" if row.error else cell(row) + " (wrong)" * bool(row.match and row.match.verdict == "different")
-
-    print_table([title, *SCHEDULES], [[name, *map(shown, result.rows.values())] for name, result in results.items()])
+def raw_figures(results: Mapping[str, Result]) -> list[dict[str, object]]:
+    return [
+        {
+            "pipeline": name,
+            "funcs": result.funcs,
+            "schedule": row.name,
+            "peak_kib": f"{peak(row) / 1024:.1f}" if row.measured else "",
+            "median_ms": seconds(row) * 1e3 if row.measured else "",
+            "schedule_cpu_seconds": row.schedule_seconds,
+            "error": row.error or ("" if is_right(row) else row.match),
+        }
+        for name, result in results.items()
+        for row in result.rows.values()
+    ]
 
 
 def against_rivals(results: Mapping[str, Result]) -> Iterator[str]:
-    """Prints the ratios, and yields each target that is missed."""
-    lines, times, peaks = [], [], []
+    """Prints the ratios of `auto` to the autoschedulers, and yields each target that is missed."""
+    lines: list[list[object]] = []
+    ratios: dict[str, list[float]] = {"time / the faster's": [], "peak / the faster's": [], "peak / the smaller's": []}
     for name, result in results.items():
-        ours, rival, mullapudi = result.rows["auto"], result.rival(), result.rows["mullapudi2016"].measured
-        if not ours.measured or not ours.match or ours.match.verdict == "different":
+        ours, rivals, mullapudi = result.rows["auto"], result.rivals(), result.rows["mullapudi2016"].measured
+        if not ours.measured or not is_right(ours):
             yield f"{name}: {ours.error or ours.match}"
             continue
         compiling = ours.measured.compile_seconds / mullapudi.compile_seconds if mullapudi else 0
-        if rival:
-            times.append(seconds(ours) / seconds(rival))
-            peaks.append(peak(ours) / peak(rival))
-        ratios = [rival.name, f"{times[-1]:.2f}", f"{peaks[-1]:.2f}"] if rival else ["both failed", "-", "-"]
-        searched = f"{ours.schedule_seconds:.1f}"
-        lines.append([name, result.funcs, *ratios, searched, f"{compiling:.2f}" if mullapudi else "-"])
+        cells, time = ["both failed", "-", "-", "-"], 0.0
+        if rivals:
+            faster = min(rivals, key=seconds)
+            time = seconds(ours) / seconds(faster)
+            found = [time, *(peak_ratio(peak(ours), peak(rival)) for rival in (faster, min(rivals, key=peak)))]
+            cells = [faster.name, *(f"{ratio:.2f}" for ratio in found)]
+            for column, ratio in zip(ratios.values(), found, strict=True):
+                column.append(ratio)
+        lines.append([name, *cells, f"{ours.schedule_seconds:.1f}", f"{compiling:.2f}" if mullapudi else "-"])
+        root = result.rows["root"]
         misses = {
-            "run time": rival and times[-1] > 1.3,
-            "search time": result.funcs <= 150 and ours.schedule_seconds > (10 if result.funcs <= 50 else 30),
+            "run time": time > 1.3,
+            "search time": result.funcs <= 150 and ours.schedule_seconds > 10,
             "compile time": compiling > 2,
-            "a tenth of root's peak": name in STENCILS and 10 * peak(ours) > peak(result.rows["root"]),
+            "a tenth of root's peak": name in STENCILS and (not root.measured or 10 * peak(ours) > peak(root)),
         }
         yield from (f"{name}: {what}" for what, missed in misses.items() if missed)
-    means = [geometric_mean(times), geometric_mean(peaks)]
-    lines.append(["**geometric mean**", "", "", *(f"**{mean:.2f}**" for mean in means), "", ""])
-    print_table(["auto", "Funcs", "faster rival", "time", "peak", "search, s", "compile / Mullapudi2016's"], lines)
-    yield from (f"geometric mean of {what}" for what, mean in zip(("time", "peak"), means, strict=True) if mean > 1)
+    if all(ratios.values()):
+        means = {what: geometric_mean(column) for what, column in ratios.items()}
+        lines.append(["**geometric mean**", "", *(f"**{mean:.2f}**" for mean in means.values()), "", ""])
+        lines.append(["losses", "", *(sum(ratio > 1 for ratio in column) for column in ratios.values()), "", ""])
+        yield from (f"geometric mean of {what}" for what, mean in means.items() if mean > 1)
+    print_table(["auto", "faster rival", *ratios, "search, s", "compile / Mullapudi2016's"], lines)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(EXAMPLES))
     parser.add_argument("--keep", type=Path, help="a folder that keeps the autoschedulers' results between runs")
+    parser.add_argument("--csv", type=Path, metavar="FOLDER", help="where to write built_ins.csv")
     arguments = parser.parse_args()
     if arguments.keep:
         arguments.keep.mkdir(parents=True, exist_ok=True)
-    # A process each, so that Halide gives the Funcs the names that they had when a result was kept.
+    # Each pipeline gets a new process, so that Halide gives the Funcs the names that they had when a result was kept.
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
         results = {name: pool.submit(run, name, arguments.keep).result() for name in arguments.names}
     missed = list(against_rivals(results))
-    print_columns("measured peak", results, lambda row: format_bytes(row.measured.peak_bytes) if row.measured else "")
-    print_columns("median ms", results, lambda row: f"{seconds(row) * 1e3:,.{int(seconds(row) < 0.1)}f}")
-    print_columns("CPU s to schedule", results, lambda row: f"{row.schedule_seconds:.1f}")
+    if arguments.csv:
+        write_csv(arguments.csv / "built_ins.csv", raw_figures(results))
     for name, result in results.items():
         print(*(f"{name}, {row.name}: {row.error}\n" for row in result.rows.values() if row.error), sep="", end="")
     finish(missed)

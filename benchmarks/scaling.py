@@ -1,8 +1,9 @@
-"""The optimizer's own time and memory as pipelines and images grow. Exits with 1 if a target is missed.
+"""Measures the optimizer's own time and memory as pipelines and images grow. Exits with 1 if a target is missed.
 
-python -m benchmarks.scaling
+python -m benchmarks.scaling [--csv FOLDER]
 """
 
+import argparse
 import multiprocessing
 import random
 import resource
@@ -11,9 +12,10 @@ import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks.tables import finish, print_table, progress
+from benchmarks.tables import finish, print_table, progress, write_csv
 
 SIZE = (1920, 1080)
 GIB = 1 << 30
@@ -49,7 +51,7 @@ TRIALS = (
 
 
 def random_pipeline(trial: Trial) -> Any:
-    """Small stencils of mixed types. Each Func reads up to two of the ten before it, and one that nothing has read."""
+    """Builds stencils of mixed types. Each Func reads up to two of the ten before it, and one that nothing has read."""
     import halide as hl
 
     rng, x, y = random.Random(0), hl.Var("x"), hl.Var("y")
@@ -85,7 +87,7 @@ def run(trial: Trial) -> Cost:
 
 
 def missed_by(trial: Trial, cost: Cost) -> Iterator[str]:
-    most_seconds = (3 * cost.lowering_seconds + 2 if trial.funcs <= 150 else 60) if trial.scheduled else 30
+    most_seconds = 3 * cost.lowering_seconds + 2 if trial.scheduled else 10
     if cost.seconds > most_seconds or cost.resident > GIB:
         yield str(trial)
 
@@ -100,7 +102,9 @@ def help_seconds() -> float:
 
 
 def main() -> None:
-    lines = []
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--csv", type=Path, metavar="FOLDER", help="where to write scaling.csv")
+    folder, lines = parser.parse_args().csv, []
     missed: list[str] = []
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         for trial in TRIALS:
@@ -110,7 +114,7 @@ def main() -> None:
             lines.append(
                 [
                     ("order" + ", plain loops" * (not trial.vectorized)) if trial.scheduled else "whole schedule",
-                    f"{trial.funcs:,}",
+                    trial.funcs,
                     "x".join(map(str, trial.size)),
                     *(f"{seconds:.1f}" for seconds in cost[:2]),
                     cost.resident >> 20,
@@ -118,6 +122,9 @@ def main() -> None:
                 ]
             )
     print_table(["search", "Funcs", "size", "CPU s", "one Halide lowering, s", "resident MiB", "peak saved"], lines)
+    if folder:
+        columns = ("search", "funcs", "size", "cpu_seconds", "lowering_seconds", "resident_mib", "peak_saved")
+        write_csv(folder / "scaling.csv", [dict(zip(columns, line, strict=True)) for line in lines])
     print(f"`schedopt --help` answers in {(seconds := help_seconds()):.2f} s.\n")
     finish(missed + ["--help"] * (seconds > 0.5))
 
