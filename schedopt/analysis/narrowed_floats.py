@@ -3,7 +3,7 @@
 `u8(i32(f))` wraps. Halide's simplifier rewrites it to `u8(f)`, which is undefined out of range: on x86 it wraps in
 scalar code and saturates in vectors. The casts meet when the Funcs between them are inlined, or when the arithmetic
 between them vanishes, as `+ r` does once the loop over r is unrolled. So each integer expression is given its
-`Source`s: the float casts that it could simplify to, and what it would take.
+sources: the float casts that it could simplify to, and what it would take.
 """
 
 import math
@@ -28,7 +28,7 @@ _IDENTITY = {
 _PASSES_ON = ("likely", "likely_if_innermost", "promise_clamped", "unsafe_promise_clamped", "memoize_expr")
 
 
-class Source(NamedTuple):
+class FloatCast(NamedTuple):
     """One or more casts of a float to an integer, as seen from an expression that could simplify to them."""
 
     span: _Span  # of the float
@@ -41,11 +41,11 @@ class Source(NamedTuple):
 
 class _Facts(NamedTuple):
     span: _Span
-    sources: tuple[Source, ...]
+    sources: tuple[FloatCast, ...]
     fixed_by: frozenset[str] | None  # the Vars and Params that could make it a constant; None if it follows pixels
 
 
-def narrowings(graph: Graph) -> Iterator[tuple[str, Source]]:
+def narrowings(graph: Graph) -> Iterator[tuple[str, FloatCast]]:
     """Yields the Func that holds each narrowing cast, with a source whose value the cast may change."""
     results: dict[tuple[str, int], _Facts] = {}
     for func in map(graph.funcs.__getitem__, graph.order):
@@ -64,7 +64,7 @@ def narrowings(graph: Graph) -> Iterator[tuple[str, Source]]:
                 results |= {(func.name, index): facts[value] for index, value in enumerate(stage.values)}
 
 
-def _may_change(source: Source, narrow: Type) -> bool:
+def _may_change(source: FloatCast, narrow: Type) -> bool:
     low, high = _span_of(narrow)
     fits = low - 1 < source.span[0] and source.span[1] < high + 1
     return narrow.bits <= source.type.bits and narrow != source.type and not fits
@@ -87,12 +87,12 @@ def _fixed_by(node: Expr, operands: list[_Facts]) -> frozenset[str] | None:
     return frozenset().union(*known) if len(known) == len(operands) and node.op not in ("image", "effect") else None
 
 
-def _sources(stage: Stage, node: Expr, operands: list[_Facts]) -> Iterator[Source]:
+def _sources(stage: Stage, node: Expr, operands: list[_Facts]) -> Iterator[FloatCast]:
     if node.type.is_float:
         return
     op = node.name if node.op == "call" else node.op
     if op == "cast" and node.args[0].type.is_float:
-        yield Source(operands[0].span, node.type)
+        yield FloatCast(operands[0].span, node.type)
     elif op == "cast" or op in _PASSES_ON:
         yield from operands[0].sources
     elif op in ("select", "mux") and operands[0].fixed_by is not None:  # loop partitioning may settle the choice
@@ -111,9 +111,9 @@ def _sources(stage: Stage, node: Expr, operands: list[_Facts]) -> Iterator[Sourc
                 )
 
 
-def _merged(graph: Graph, sources: Iterator[Source]) -> tuple[Source, ...]:
+def _merged(graph: Graph, sources: Iterator[FloatCast]) -> tuple[FloatCast, ...]:
     """Joins the sources that call for the same rule, so that their number stays small."""
-    joined: dict[tuple[object, ...], Source] = {}
+    joined: dict[tuple[object, ...], FloatCast] = {}
     for new in sources:
         key = (all(graph.compute_level(name) == INLINE for name in new.path), new.type, *new[3:])
         old = joined.get(key, new)

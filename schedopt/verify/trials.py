@@ -98,7 +98,9 @@ def _resized(graph: Graph, case: Case, resize: Resize, offsets: tuple[int, ...])
         )
 
     outputs, inputs = ({name: box(name, old) for name, old in boxes.items()} for boxes in (case.outputs, case.inputs))
-    return Case(outputs, inputs, case.params, strides=case.strides)
+    # The planned strides would be far too wide, so only their order is passed on.
+    ranks = {name: 1 + np.argsort(np.argsort(np.abs(old), kind="stable")) for name, old in case.strides.items()}
+    return Case(outputs, inputs, case.params, strides={name: tuple(map(int, order)) for name, order in ranks.items()})
 
 
 def _tile_extents(graph: Graph) -> dict[int, int]:

@@ -5,6 +5,7 @@ import re
 import halide as hl
 
 from schedopt.bridge.device import has_device, prepare_to_run
+from schedopt.bridge.serialized import slots
 from schedopt.bridge.serialized.flat import Record
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.ir.gpu import gpu_api
@@ -58,18 +59,18 @@ def stand_in(snapshot: Snapshot, target: str) -> Snapshot:
         if address := record.address(slot):
             data[address] = 0
 
-    for func in Record.root(snapshot.data).children(0):
-        schedule = func.child(6)
-        clear(schedule, 8)  # memoized
-        if gpu_api(target) or not func.address(7):
+    for func in Record.root(snapshot.data).children(slots.FUNCS):
+        schedule = func.child(slots.FUNC_SCHEDULE)
+        clear(schedule, slots.IS_MEMOIZED)
+        if gpu_api(target) or not func.address(slots.PURE_STAGE):
             continue
-        if schedule.byte(7) >= _PORTABLE_MEMORY_TYPES:
-            clear(schedule, 7)
-        definitions = [func.child(7), *func.children(8)]
-        for definition in definitions:
-            definitions += [specialization.child(2) for specialization in definition.children(8)]
-            for loop in definition.child(7).children(2):
-                clear(loop, 2)  # its device
-                if loop.byte(1) >= _FIRST_GPU_LOOP_KIND:
-                    clear(loop, 1)
+        if schedule.byte(slots.MEMORY_TYPE) >= _PORTABLE_MEMORY_TYPES:
+            clear(schedule, slots.MEMORY_TYPE)
+        stages = [func.child(slots.PURE_STAGE), *func.children(slots.UPDATE_STAGES)]
+        for stage in stages:
+            stages += [branch.child(slots.SPECIALIZATION_STAGE) for branch in stage.children(slots.SPECIALIZATIONS)]
+            for loop in stage.child(slots.STAGE_SCHEDULE).children(slots.LOOPS):
+                clear(loop, slots.LOOP_DEVICE)
+                if loop.byte(slots.LOOP_KIND) >= _FIRST_GPU_LOOP_KIND:
+                    clear(loop, slots.LOOP_KIND)
     return Snapshot(bytes(data), snapshot.parameters)

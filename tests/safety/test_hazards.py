@@ -1,0 +1,107 @@
+"""Each rule names the right Funcs, and plans that follow the rules give NumPy's values."""
+
+import halide as hl
+import numpy as np
+import pytest
+from support.halide_runs import image, noise, realize, x, y
+
+import schedopt
+from schedopt.analysis.hazards import hazards
+from schedopt.bridge.serialized.snapshot import Snapshot
+
+PIXELS = noise(70, 20, np.uint8)
+LEVELS = (PIXELS * 4.5).astype(np.int64)
+
+
+def rules(output):
+    found = vars(hazards(Snapshot.of(output).graph)).items()
+    return {rule: {name.partition("$")[0] for name in names} for rule, names in found if names}
+
+
+def narrowed(narrow, wide=hl.i32, *, is_stored):
+    level, out = hl.funcs("level out")
+    level[x, y] = wide(hl.f32(image(PIXELS)[x, y]) * 4.5)
+    out[x, y] = narrow(level[x, y])
+    if is_stored:
+        level.compute_root()
+    return out
+
+
+def unrollable():
+    r, out = hl.RDom([(0, 2)]), hl.Func("out")
+    out[x, y] = hl.u8(0)
+    out[x, y] += hl.u8(hl.i32(hl.f32(image(PIXELS)[x, y]) * 4.5) + r.x)
+    return out
+
+
+def with_an_unread_sum():
+    r, (roots, total, pair, out) = hl.RDom([(0, 9)]), hl.funcs("roots total pair out")
+    roots[x, y] = hl.i32(hl.sqrt(hl.f32(hl.i32(image(PIXELS)[x, y]) ** 2) + 0.5))
+    total[x, y] = 0
+    total[x, y] += roots[x + r.x, y]
+    pair[x, y] = (total[x, y], roots[x, y] + roots[x + 1, y])
+    out[x, y] = pair[x, y][1]
+    return out
+
+
+def test_halide_still_merges_the_casts():
+    """When this fails, the installed Halide has the fix and the rule can go."""
+    assert np.array_equal(realize(narrowed(hl.u8, is_stored=True).vectorize(x, 16), (64, 20))[0], LEVELS[:, :64] % 256)
+    assert not np.array_equal(
+        realize(narrowed(hl.u8, is_stored=False).vectorize(x, 16), (64, 20))[0], LEVELS[:, :64] % 256
+    )
+
+
+@pytest.mark.parametrize(
+    ("narrow", "wide"),
+    [
+        (hl.u8, hl.i32),
+        (hl.i8, hl.u16),
+        (lambda value: hl.u8(hl.i64(value) * 1), hl.i32),
+        (lambda value: hl.u8(hl.select(x < 0, 0, value)), hl.i32),
+        (hl.u32, lambda value: hl.i32(value - 9)),
+    ],
+)
+def test_casts_stay_apart_or_together(narrow, wide):
+    assert rules(narrowed(narrow, wide, is_stored=True)) == {"stays_stored": {"level"}}
+    together = rules(narrowed(narrow, wide, is_stored=False))
+    assert (together["stays_inline"], together["not_vectorized"]) == ({"level"}, {"out"})
+
+
+@pytest.mark.parametrize(
+    ("narrow", "wide"),
+    [
+        (hl.u16, hl.i32),
+        (hl.i64, hl.i32),
+        (lambda value: hl.u8(hl.clamp(value, 0, 255)), hl.i32),
+        (hl.u8, lambda value: hl.i32(hl.min(value, 255))),
+        (lambda value: hl.u8(value + image(PIXELS, "other")[x, y]), hl.i32),
+    ],
+)
+def test_a_cast_that_cannot_change_is_left_free(narrow, wide):
+    assert rules(narrowed(narrow, wide, is_stored=False)) == {}
+
+
+def test_arithmetic_that_unrolling_would_remove_forbids_it():
+    assert rules(unrollable()) == {"not_unrolled": {"out"}}
+    assert rules(narrowed(lambda value: hl.u8(value + y), is_stored=False))["not_unrolled"] == {"out"}
+
+
+def test_what_only_an_unread_element_needs_stays_inline():
+    assert rules(with_an_unread_sum())["stays_inline"] >= {"pair", "total", "roots"}
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda: narrowed(hl.u8, is_stored=True).vectorize(x, 16), LEVELS % 256),
+        (lambda: narrowed(hl.u8, is_stored=False), LEVELS % 256),
+        (unrollable, (2 * LEVELS + 1) % 256),
+        (with_an_unread_sum, PIXELS[:, :-1].astype(int) + PIXELS[:, 1:]),
+    ],
+    ids=["apart", "together", "unrolled", "unread"],
+)
+def test_plans_give_the_true_values(make, expected):
+    size = expected.shape[::-1]
+    plan = schedopt.optimize_schedule(make(), sizes=size, threads=1, moves={"place", "order"})
+    np.testing.assert_array_equal(realize(plan.pipeline, size)[0], expected)
