@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from schedopt.analysis.narrowed_floats import narrowings
+from schedopt.analysis.scaled_doubles import scaled_doubles
 from schedopt.ir.expr import Expr, postorder
 from schedopt.ir.graph import INLINE, Graph, depth_first
 
 _FOLD = "Halide merges a float's cast to an integer with a narrower cast that it meets, which changes the result"
+_DOUBLES = "Halide cannot compile a vector that scales a small unsigned integer as a float64"
 _UNREAD = "an element of a Tuple is never read, and Halide must not be made to compute it"
 _UNREAD_STORED = "Halide crashes if it inlines a Tuple whose unread element calls a stored Func"
 
@@ -27,6 +29,7 @@ def hazards(graph: Graph) -> Hazards:
     found = Hazards()
     _keep_casts_as_they_are(graph, found)
     _keep_unread_elements_dead(graph, found)
+    _keep_scaled_doubles_scalar(graph, found)
     found.stays_inline = {name: why for name, why in found.stays_inline.items() if name not in found.stays_stored}
     return found
 
@@ -46,14 +49,31 @@ def _keep_casts_as_they_are(graph: Graph, found: Hazards) -> None:
             found.stays_stored |= dict.fromkeys(stored, _FOLD)
             continue
         found.stays_inline |= dict.fromkeys(source.path, _FOLD)
+        # A Func with updates goes through memory wherever it is, so storing it frees its readers to use vectors.
+        is_inline = _is_inline(graph, holder) and (len(graph.funcs[holder].stages) == 1 or graph.is_scheduled)
         if source.is_direct or source.needs_pure_var:
-            (found.stays_inline if _is_inline(graph, holder) else found.stays_stored)[holder] = _FOLD
+            (found.stays_inline if is_inline else found.stays_stored)[holder] = _FOLD
         if source.is_direct:
-            found.not_vectorized |= dict.fromkeys(depth_first([holder], while_inline), _FOLD)
+            found.not_vectorized |= dict.fromkeys(depth_first([holder], while_inline) if is_inline else [holder], _FOLD)
         elif source.needs_pure_var:  # any loop around the Func may fix the Var
             found.not_unrolled |= dict.fromkeys(depth_first([holder], graph.consumers.__getitem__), _FOLD)
         elif source.needs_rvar:
             found.not_unrolled[holder] = _FOLD
+
+
+def _keep_scaled_doubles_scalar(graph: Graph, found: Hazards) -> None:
+    """A stored Func between the cast and the product stays stored. If there is none, the product stays scalar."""
+
+    def while_inline(name: str) -> list[str]:
+        return graph.consumers[name] if name in found.stays_inline else []
+
+    for holder, path in scaled_doubles(graph):
+        if stored := [name for name in path if not _is_inline(graph, name)]:
+            found.stays_stored |= dict.fromkeys(stored, _DOUBLES)
+            continue
+        for name in depth_first([holder], while_inline):
+            found.not_vectorized[name] = _DOUBLES
+            found.stays_stored |= {} if name in found.stays_inline else {name: _DOUBLES}
 
 
 def _keep_unread_elements_dead(graph: Graph, found: Hazards) -> None:

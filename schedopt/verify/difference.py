@@ -23,8 +23,8 @@ class Rounding(Enum):
 def difference(expected: np.ndarray, actual: np.ndarray, box: Box, rounding: Rounding) -> str:
     """Returns where `actual` is wrong, or an empty string if it is right. `box` is the region that both cover.
 
-    Both were computed under strict_float, so floats should agree almost to the bit, and integers exactly. Floats get
-    a wider tolerance if the plan rounds in another way even so. Only on a GPU may a few integers be off by one.
+    Floats should agree almost to the bit, and integers exactly. Floats get a wider tolerance if the plan rounds in
+    another way by design. Only on a GPU may a few integers be off by one.
     """
     wrong = expected != actual
     if expected.dtype.kind == "f" and wrong.any():

@@ -2,6 +2,9 @@
 
 For each trial, the pipeline as written says through bounds queries how little input it needs. Both sides then get
 exactly that much, so a plan that reads further fails here as it would for its user.
+
+The code that the user would get is run first. A schedule may change how its floats are rounded, so if the outputs
+differ, both sides are compiled again with strict_float. A difference that remains is a wrong result.
 """
 
 import contextlib
@@ -19,6 +22,7 @@ from schedopt.bridge.runtime.trial_runner import Outputs, Portable, TrialRunner
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.errors import RunError
 from schedopt.ir.case import Box, Case, contains, extents, format_extents
+from schedopt.ir.expr import Expr
 from schedopt.ir.gpu import gpu_api
 from schedopt.ir.graph import Graph
 from schedopt.problem.problem import Candidate, Problem
@@ -32,6 +36,7 @@ _WAIT_SECONDS = 7200  # the children limit their own CPU time, so this only ends
 _TRIAL_SECONDS, _OPTIONAL_SECONDS = 4.0, 0.5  # the most CPU time that a trial is expected to take
 _MOST_POINTS, _MOST_OPTIONAL_POINTS = 1 << 26, 1 << 23  # in one buffer
 _QUERIES = 5
+_AT_ROOT = "the plan was compared with every Func at root, as Halide cannot inline them all"
 
 
 @deep
@@ -46,6 +51,24 @@ def verify(candidate: Candidate, *, may_need_more: bool = False) -> tuple[str, .
         return (f"nothing was verified: {reason}",)
     target, notes = stand_in_target(problem.target)
     on_cpu = stand_in_target(problem.target, on_device=False)[0]
+    try:
+        return (*notes, *_compared(candidate, target, on_cpu, may_need_more))
+    except _DifferenceError as error:
+        if "strict_float" in target or not any(node.type.is_float for node in _nodes(candidate.graph)):
+            raise RunError(str(error)) from None
+    try:
+        return (*notes, *_compared(candidate, f"{target}-strict_float", f"{on_cpu}-strict_float", may_need_more))
+    except _DifferenceError as error:
+        raise RunError(str(error)) from None
+
+
+class _DifferenceError(RunError):
+    """Both sides ran, and their outputs differ."""
+
+
+def _compared(candidate: Candidate, target: str, on_cpu: str, may_need_more: bool) -> list[str]:
+    """Runs all the trials on one build of each side, and returns the notes."""
+    problem, reason = candidate.problem, ""
     with ThreadPoolExecutor(1) as pool, _child("the plan", candidate.snapshot, target) as plan:
         compiling = pool.submit(plan.start, TrialRunner, _portable(candidate.snapshot, target))
         for reference in _references(problem):
@@ -56,12 +79,16 @@ def verify(candidate: Candidate, *, may_need_more: bool = False) -> tuple[str, .
                     reason = str(error)
                     continue
                 compiling.result()
-                if reference is not problem.snapshot:
-                    notes += ("the plan was compared with every Func at root, as Halide cannot inline them all",)
                 trials = _SideBySide(candidate, written, plan, _rounding(candidate, target), may_need_more)
-                return (*notes, *trials.run())
-        plan.close()
-    return (f"nothing was verified: {reason}",)
+                try:
+                    return [_AT_ROOT] * (reference is not problem.snapshot) + trials.run()
+                except _DifferenceError as error:
+                    found = error  # raised below, so that both children are kept for the next build
+                    break
+        else:
+            plan.close()
+            return [f"nothing was verified: {reason}"]
+    raise found
 
 
 def _references(problem: Problem) -> Iterator[Snapshot]:
@@ -91,9 +118,13 @@ def _why_nothing_can_run(graph: Graph) -> str:
     return f"{base_name(unfit[0][0])} is a {unfit[0][1]}, for which no values can be made up" if unfit else ""
 
 
+def _nodes(graph: Graph) -> list[Expr]:
+    return [node for func in graph.funcs.values() for stage in func.stages for node in stage.nodes]
+
+
 def _rounding(candidate: Candidate, target: str) -> Rounding:
-    """Returns how the candidate may round floats differently, even under strict_float."""
-    nodes = [node for func in candidate.graph.funcs.values() for stage in func.stages for node in stage.nodes]
+    """Returns how the candidate may round floats in a way that strict_float would not undo."""
+    nodes = _nodes(candidate.graph)
     if gpu_api(target) and any(node.type.is_float for node in nodes):
         return Rounding.DEVICE
     reorders = any(directive.name in ("rfactor", "atomic") for directive in candidate.directives)
@@ -217,7 +248,7 @@ class _SideBySide:
                 arrays = expected.arrays[buffer], actual.arrays[buffer]
                 if found := difference(*arrays, case.outputs[name], self._rounding):
                     element = f"element {index} of " if len(buffers) > 1 else ""
-                    raise RunError(
+                    raise _DifferenceError(
                         f"the plan changes the result: at size {_described(case)}, on "
                         f"{'the bound' if uses_bound_pixels else 'seeded'} inputs, {element}{base_name(name)}{found}"
                     )

@@ -44,6 +44,34 @@ def with_an_unread_sum():
     return out
 
 
+def scaled(scale, dtype=np.uint16):
+    wide, out = hl.funcs("wide out")
+    wide[x, y] = hl.f64(image(PIXELS.astype(dtype))[x, y])
+    out[x, y] = scale(wide[x, y])
+    return out
+
+
+@pytest.mark.parametrize(
+    ("scale", "dtype"),
+    [
+        (lambda value: value * 3, np.uint16),
+        (lambda value: (value + 1) / 4, np.uint8),
+        (lambda value: value + value, np.uint16),
+        (lambda value: value / 255, np.uint16),
+        (lambda value: value * 3, np.int16),
+    ],
+)
+def test_a_scaled_double_is_kept_scalar_just_where_halide_cannot_compile_it(scale, dtype):
+    out = scaled(scale, dtype)
+    found = rules(out).get("not_vectorized")
+    try:
+        out.vectorize(x, 4).compile_jit()
+    except hl.HalideError:
+        assert found == {"out"}
+    else:
+        assert not found
+
+
 def test_halide_still_merges_the_casts():
     """When this fails, the installed Halide has the fix and the rule can go."""
     assert np.array_equal(realize(narrowed(hl.u8, is_stored=True).vectorize(x, 16), (64, 20))[0], LEVELS[:, :64] % 256)
@@ -98,8 +126,9 @@ def test_what_only_an_unread_element_needs_stays_inline():
         (lambda: narrowed(hl.u8, is_stored=False), LEVELS % 256),
         (unrollable, (2 * LEVELS + 1) % 256),
         (with_an_unread_sum, PIXELS[:, :-1].astype(int) + PIXELS[:, 1:]),
+        (lambda: scaled(lambda value: value / 4), PIXELS / 4),
     ],
-    ids=["apart", "together", "unrolled", "unread"],
+    ids=["apart", "together", "unrolled", "unread", "scaled"],
 )
 def test_plans_give_the_true_values(make, expected):
     size = expected.shape[::-1]

@@ -1,6 +1,5 @@
 """A few of the cases that benchmarks/random_pipelines.py runs by the thousand."""
 
-import pytest
 from support.random_algorithms import INDEXINGS, KINDS, Algorithm
 
 import schedopt

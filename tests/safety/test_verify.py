@@ -20,8 +20,8 @@ def candidate(output, text, sizes=(96, 64), target="host", pinned=None):
 def blur():
     source = hl.BoundaryConditions.repeat_edge(hl.ImageParam(hl.Float(32), 2, "image"))
     rows, out = hl.funcs("rows out")
-    rows[x, y] = source[x - 1, y] * 0.3 + source[x, y] / 3 + source[x + 1, y] * 0.37
-    out[x, y] = (hl.u8((rows[x, y - 1] + rows[x, y + 1]) * 100), rows[x, y] * 0.1)
+    rows[x, y] = source[x - 1, y] * 0.375 + source[x, y] / 3 + source[x + 1, y] * 0.625
+    out[x, y] = (hl.u8((rows[x, y - 1] + rows[x, y + 1]) * 100), rows[x, y] / 7)
     return out
 
 
@@ -35,6 +35,21 @@ def with_a_race(weight):
 
 def test_rounding_is_not_a_difference():
     assert verify(candidate(blur(), "rows.compute_root().vectorize(x, 8)")) == ()
+
+
+def test_an_integer_that_rounding_tips_over_is_not_a_difference():
+    """Inlined, the large constant cancels exactly. Stored, it has swallowed the low bits."""
+    raised, out = hl.funcs("raised out")
+    raised[x, y] = hl.ImageParam(hl.Float(32), 2, "image")[x, y] + 4096
+    out[x, y] = hl.i32((raised[x, y] - 4096) * 1000)
+    assert verify(candidate(out, "raised.compute_root()")) == ()
+
+
+def test_code_that_compiles_only_under_strict_float_is_refused():
+    out = hl.Func("out")
+    out[x, y] = hl.f64(hl.ImageParam(hl.UInt(16), 2, "image")[x, y]) * 3
+    with pytest.raises(schedopt.RunError, match="Halide cannot compile"):
+        verify(candidate(out, "out.vectorize(x, 4, GuardWithIf)"))
 
 
 def test_a_wrong_value_is_located():
@@ -113,10 +128,10 @@ def test_a_pipeline_too_deep_to_inline_is_compared_at_root():
 
 def test_a_pipeline_that_refuses_every_input_is_not_called_verified():
     out, pixel = hl.Func("out"), hl.ImageParam(hl.Float(32), 1, "image")[x]
-    out[x] = hl.require(pixel > 5, pixel, "too dark")
+    out[x] = hl.require(pixel > 5, pixel)
     [note] = verify(candidate(out, "out.parallel(x)", (99,)))
     assert note.startswith("nothing was verified")
-    assert "too dark" in note
+    assert "Requirement Failed" in note
 
 
 @pytest.mark.parametrize(

@@ -19,8 +19,7 @@ _PORTABLE_MEMORY_TYPES = 4  # Auto, Heap, Stack and Register
 def stand_in_target(target: str, *, on_device: bool = True) -> tuple[str, tuple[str, ...]]:
     """Returns a target that runs here, as much like `target` as can be, and notes on how they differ.
 
-    It has strict_float, so that no schedule changes how floats are rounded. It checks the pipeline's unsafe
-    promises, since made-up inputs may break them.
+    It checks the pipeline's unsafe promises, since made-up inputs may break them.
     """
     wanted, host = hl.Target(target), hl.get_host_target()
     machine, features = _parts(host)
@@ -31,7 +30,7 @@ def stand_in_target(target: str, *, on_device: bool = True) -> tuple[str, tuple[
         notes.append(f"the code for {target} was not run; the same directives were run on this machine's processor")
     else:
         features = [name for name in features if name in asked]
-    features += ["strict_float", "check_unsafe_promises", *(name for name in asked if name == "large_buffers")]
+    features += ["check_unsafe_promises", *(name for name in asked if name in ("large_buffers", "strict_float"))]
     here = "-".join([*machine, *features])
     if on_device and gpu_api(target):
         with_device = "-".join([here, *filter(_DEVICE_FEATURES.match, asked)])

@@ -1,0 +1,61 @@
+"""Finds where an 8- or 16-bit unsigned integer is widened to float64 and multiplied by a short constant.
+
+Halide narrows both factors of `f64(u16) * 3` to make a widening multiply, and then fails to compile it as a vector.
+That happens only if the constant is exact as a float16.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from schedopt.ir.expr import Expr, Type
+from schedopt.ir.graph import Graph
+
+_DOUBLE = Type("float", 64)
+
+
+class _Widened(NamedTuple):
+    bits: int  # of the unsigned integer
+    path: frozenset[str] = frozenset()  # the Funcs that pass on the widened value
+
+
+def scaled_doubles(graph: Graph) -> Iterator[tuple[str, frozenset[str]]]:
+    """Yields the Func that holds each such product, and the Funcs that lie between it and the widening cast."""
+    results: dict[tuple[str, int], _Widened | None] = {}
+    for func in map(graph.funcs.__getitem__, graph.order):
+        for stage in func.stages:
+            found: dict[Expr, _Widened | None] = {}
+            for node in stage.nodes:
+                if node.op == "func" and (value := results.get((node.name, int(node.value)))):
+                    found[node] = _Widened(value.bits, value.path | {node.name})
+                    continue
+                operands = [widened for arg in node.args if (widened := found[arg])]
+                found[node] = _widened(node, operands)
+                if operands and node.type == _DOUBLE and _is_short_scaling(node):
+                    yield func.name, operands[0].path
+            if len(func.stages) == 1:
+                results |= {(func.name, index): found[value] for index, value in enumerate(stage.values)}
+
+
+def _widened(node: Expr, operands: list[_Widened]) -> _Widened | None:
+    if node.op == "cast" and node.type.bits >= 32:
+        source = node.args[0].type
+        return _Widened(source.bits) if source in (("uint", 8), ("uint", 16)) else next(iter(operands), None)
+    if node.op not in ("add", "sub") or node.type != _DOUBLE or not operands:
+        return None
+    if any(arg.op == "const" for arg in node.args):
+        return operands[0]
+    if [operand.bits for operand in operands] == [8, 8]:
+        return _Widened(16, operands[0].path | operands[1].path)
+    return None
+
+
+def _is_short_scaling(node: Expr) -> bool:
+    if node.op == "add":
+        return node.args[0] is node.args[1]  # Halide makes it a product by 2
+    factors = [arg.value for arg in node.args if arg.op == "const" and arg.value not in (0, 1)]
+    if node.op not in ("mul", "div") or not factors:
+        return False
+    factor = factors[0] if node.op == "mul" else 1 / factors[0]
+    return abs(factor) < 65520 and float(np.float16(factor)) == factor
