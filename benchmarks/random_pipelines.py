@@ -84,7 +84,7 @@ class Trial:
         try:
             self._bind(box)
             expected = self._realize(self._written.pipeline, box) if is_quick else None
-        except hl.HalideError:
+        except (hl.HalideError, ValueError):  # infer_input_bounds raises the second
             return None  # its constraints or its author's splits rule this size out
         self._last_points, self._last_seconds = points, time.process_time() - started
         try:
