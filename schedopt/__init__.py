@@ -39,6 +39,7 @@ _HOMES = {
     "optimize_in_place": "api.in_place",
     "optimize_schedule": "api.optimize",
     "plugin_path": "plugin",
+    "runnable_target": "api.targets",
     "stream": "api.stream",
     "to_dask": "api.stream",
     "tune": "api.tune",

@@ -2,7 +2,9 @@
 
 import itertools
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 from schedopt.analysis.terms import Term, Terms, distinct, steady
 from schedopt.ir.expr import Expr, postorder
@@ -10,7 +12,18 @@ from schedopt.ir.graph import Func, Graph, Stage, depth_first
 
 MAX_TERMS = 40_000  # Halide would take minutes to compile a larger body
 Index = tuple[Term, int, int]  # a Term, and the lowest and highest constant that is added to it
-Unrolled = tuple[tuple[str, range], ...]
+
+
+class Unroll(NamedTuple):
+    """A loop that is unrolled `copies` times. `first` is its constant min, if the whole loop is unrolled."""
+
+    var: str
+    copies: int
+    first: int | None = None
+
+
+Unrolled = tuple[Unroll, ...]
+WRAPPER = -1  # The number of the stage that a wrapper of a reduction has, with the reduction inlined into it.
 
 
 class TooLarge(Exception):
@@ -18,6 +31,8 @@ class TooLarge(Exception):
 
 
 class Body:
+    """What one iteration of a stage's innermost loop computes, and where it stores the result."""
+
     def __init__(self, terms: Terms, values: Sequence[Term], places: Sequence[tuple[Term, ...]]) -> None:
         self._terms = terms
         self.values = values  # with the predicate, for each unrolled iteration
@@ -60,7 +75,16 @@ def is_pointwise_reduction(func: Func) -> bool:
     return all(len(func.pure_vars(stage)) == len(func.args) for stage in func.stages)
 
 
+def wrapper_of(func: Func) -> Func:
+    """Returns what func.in_() would be, under the name of `func`: one pure stage that copies its values."""
+    pure = func.stages[0]
+    values = tuple(Expr("func", element, pure.args, func.name, index) for index, element in enumerate(func.types))
+    return replace(func, stages=(replace(pure, values=values),))
+
+
 class Bodies:
+    """Expands stages into Terms, and keeps the results."""
+
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.terms = Terms()
@@ -68,7 +92,7 @@ class Bodies:
         self._bodies: dict[tuple[object, ...], Body | None] = {}
 
     def inlined_in(self, name: str, inlined: Collection[str]) -> frozenset[str]:
-        """Those of `inlined` that end up in the bodies of `name`."""
+        """Returns the Funcs among `inlined` that end up in the bodies of `name`."""
         funcs = self.graph.funcs
 
         def callees(caller: str) -> list[str]:
@@ -77,25 +101,31 @@ class Bodies:
         return frozenset(depth_first(callees(name), callees))
 
     def of(self, name: str, stage: int, inlined: frozenset[str] = frozenset(), unrolled: Unrolled = ()) -> Body:
-        """`inlined` comes from `inlined_in`. Raises TooLarge."""
+        """Returns the body of a stage. `inlined` comes from `inlined_in`. Raises TooLarge past the limit."""
         key = (name, stage, inlined, unrolled)
         if key not in self._bodies:
             self._bodies[key] = None
-            self._bodies[key] = self._expand(self.graph.funcs[name].stages[stage], inlined, unrolled)
+            func = self.graph.funcs[name]
+            if stage == WRAPPER:
+                self._bodies[key] = self._expand(wrapper_of(func).stages[0], inlined | {name}, unrolled)
+            else:
+                self._bodies[key] = self._expand(func.stages[stage], inlined, unrolled)
         body = self._bodies[key]
         if body is None:
             raise TooLarge(name)
         return body
 
     def term(self, expr: Expr) -> Term:
-        """Of an expression that calls no Func, such as a bound."""
+        """Returns the Term of an expression that calls no Func, such as a bound."""
         return _Expansion(self, frozenset()).evaluate(postorder([expr]), {})[expr]
 
     def _expand(self, stage: Stage, inlined: frozenset[str], unrolled: Unrolled) -> Body:
         expansion = _Expansion(self, inlined)
         values, places = [], []
-        for point in itertools.product(*(span for _, span in unrolled)):
-            fixed = {var: self.terms.constant(value) for (var, _), value in zip(unrolled, point, strict=True)}
+        starts = [self.terms.var(var) if first is None else self.terms.constant(first) for var, _, first in unrolled]
+        for point in itertools.product(*(range(loop.copies) for loop in unrolled)):
+            indices = [self.terms.sum([(start, 1)], step) for start, step in zip(starts, point, strict=True)]
+            fixed = {loop.var: index for loop, index in zip(unrolled, indices, strict=True)}
             made = expansion.evaluate(stage.nodes, fixed)
             values += [made[value] for value in (*stage.values, *filter(None, [stage.predicate]))]
             places.append(tuple(made[arg] for arg in stage.args))

@@ -1,6 +1,6 @@
 """What a GPU target can run."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 
 from schedopt.analysis.terms import Term
 from schedopt.errors import ScheduleError
@@ -19,7 +19,6 @@ _FEATURES: dict[str | None, dict[str, str | None]] = {
     "webgpu": {"int64": None, "float16": None, "float64": None},
     "d3d12compute": {"int64": None, "float64": None},
 }
-ON_HOST = "it stays on the host, since "
 _HOST_CALLS = ("require",)
 
 
@@ -37,17 +36,6 @@ def why_on_host(func: Func, nodes: Iterable[Expr | Term], target: str) -> str:
             way_out = f" without the target feature {features[name]}" if features[name] else ""
             return f"{api} kernels have no {name}{way_out}"
     return ""
-
-
-def host_notes(reasons: Mapping[str, str]) -> tuple[str, ...]:
-    """A plan that leaves work on the host says so, since a target feature is often all that it lacks."""
-    left: dict[str, list[str]] = {}
-    for label, reason in reasons.items():
-        if reason.startswith(ON_HOST):
-            left.setdefault(reason, []).append(label)
-    return tuple(
-        f"{first}{f' (and {len(others)} more)' * bool(others)}: {reason}" for reason, (first, *others) in left.items()
-    )
 
 
 def check_limits(trace: Callable[[Case], Trace], cases: Iterable[Case], target: str) -> None:

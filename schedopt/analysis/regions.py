@@ -1,7 +1,7 @@
 """The region of each Func that its consumers need. It shares nothing with Halide's bounds inference."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -108,10 +108,15 @@ def _extend(needs: Needs, name: str, region: Region) -> None:
     needs[name] = list(map(hull, needs[name], region)) if name in needs else region
 
 
-def constant_vars(bodies: Bodies) -> dict[str, set[str]]:
-    """For each Func, the Vars and RVars whose range is the same at every size, and so can be unrolled."""
+def constant_vars(bodies: Bodies, constrained: Collection[tuple[str, str]] = ()) -> dict[str, set[str]]:
+    """Returns the Vars and RVars of each Func whose range is the same at every size, so that they can be unrolled.
+
+    `constrained` pairs outputs with the Vars whose range a constraint on their buffer fixes.
+    """
     graph = bodies.graph
     varying = {name: set(graph.funcs[name].args) if name in graph.outputs else set() for name in graph.order}
+    for name, var in constrained:
+        varying[name].discard(var)
     constant = {}
     for name in reversed(graph.order):
         func = graph.funcs[name]

@@ -82,9 +82,9 @@ class Terms:
             return self.raw(op, type_, args, name, value)
         first, last = args[0], args[-1]
         if type_ == INT32 and op in ("add", "sub"):
-            return self._sum([(first, 1), (last, 1 if op == "add" else -1)])
+            return self.sum([(first, 1), (last, 1 if op == "add" else -1)])
         if type_ == INT32 and op == "mul" and "const" in (first.op, last.op):
-            return self._sum([(first, int(last.value)) if last.op == "const" else (last, int(first.value))])
+            return self.sum([(first, int(last.value)) if last.op == "const" else (last, int(first.value))])
         if type_ == INT32 and op in ("div", "mod") and last.op == "const" and last.value > 0:
             return self._divided(op, first, int(last.value))
         if first.op == "const":
@@ -100,9 +100,9 @@ class Terms:
         """`term` as a Term with no constant part, and that part."""
         if term.op not in ("sum", "const") or not term.value:
             return term, 0
-        return self._sum(zip(term.args, term.factors, strict=True)), int(term.value)
+        return self.sum(zip(term.args, term.factors, strict=True)), int(term.value)
 
-    def _sum(self, parts: Iterable[tuple[Term, int]], offset: int = 0) -> Term:
+    def sum(self, parts: Iterable[tuple[Term, int]], offset: int = 0) -> Term:
         factors: dict[Term, int] = {}
         for term, scale in parts:
             if term.op in ("sum", "const"):
@@ -123,14 +123,14 @@ class Terms:
         is_sum = term.op in ("sum", "const")
         parts = list(zip(term.args, term.factors, strict=True)) if is_sum else [(term, 1)]
         quotient, remainder = divmod(int(term.value) if is_sum else 0, divisor)
-        rest = self._sum([(atom, factor) for atom, factor in parts if factor % divisor], remainder)
+        rest = self.sum([(atom, factor) for atom, factor in parts if factor % divisor], remainder)
         if rest.op != "const":
             rest = self.raw(op, INT32, (rest, self.constant(divisor)))
         elif op == "div":
             rest = self.constant(0)
         if op == "mod":
             return rest
-        return self._sum(
+        return self.sum(
             [(rest, 1), *((atom, factor // divisor) for atom, factor in parts if not factor % divisor)], quotient
         )
 

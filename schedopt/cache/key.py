@@ -18,7 +18,7 @@ _Sized = TypeVar("_Sized")
 def key_of(problem: Problem, options: object) -> Fingerprint:
     """Hashes a Problem and the search's options, whose repr must say all of them. Nothing is lowered."""
     pipeline = fingerprint(problem.snapshot)
-    stated = vars(problem).get("cases") or problem._asked  # Working out the cases would take a lowering.
+    stated = vars(problem).get("cases") or problem.asked  # Working out the cases would take a lowering.
     sizes = [renamed(case, pipeline.labels, in_order=True) for case in stated]
     facts = (our_version(), pipeline.digest, _externs(problem), sizes, problem.target, problem.threads, options)
     pinned = [replace(directive, line=0) for directive in problem.pinned]

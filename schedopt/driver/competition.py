@@ -1,17 +1,36 @@
-"""Lets the allowed moves compete: the fastest plan that fits wins."""
+"""The way from a problem to a plan: the allowed moves compete, the fastest plan that fits wins, and it is checked."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from enum import Enum
 from functools import cached_property
 
+from schedopt.driver.notes import notes_on
 from schedopt.driver.options import read_effort, read_locality, read_moves
+from schedopt.errors import PipelineError, RunError
 from schedopt.ir.gpu import gpu_api
 from schedopt.moves.attempt import Attempt
 from schedopt.moves.order.move import ordered, with_orders
-from schedopt.moves.place.move import Placing
+from schedopt.moves.place.move import RESTRICTIONS, Placing
+from schedopt.moves.place.relevel import relevelled
 from schedopt.moves.recompute.move import Recomputing
-from schedopt.problem.problem import Problem
+from schedopt.problem.problem import Candidate, Problem
 from schedopt.units import parse_limit
+from schedopt.verify import verify
+
+_SCRATCH_PER_THREAD = 512 << 10
+_CLEAR_GAIN = 0.95  # What an author wrote stays, unless another plan is estimated to be this much faster.
+
+
+class ReplaceSchedule(Enum):
+    """When a whole schedule for the bare algorithm may win over plans that build on the author's.
+
+    Halide cannot undo a directive, so such a schedule cannot be applied to the author's own Funcs.
+    """
+
+    NEVER = "never"
+    LAST_RESORT = "last resort"
+    IF_FASTER = "if faster"
 
 
 class Competition:
@@ -22,18 +41,29 @@ class Competition:
         moves: Iterable[str] | None,
         locality: float,
         effort: float,
+        *,
+        verify: bool = False,
+        replace_schedule: ReplaceSchedule = ReplaceSchedule.LAST_RESORT,
+        reassociate: bool = False,
     ) -> None:
-        self.locality, self.effort = read_locality(locality), read_effort(effort)
+        """With `verify`, the winner is run before it is returned. With `reassociate`, float sums may be reordered."""
+        self.problem, self.locality, self.effort = problem, read_locality(locality), read_effort(effort)
         self.allowed = read_moves(moves, is_scheduled=problem.is_author_scheduled, has_limit=memory_limit is not None)
+        self._verify, self._replace_schedule, self._reassociate = verify, replace_schedule, reassociate
+        self._is_asked_to_place = "place" in self.allowed and (moves is not None or not problem.is_author_scheduled)
         if memory_limit is not None:
-            parse_limit(memory_limit, 0)  # before any long work
-        self.problem = problem
+            parse_limit(memory_limit, 0)  # A mistake in it is reported before any long work.
         self.baseline = problem.reference if "place" in self.allowed else problem.given
         self.limit = None if memory_limit is None else parse_limit(memory_limit, self.baseline.peak)
 
-    @cached_property
-    def placing(self) -> Placing:
-        return Placing(self.problem, self.effort, self.locality if self.limit is None else 0.0)
+    def best(self) -> Attempt:
+        """Returns the fastest attempt that fits the limit, or else the smallest one."""
+        winner = self.first if self.fits(self.first) else self._best_of(list(self._fitting_attempts()))
+        winner = self._verified(winner) if self._verify else winner
+        return winner.noting(*notes_on(winner, self.problem, self.limit, "place" in self.allowed and self._has_placed))
+
+    def fits(self, attempt: Attempt) -> bool:
+        return self.limit is None or attempt.peak <= self.limit
 
     @cached_property
     def reordered(self) -> Attempt:
@@ -45,32 +75,98 @@ class Competition:
         return Attempt(result)
 
     @cached_property
+    def placing(self) -> Placing:
+        return self._placing(self.problem.given)
+
+    @cached_property
     def first(self) -> Attempt:
-        """What is best if memory is no object. An author's placement changes only when asked, or to meet a limit."""
-        places = "place" in self.allowed and (not self.problem.is_author_scheduled or self.limit is None)
-        if not places:
+        """The best plan if memory is no object. An author's placement changes only when that is asked for."""
+        if not self._is_asked_to_place:
             return self.reordered
         balanced = self.placing.balanced()
-        # A GPU's reductions need scratch to run in parallel at all, even where the plain schedule stores nothing.
-        if 0 < self.baseline.peak < balanced.peak and not gpu_api(self.problem.target):
-            return min(balanced, self.placing.within(self.baseline.peak), key=lambda attempt: attempt.peak)
-        return balanced
+        # Packed operands and a GPU's partial sums take some scratch, even where the plain schedule stores little.
+        room = max(self.baseline.peak, _SCRATCH_PER_THREAD * self.problem.threads)
+        if balanced.peak > room and not gpu_api(self.problem.target):
+            balanced = min(balanced, self.placing.within(room), key=lambda attempt: attempt.peak)
+        if not self.problem.is_author_scheduled:
+            return balanced
+        is_better = balanced.cycles < _CLEAR_GAIN * self.reordered.cycles or (
+            balanced.peak < self.reordered.peak and _CLEAR_GAIN * balanced.cycles < self.reordered.cycles
+        )
+        return balanced if is_better else self.reordered
 
-    def fits(self, attempt: Attempt) -> bool:
-        return self.limit is None or attempt.peak <= self.limit
+    @property
+    def _has_placed(self) -> bool:
+        return "placing" in vars(self)
 
-    def best(self) -> Attempt:
-        """Returns the fastest attempt that fits the limit, or else the smallest one."""
-        if self.limit is None or self.fits(self.first):
-            return self.first
-        attempts = [self.first]
-        if "place" in self.allowed:
-            attempts.append(self.placing.within(self.limit))
+    def _placing(self, start: Candidate) -> Placing:
+        return Placing(
+            start,
+            self.effort,
+            self.locality if self.limit is None else 0.0,
+            reassociate=self._reassociate,
+            keeps_inlining=self.problem.is_author_scheduled and not self._is_asked_to_place,
+        )
+
+    def _fitting_attempts(self) -> Iterator[Attempt]:
+        """Yields what each move makes of the limit. Moves build on each other only if none fits alone."""
+        assert self.limit is not None
+        limit, is_authors = self.limit, self.problem.is_author_scheduled
+        attempts = [self.first, *[self.reordered] * is_authors]
+        placed = self.placing.within(limit) if "place" in self.allowed else None
+        moved = relevelled(self.problem.given, limit, self.effort) if placed and is_authors else None
+        attempts += filter(None, [placed, moved])
         if "recompute" in self.allowed:
-            attempts.append(Recomputing(self.first, self.effort).within(self.limit))
-            if len(attempts) > 2 and not any(map(self.fits, attempts)):
-                attempts.append(Recomputing(attempts[1], self.effort).within(self.limit))
+            attempts.append(Recomputing(self.first, self.effort).within(limit))
+        if moved and not any(map(self.fits, attempts)):
+            placed = self._placing(moved.result.unordered).within(limit)
+            attempts.append(placed := replace(placed, reasons={**moved.reasons, **placed.reasons}))
+        if placed and "recompute" in self.allowed and not any(map(self.fits, attempts)):
+            attempts.append(Recomputing(placed, self.effort).within(limit))
+        yield from attempts
+        may_replace = self._replace_schedule == ReplaceSchedule.IF_FASTER or (
+            self._replace_schedule == ReplaceSchedule.LAST_RESORT and not any(map(self.fits, attempts))
+        )
+        if may_replace and placed and is_authors and not self.problem.pinned:
+            yield from self._from_scratch(limit)
+
+    def _from_scratch(self, limit: int) -> Iterator[Attempt]:
+        """Yields a whole schedule for the bare algorithm, if one fits."""
+        try:
+            rival = Competition(self.problem.bare, limit, self.allowed, 0.0, self.effort, reassociate=self._reassociate)
+            attempt = rival.best()
+        except PipelineError:
+            return
+        if rival.fits(attempt):
+            yield attempt
+
+    def _best_of(self, attempts: list[Attempt]) -> Attempt:
+        def time(attempt: Attempt) -> float:
+            return attempt.cycles / (_CLEAR_GAIN if attempt.result.candidate.problem.is_bare else 1)
+
         if fitting := list(filter(self.fits, attempts)):
-            return min(fitting, key=lambda attempt: attempt.cycles)
-        notes = tuple(dict.fromkeys(note for attempt in attempts for note in attempt.notes))
-        return replace(min(attempts, key=lambda attempt: attempt.peak), notes=notes)
+            return fitting[0] if len(fitting) == 1 else min(fitting, key=time)
+        smallest = min(attempts, key=lambda attempt: attempt.peak)
+        return smallest.noting(*(note for attempt in attempts for note in attempt.notes))
+
+    def _verified(self, winner: Attempt) -> Attempt:
+        """Returns the first plan that gives the right result when run, with a note on each that was taken back."""
+        failures: dict[object, str] = {}
+        for attempt in self._ever_plainer(winner):
+            if (directives := attempt.result.candidate.directives) in failures:
+                continue
+            try:
+                return attempt.noting(*failures.values(), *verify(attempt.result.candidate))
+            except RunError as error:
+                failures[directives] = f"a plan of {len(directives)} directives was taken back: {error}"
+                last = error
+        raise last
+
+    def _ever_plainer(self, winner: Attempt) -> Iterator[Attempt]:
+        yield winner
+        if self._has_placed:
+            for ladder in (RESTRICTIONS[2:], RESTRICTIONS[3:]):
+                yield self.placing.balanced(ladder) if self.limit is None else self.placing.within(self.limit, ladder)
+        yield self.reordered
+        for candidate in (self.baseline, self.problem.as_written):
+            yield Attempt(with_orders(candidate, None, ordered(candidate, self.effort).best, 0.0))

@@ -68,6 +68,12 @@ class Stage:
     def nodes(self) -> list[Expr]:
         return postorder((*([self.predicate] if self.predicate else ()), *self.values, *self.args))
 
+    def has_loops(self, *kinds: str) -> bool:
+        """Returns whether the stage, or a specialization of it, has a loop of one of these kinds."""
+        return any(loop.kind in kinds for loop in self.loops) or any(
+            each.has_loops(*kinds) for each in self.specializations
+        )
+
     def loop_index(self, var: str) -> int | None:
         return next((i for i, loop in enumerate(self.loops) if var in (loop.var, loop.name)), None)
 
@@ -111,16 +117,20 @@ class Func:
     def has_effects(self) -> bool:
         return self.is_traced or any(node.op == "effect" for stage in self.stages for node in stage.nodes)
 
-    @property
+    @cached_property
     def has_loop_directives(self) -> bool:
-        return any(
-            stage.splits
-            or stage.specializations
-            or stage.fused_with != INLINE
-            or (stage.touched and number == 0)
-            or any(loop.kind != "serial" for loop in stage.loops)
-            for number, stage in enumerate(self.stages)
-        )
+        """Whether any loop is split, reordered or not serial. A specialization alone does not count."""
+
+        def is_changed(stage: Stage) -> bool:
+            natural = [*(rvar.var for rvar in stage.rvars), *self.pure_vars(stage), OUTERMOST]
+            return (
+                bool(stage.splits)
+                or stage.fused_with != INLINE
+                or [(loop.var, loop.kind) for loop in stage.loops] != [(var, "serial") for var in natural]
+                or any(is_changed(branch) or branch.specializations for branch in stage.specializations)
+            )
+
+        return any(map(is_changed, self.stages))
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,8 @@
-"""A candidate that has been ordered and checked, with the reasons for what was done."""
+"""What a move returns: a candidate that has been ordered and checked, with the reasons for what was done."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from schedopt.moves.judge import estimated_cycles
 from schedopt.moves.order.move import Ordered
 
 
@@ -19,5 +18,8 @@ class Attempt:
 
     @property
     def cycles(self) -> float:
-        candidate = self.result.candidate
-        return sum(estimated_cycles(candidate.nest, trace) for trace in candidate.traces)
+        """The estimated time. Order changes none of its features."""
+        return sum(self.result.unordered.cycles.values())
+
+    def noting(self, *notes: str) -> "Attempt":
+        return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes))))

@@ -1,30 +1,42 @@
 """One pipeline at its sizes, and the candidate schedules that are lowered for it."""
 
-from collections.abc import Sequence
+import contextlib
+import math
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from schedopt.analysis.facts import PipelineFacts
+from schedopt.analysis.hazards import Hazards, hazards
+from schedopt.analysis.inlined_size import oversized
 from schedopt.analysis.level_problem import LevelSteps
 from schedopt.analysis.nest_problem import level_steps
+from schedopt.analysis.regions import must_inline
 from schedopt.bridge.environment import MAX_THREADS, default_threads, target_name
 from schedopt.bridge.scheduling.apply import scheduled
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.bridge.stmt.lowered import Lowered
-from schedopt.errors import ScheduleError
-from schedopt.ir.case import Case, contains
-from schedopt.ir.graph import Level
+from schedopt.cost.estimate import estimate_cycles
+from schedopt.errors import PipelineError, ScheduleError
+from schedopt.ir.case import Case, contains, extents
+from schedopt.ir.graph import INLINE, Graph, Level
 from schedopt.ir.loop_nest import LoopNest
 from schedopt.ir.trace import Trace
-from schedopt.problem.reference import check_inlining, root_directives
+from schedopt.problem.reference import harmful_to_store, root_directives
+from schedopt.problem.roles import Decided
 from schedopt.replay.fitting import replayed
 from schedopt.results.footprint import Footprint, footprint
 from schedopt.schedule.directives import ORDERING, Directive
 from schedopt.sizing.cases import CaseMaker
 from schedopt.sizing.sizes import read_cases, read_threads
 
+_QUICKLY_LOWERED = 12_000  # Halide lowers a stage of this many operations in a fraction of a second.
+
 
 class Problem:
+    """What every move starts from. It is never changed."""
+
     def __init__(
         self,
         pipeline: object,
@@ -42,12 +54,10 @@ class Problem:
         self.pinned = (
             replayed(self.snapshot, schedule, strict=True, partial=True, target=self.target).applied if schedule else ()
         )
-        self._asked = read_cases(self.graph, sizes, params)
-        self._maker = CaseMaker(self.graph, self.snapshot.hints())
-
-    @cached_property
-    def given(self) -> "Candidate":
-        return Candidate(self, self.pinned)
+        self.is_bare = False  # whether an author's schedule was dropped to make this problem
+        self.hints = self.snapshot.hints()
+        self.asked = read_cases(self.graph, sizes, params)
+        self._maker = CaseMaker(self.graph, self.hints)
 
     @property
     def is_author_scheduled(self) -> bool:
@@ -55,44 +65,116 @@ class Problem:
         return self.graph.is_scheduled
 
     @cached_property
-    def placed(self) -> frozenset[str]:
-        """The Funcs whose place a partial schedule fixes."""
-        fixing = [item for item in self.pinned if item.name in ORDERING or item.name.startswith("compute_")]
-        labels = {label for item in fixing for label in (item.funcs() if item.name in ORDERING else [item.func])}
-        return frozenset(name for name, label in self.given.labels.of.items() if label in labels)
+    def given(self) -> "Candidate":
+        return Candidate(self, self.pinned)
 
     @cached_property
     def reference(self) -> "Candidate":
         """What plans are set against: the schedule given, or with none, every Func at root."""
-        if self.is_author_scheduled:
-            return self.given
-        return self.given.extended(root_directives(self.given.graph, self.given.labels, self.placed, self.target))
+        return self.given if self.is_author_scheduled else self._at_root(self.decided)
 
     @cached_property
-    def cases(self) -> list[Case]:
-        return [self._maker.make(asked, self.threads, self.reference.lowered.required) for asked in self._asked]
+    def as_written(self) -> "Candidate":
+        """The candidate whose required input regions no plan may exceed.
+
+        It is the pipeline as given, unless that inlines so much that Halide would be slow to lower it.
+        """
+        if self.is_author_scheduled:
+            return self.given
+        if not self.pinned and not oversized(self.graph, _QUICKLY_LOWERED):
+            with contextlib.suppress(PipelineError):
+                self.given.lowered  # noqa: B018
+                return self.given
+        return self._at_root(self._decided_by_rule)
+
+    @cached_property
+    def bare(self) -> "Problem":
+        """The same problem without its author's schedule."""
+        problem = self.beside(self.snapshot.unscheduled())
+        problem.is_bare = True
+        return problem
 
     def beside(self, snapshot: Snapshot) -> "Problem":
-        """The same algorithm under another schedule, at exactly these sizes."""
+        """Returns the same algorithm under another schedule, at exactly these sizes."""
         problem = Problem(snapshot, None, None, self.target, self.threads)
         problem.cases = self.cases
         return problem
 
+    @cached_property
+    def hazards(self) -> Hazards:
+        return hazards(self.graph)
+
+    @cached_property
+    def decided(self) -> Decided:
+        """What the placement search must leave as it is."""
+        decided = self._decided_by_rule
+        if self.is_author_scheduled or self.as_written is not self.given:
+            return decided
+        graph = self.given.graph
+        names = [name for name in graph.order if graph.compute_level(name) == INLINE]
+
+        def leaving_inline(inline: Collection[str]) -> Decided:
+            return replace(decided, inline_only={*decided.inline_only, *inline})
+
+        def needs_no_more(stored: Collection[str]) -> bool:
+            try:
+                return not self._at_root(leaving_inline(set(names).difference(stored))).inputs_grown_from(self.given)
+            except PipelineError:
+                return False
+
+        return leaving_inline(harmful_to_store(names, needs_no_more))
+
+    @cached_property
+    def _decided_by_rule(self) -> Decided:
+        fixing = [item for item in self.pinned if item.name in ORDERING or item.name.startswith("compute_")]
+        labels = {label for item in fixing for label in (item.funcs() if item.name in ORDERING else [item.func])}
+        return Decided(
+            placed={name for name, label in self.given.labels.of.items() if label in labels},
+            inline_only={*must_inline(self.given.graph), *self.hazards.stays_inline},
+            never_inline=self.hazards.stays_stored,
+        )
+
+    def _at_root(self, decided: Decided) -> "Candidate":
+        directives = tuple(root_directives(self.given.graph, self.given.labels, decided, self.target))
+        if directives not in self._roots:
+            self._roots[directives] = self.given.extended(directives)
+        return self._roots[directives]
+
+    @cached_property
+    def _roots(self) -> dict[tuple[Directive, ...], "Candidate"]:
+        return {}
+
+    @cached_property
+    def cases(self) -> list[Case]:
+        return [self._maker.make(asked, self.threads, self.as_written.lowered.required) for asked in self.asked]
+
     def case(self, sizes: Any, params: Any) -> Case:
-        return self._maker.make(read_cases(self.graph, sizes, params)[0], self.threads, self.reference.lowered.required)
+        return self._maker.make(
+            read_cases(self.graph, sizes, params)[0], self.threads, self.as_written.lowered.required
+        )
+
+    @cached_property
+    def largest_case(self) -> int:
+        """The index of the case with the most output points. Loops are chosen for that one."""
+        points = [sum(math.prod(extents(box)) for box in case.outputs.values()) for case in self.cases]
+        return points.index(max(points))
+
+    def facts(self, graph: Graph) -> PipelineFacts:
+        """Returns the facts about a scheduled form of this pipeline, in its largest case."""
+        return PipelineFacts(graph, self.cases[self.largest_case], self.target, self.hints.constraints, self.hazards)
 
     @cached_property
     def probes(self) -> list[Case]:
-        """The sizes asked for, then an odd one beside them and two small ones, with inputs only just large enough."""
-        first = self.cases[0]
-        resizes = (lambda extent: extent + 1 if extent > 16 else extent, lambda extent: min(extent, 37), lambda _: 1)
-        others = [
-            replace(
-                first, outputs={name: tuple((low, resize(n)) for low, n in box) for name, box in first.outputs.items()}
-            )
-            for resize in resizes
-        ]
-        needed = [(case, self.reference.lowered.required(case)) for case in (*self.cases, *others)]
+        """The sizes asked for, an odd one beside them and a few small ones, with inputs only just large enough."""
+        first, constraints = self.cases[0], self.hints.constraints
+        resizes = [lambda extent: extent + 1 if extent > 16 else extent]
+        resizes += [lambda extent, most=most: min(extent, most) for most in (37, 9, 1)]
+        others = []
+        for resize in resizes:
+            outputs = {name: tuple((low, resize(n)) for low, n in box) for name, box in first.outputs.items()}
+            allowed = constraints.settled({**first.inputs, **outputs}, first.params)
+            others.append(replace(first, outputs={name: allowed[name] for name in outputs}))
+        needed = [(case, self.as_written.lowered.required(case)) for case in (*self.cases, *others)]
         return [
             replace(case, inputs={name: need.get(name, box) for name, box in case.inputs.items()})
             for case, need in needed
@@ -100,7 +182,7 @@ class Problem:
 
 
 class Candidate:
-    """The pipeline under some further directives. Every figure comes from Halide's lowered code."""
+    """The pipeline under some further directives. Its memory comes from Halide's lowered code."""
 
     def __init__(self, problem: Problem, directives: Sequence[Directive]) -> None:
         self.problem = problem
@@ -113,8 +195,6 @@ class Candidate:
 
     @cached_property
     def lowered(self) -> Lowered:
-        if not self.problem.is_author_scheduled and self is self.problem.given:
-            check_inlining(self.graph)
         return Lowered(self.snapshot, self.problem.target)
 
     @cached_property
@@ -123,8 +203,13 @@ class Candidate:
 
     @property
     def peak(self) -> int:
-        """The highest over the size cases."""
+        """The highest peak over the size cases."""
         return max(trace.peak_bytes for trace in self.traces)
+
+    @cached_property
+    def cycles(self) -> dict[str, float]:
+        """The estimated time of each stored Func, in the largest case."""
+        return estimate_cycles(self.problem.facts(self.graph), self.traces[self.problem.largest_case])
 
     @cached_property
     def nest(self) -> LoopNest:
@@ -142,10 +227,10 @@ class Candidate:
     def footprint_at(self, case: Case) -> Footprint:
         return footprint(self.levels, self.lowered.trace(case), case, self.labels.of)
 
-    def inputs_grown_from(self, other: "Candidate", cases: Sequence[Case] | None = None) -> list[str]:
-        """The inputs and outputs of which this needs a region that `other` does not."""
+    def inputs_grown_from(self, other: "Candidate") -> list[str]:
+        """Returns the inputs and outputs of which this needs a region that `other` does not."""
         grown = set()
-        for case in self.problem.probes if cases is None else cases:
+        for case in self.problem.probes:
             before, after = other.lowered.required(case), self.lowered.required(case)
             have = {**before, **case.inputs}
             grown |= {
@@ -155,14 +240,7 @@ class Candidate:
             }
         return sorted(grown)
 
-    def checked_against(self, other: "Candidate") -> tuple[str, ...]:
-        """Refuses to need larger inputs than `other`, and returns notes.
-
-        An author's tail strategy may overhang a region that has become smaller. That is only noted, if it happens
-        only on tiny images.
-        """
-        grown = self.inputs_grown_from(other)
-        if grown and (not self.problem.is_author_scheduled or self.inputs_grown_from(other, self.problem.probes[:-2])):
+    def check_inputs(self) -> None:
+        """Raises ScheduleError if this needs a larger input than the pipeline as written."""
+        if grown := self.inputs_grown_from(self.problem.as_written):
             raise ScheduleError(f"it would need a larger region of {', '.join(grown)}")
-        note = f"on images of a few dozen pixels, the author's splits now need a larger region of {', '.join(grown)}"
-        return (note,) if grown else ()

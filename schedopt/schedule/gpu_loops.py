@@ -27,6 +27,7 @@ class Launch:
     threads: tuple[int, ...]
     tile: tuple[int, ...]  # the points of one block, along each axis
     atomic: bool = False
+    flat_grid: bool = False  # All blocks lie along x, since a grid allows few along y and z.
     lanes: int = 0  # above 0, the first RVar is dealt out to this many partial results
 
     def __str__(self) -> str:
@@ -52,7 +53,7 @@ def kernel_loops(func: Func, number: int, label: str, launch: Launch) -> Levels:
         loops.add("gpu_single_thread")
         return Levels(directives=loops.directives)
     blocks = [loops.fresh(var, "block") for var in axes.threads]
-    tiles_at_once = launch.tile == launch.threads and not launch.atomic
+    tiles_at_once = launch.tile == launch.threads and not launch.atomic and not launch.flat_grid
     if tiles_at_once:
         steps, threads = [], [loops.fresh(var, "thread") for var in axes.threads]
         loops.add("gpu_tile", *(loops.names[var] for var in axes.threads), *blocks, *threads, *launch.tile, GUARD)
@@ -65,7 +66,7 @@ def kernel_loops(func: Func, number: int, label: str, launch: Launch) -> Levels:
     rest = [loops.names[var] for var in loops.pure if var not in (*axes.threads, *axes.unrolled)]
     if not tiles_at_once or rest or axes.unrolled or loops.rvars:
         _finish(loops, axes, [*steps, *threads, *blocks], rest)
-    rest = _fused(loops, rest)
+    blocks, rest = (_fused(loops, [*blocks, *rest]), []) if launch.flat_grid else (blocks, _fused(loops, rest))
     if not tiles_at_once:
         loops.add("gpu_threads", *threads)
     if outer := rest if tiles_at_once else [*blocks, *rest]:

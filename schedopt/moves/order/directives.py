@@ -29,7 +29,9 @@ def order_directives(
 
     previous = ""
     for group in groups:
-        if previous and is_captured(group.leader, previous) and previous not in nest.producers(group.leader):
+        if previous in nest.producers(group.leader):
+            close_chain()  # The read already orders the two, so they need no edge.
+        elif previous and is_captured(group.leader, previous):
             close_chain()
             directives.append(follow(group.leader, previous))
         chain.append(group.leader)

@@ -1,125 +1,183 @@
-"""The `place` move: the search's outcomes, lowered, checked and ordered."""
+"""The `place` move. It takes the search's groupings, and has Halide lower and check each before it is believed."""
 
-import math
+import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 
-from schedopt.analysis.gpu_support import check_limits, host_notes
-from schedopt.bridge.environment import vector_bytes
+from schedopt.analysis.gpu_support import check_limits
+from schedopt.cost.machine import Machine
+from schedopt.cost.weights import CPU_WEIGHTS, CpuWeights, disturbed
 from schedopt.errors import PipelineError, ScheduleError
-from schedopt.ir.case import extents
+from schedopt.ir.graph import INLINE
 from schedopt.moves.attempt import Attempt
 from schedopt.moves.order.move import ordered
-from schedopt.moves.place.facts import PipelineFacts
+from schedopt.moves.place.backend import Restrictions, Written
+from schedopt.moves.place.cpu.rfactor import factorings
+from schedopt.moves.place.directives import write_grouping
 from schedopt.moves.place.grouping import Grouping
-from schedopt.moves.place.placer import Placer
-from schedopt.moves.place.tiles import Restrictions
-from schedopt.problem.problem import Problem
+from schedopt.moves.place.placer import Placer, local_search
+from schedopt.moves.place.search import LocalSearch
+from schedopt.problem.problem import Candidate
+from schedopt.schedule.directives import Directive
+from schedopt.schedule.stage_loops import ROUND_UP
 
-# Tried in turn, until Halide's lowered code passes the checks.
-_RESTRICTIONS = (
+# These are tried in turn, until Halide's lowered code passes the checks.
+RESTRICTIONS = (
     Restrictions(),
-    Restrictions(sliding=False),
-    Restrictions(sliding=False, rounding_up=False, clones=False),
+    Restrictions(shifting_inwards=False, shared_memory=0.5),
+    Restrictions(sliding=False, shifting_inwards=False, helper_funcs=False, shared_memory=0.5),
+    Restrictions(False, False, False, False, False, 0.0),
 )
+_ALTERNATIVE_SEARCHES = 60
 _TIGHTENINGS = 5
 _MOST_EXCESS = 1.1  # of the lowered peak over the search's own estimate
 _NEGLIGIBLE_BYTES = 256 << 10
 
 
+class RejectedPlan(Exception):
+    """Halide or one of our checks refuses a placement."""
+
+
 class Placing:
-    def __init__(self, problem: Problem, effort: float, locality: float = 0.0) -> None:
-        self._problem, self._effort, self._locality = problem, effort, locality
-        index = max(range(len(problem.cases)), key=lambda at: _points(problem, at))
-        self._facts = PipelineFacts(
-            problem.given.graph, problem.cases[index], problem.target, vector_bytes(problem.target)
-        )
-        self._inner_bytes = problem.reference.traces[index].scratch() if problem.is_author_scheduled else {}
-        self._placers: dict[Restrictions, Placer] = {}
-        self._attempts: dict[tuple[object, ...], Attempt | str] = {}
+    def __init__(
+        self,
+        start: Candidate,
+        effort: float,
+        locality: float = 0.0,
+        *,
+        reassociate: bool = False,
+        keeps_inlining: bool = False,
+    ) -> None:
+        """Places the Funcs of `start`. With `keeps_inlining`, those that it inlines stay so."""
+        self._start, self._problem, self._effort, self._locality = start, start.problem, effort, locality
+        self._reassociate, self._keeps_inlining = reassociate, keeps_inlining
+        self._facts = self._problem.facts(start.graph)
+        self._placers: dict[Restrictions, tuple[Candidate, Placer]] = {}
+        self._attempts: dict[tuple[Directive, ...], Attempt | RejectedPlan] = {}
 
-    def balanced(self) -> Attempt:
-        return self._first_sound(Placer.balanced)
+    def balanced(self, restrictions: tuple[Restrictions, ...] = RESTRICTIONS) -> Attempt:
+        return self._first_sound(Placer.balanced, restrictions)
 
-    def within(self, limit: int) -> Attempt:
-        """The fastest found that fits, or else the smallest. The search's own estimate of the peak may be low."""
+    def within(self, limit: int, restrictions: tuple[Restrictions, ...] = RESTRICTIONS) -> Attempt:
+        """Returns the fastest plan found that fits, or else the smallest.
+
+        The search's own estimate of the peak may be low, so it aims lower for as long as the lowered peak is too high.
+        """
         attempts: list[Attempt] = []
         aim = limit
         for _ in range(_TIGHTENINGS):
-            attempts.append(self._first_sound(partial(Placer.fastest_within, limit=aim)))
-            estimate = self._placer(_RESTRICTIONS[0]).fastest_within(aim).peak
+            attempts.append(self._first_sound(partial(Placer.fastest_within, limit=aim), restrictions))
+            estimate = self._placer(restrictions[0])[1].fastest_within(aim).peak
             if attempts[-1].peak <= limit or estimate > aim:
                 break
             aim = int(estimate * min(0.9, limit / attempts[-1].peak))
         return min(attempts, key=lambda attempt: attempt.peak)
 
     def descent(self, count: int) -> Iterator[Attempt]:
-        """Up to `count` plans, from the fastest to the smallest."""
-        groupings = list(self._placer(_RESTRICTIONS[0]).groupings())
+        """Yields up to `count` plans, from the fastest to the smallest."""
+        groupings = list(self._placer(RESTRICTIONS[0])[1].groupings())
         picks = {round(index * (len(groupings) - 1) / max(1, count - 1)) for index in range(count)}
         return (self.within(groupings[pick].peak) if pick else self.balanced() for pick in sorted(picks))
 
     def alternatives(self, limit: int | None) -> Iterator[Attempt]:
-        """Plans that the cost model ranks close to the best, for a run to decide among."""
+        """Yields other plans that may be the fastest, for runs to decide among.
 
-        def groupings() -> Iterator[Grouping]:
-            for restrictions in _RESTRICTIONS[:2]:
-                placer = self._placer(restrictions)
-                best = placer.balanced() if limit is None else placer.fastest_within(limit)
-                yield from (best, best.leaning(-0.1), best.leaning(0.1))
-            yield from islice(self._placer(_RESTRICTIONS[0]).groupings(), 1, 4)
+        The first have other tile sizes. The rest are what the search finds if the machine is somewhat unlike the cost
+        model's, which varies the fusion, the layouts, the vectors and the register tiles too.
+        """
+        for seed in range(_ALTERNATIVE_SEARCHES):
+            restrictions = Restrictions(sliding=seed % 3 != 1)
+            start, search = self.search(restrictions, disturbed(CPU_WEIGHTS, seed, min(1.0, seed / 4)))
+            placer = Placer(search, self._effort)
+            best = next(placer.groupings()) if limit is None else placer.fastest_within(limit)
+            for grouping in (best, best.leaning(-0.1), best.leaning(0.1))[: 1 if seed else 3]:
+                with contextlib.suppress(RejectedPlan):
+                    yield self.attempt(start, grouping)
 
-        return (attempt for attempt in map(self._attempt, groupings()) if isinstance(attempt, Attempt))
+    def search(self, restrictions: Restrictions, weights: CpuWeights = CPU_WEIGHTS) -> tuple[Candidate, LocalSearch]:
+        """Returns a fresh search, and the candidate that it starts from, which has any rfactors applied."""
+        problem, start, facts, decided = self._problem, self._start, self._facts, self._problem.decided
+        graph = start.graph
+        if self._keeps_inlining:
+            inlined = (name for name in graph.order if graph.compute_level(name) == INLINE)
+            decided = replace(decided, placed={*decided.placed, *inlined})
+        if restrictions.helper_funcs and not Machine.of(problem.target, problem.threads).gpu:
+            left_alone = {*decided.placed, *decided.inline_only, *problem.hazards.not_unrolled}
+            left_alone |= {func.compute.func for func in graph.funcs.values()}
+            free = [
+                name for name in graph.order if name not in left_alone and not graph.funcs[name].has_loop_directives
+            ]
+            if directives := factorings(facts, free, start.labels, self._reassociate):
+                try:
+                    start = start.extended(directives)
+                except ScheduleError:  # Halide could not prove the reduction associative.
+                    directives = []
+                facts = problem.facts(start.graph)
+                factored = {label for item in directives for label in (item.func, item.result)}
+                decided = replace(decided, ours={name for name, label in start.labels.of.items() if label in factored})
+        inner_bytes = self._start.traces[problem.largest_case].scratch() if problem.is_author_scheduled else {}
+        decided = replace(decided, may_stage_inputs=True)
+        return start, local_search(facts, decided, restrictions, inner_bytes, self._reassociate, weights)
 
-    def _placer(self, restrictions: Restrictions) -> Placer:
-        if restrictions not in self._placers:
-            placed = None if self._problem.is_author_scheduled else self._problem.placed
-            self._placers[restrictions] = Placer(
-                self._facts,
-                placed,
-                self._inner_bytes,
-                restrictions,
-                self._effort,
-            )
-        return self._placers[restrictions]
-
-    def _first_sound(self, choose: Callable[[Placer], Grouping]) -> Attempt:
-        for restrictions in _RESTRICTIONS:
-            grouping = choose(self._placer(restrictions))
-            attempt = self._attempt(grouping)
-            if isinstance(attempt, str):
-                continue
-            if _is_inflated_by_rounding(attempt, grouping):
-                guarded = self._attempt(choose(self._placer(replace(restrictions, rounding_up=False))))
-                if isinstance(guarded, Attempt) and _MOST_EXCESS * guarded.peak < attempt.peak:
-                    return guarded
-            return attempt
-        fallback = ordered(self._problem.reference, self._effort, self._locality)
-        return Attempt(fallback, notes=(f"no Func was moved: {attempt}",))
-
-    def _attempt(self, grouping: Grouping) -> Attempt | str:
-        """Or what is wrong with it."""
-        written = grouping.write(self._problem.given.labels)
-        key = tuple(written.directives)
+    def attempt(self, start: Candidate, grouping: Grouping) -> Attempt:
+        """Lowers and checks a placement. Raises RejectedPlan, with the reason, if Halide or a check refuses it."""
+        written = write_grouping(grouping, start.labels)
+        key = (*start.directives, *written.directives)
         if key not in self._attempts:
             try:
-                candidate = self._problem.given.extended(written.directives)
-                if not self._problem.is_author_scheduled:  # an author's kernels may suit a larger device
+                candidate = start.extended(written.directives)
+                if not self._problem.is_author_scheduled:  # An author's kernels may suit a larger device.
                     check_limits(candidate.lowered.trace, self._problem.probes, self._problem.target)
-                notes = (*candidate.checked_against(self._problem.reference), *host_notes(written.reasons))
-                self._attempts[key] = Attempt(ordered(candidate, self._effort, self._locality), written.reasons, notes)
+                candidate.check_inputs()
+                result = ordered(candidate, self._effort, self._locality)
+                self._attempts[key] = Attempt(result, written.reasons, _host_notes(written))
             except (PipelineError, ScheduleError) as error:
-                self._attempts[key] = str(error)
-        return self._attempts[key]
+                self._attempts[key] = RejectedPlan(str(error))
+        if isinstance(found := self._attempts[key], RejectedPlan):
+            raise found
+        return found
+
+    def _placer(self, restrictions: Restrictions) -> tuple[Candidate, Placer]:
+        if restrictions not in self._placers:
+            start, search = self.search(restrictions)
+            self._placers[restrictions] = start, Placer(search, self._effort)
+        return self._placers[restrictions]
+
+    def _first_sound(self, choose: Callable[[Placer], Grouping], ladder: tuple[Restrictions, ...]) -> Attempt:
+        def attempt(restrictions: Restrictions) -> tuple[Attempt, Grouping]:
+            start, placer = self._placer(restrictions)
+            return self.attempt(start, grouping := choose(placer)), grouping
+
+        for restrictions in ladder:
+            try:
+                best, grouping = attempt(restrictions)
+            except RejectedPlan as error:
+                rejection = str(error)
+                continue
+            if _is_inflated_by_rounding(best, grouping):
+                try:
+                    guarded = attempt(replace(restrictions, rounding_up=False))[0]
+                except RejectedPlan:
+                    return best
+                return guarded if _MOST_EXCESS * guarded.peak < best.peak else best
+            return best
+        fallback = self._start if self._problem.is_author_scheduled else self._problem.reference
+        return Attempt(ordered(fallback, self._effort, self._locality), notes=(f"no Func was moved: {rejection}",))
 
 
 def _is_inflated_by_rounding(attempt: Attempt, grouping: Grouping) -> bool:
     """Halide may lose the bound on a loop that is rounded up, and allocate far more of what that loop reads."""
-    rounds_up = any("RoundUp" in directive.args for directive in attempt.result.candidate.directives)
+    rounds_up = any(ROUND_UP in directive.args for directive in attempt.result.candidate.directives)
     return rounds_up and attempt.peak > _MOST_EXCESS * grouping.peak + _NEGLIGIBLE_BYTES
 
 
-def _points(problem: Problem, index: int) -> int:
-    return sum(math.prod(extents(box)) for box in problem.cases[index].outputs.values())
+def _host_notes(written: Written) -> tuple[str, ...]:
+    """A plan that leaves work on the host says so, since a target feature is often all that it lacks."""
+    left: dict[str, list[str]] = {}
+    for label, reason in written.left_on_host.items():
+        left.setdefault(reason, []).append(label)
+    return tuple(
+        f"{first}{f' (and {len(others)} more)' * bool(others)}: it stays on the host, since {reason}"
+        for reason, (first, *others) in left.items()
+    )

@@ -1,83 +1,107 @@
-"""Placement from end to end: the fastest plan, and a descent through ever smaller ones."""
+"""Runs the placement search: it finds the fastest grouping, and then descends through ever smaller ones."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from schedopt.ir.gpu import gpu_api
-from schedopt.moves.place.backend import Backend
-from schedopt.moves.place.facts import PipelineFacts
+from schedopt.analysis.bodies import is_pointwise_reduction
+from schedopt.analysis.facts import PipelineFacts
+from schedopt.cost.machine import Machine
+from schedopt.cost.weights import PREFERENCES, CpuWeights
+from schedopt.moves.place.backend import Backend, Fusion, Restrictions
+from schedopt.moves.place.cpu.backend import CpuBackend
+from schedopt.moves.place.cpu.layouts import innermost_choices
 from schedopt.moves.place.gpu.backend import GpuBackend
 from schedopt.moves.place.grouping import Grouping
-from schedopt.moves.place.inner_loops import InnerLoopChooser
-from schedopt.moves.place.search import LocalSearch
+from schedopt.moves.place.search import LocalSearch, Storage
 from schedopt.moves.place.strips import StripBackend
-from schedopt.moves.place.tiles import CpuBackend, Restrictions
-from schedopt.problem.roles import assign_roles
+from schedopt.problem.roles import Decided, Role, State, assign_roles
 
 _FIRST_PRICE = 0.1  # cycles a byte
 _PRICE_GROWTH = 3
-_PATIENCE = 10  # rounds with no lower peak, in which the rent grows sixty thousand times
+_PATIENCE = 10  # In this many rounds with no lower peak, the prices grow sixty thousand times.
 _ROUNDS = 150
-_MEMORY_WEIGHT = 0.1  # halving the peak is worth 7% of the time
-_MOST_SLOWDOWN = 1.3
-_SMALL_BYTES = 96 << 10
+_SMALL_BYTES = 96 << 10  # Below this, a lower peak is worth no time.
 _ROOM_KIB = [round(16 * 1.5**step) for step in range(24)]
 
 
+def local_search(
+    facts: PipelineFacts,
+    decided: Decided,
+    restrictions: Restrictions,
+    inner_bytes: Mapping[str, int],
+    reassociate: bool,
+    weights: CpuWeights,
+) -> LocalSearch:
+    """Sets a search up. `inner_bytes` is what each Func already allocates inside its author's loops."""
+    machine = Machine.of(facts.target, facts.case.threads)
+    has_helpers = restrictions.helper_funcs and not machine.gpu
+    roles = assign_roles(facts.graph, replace(decided, may_stage_inputs=decided.may_stage_inputs and has_helpers))
+    if not restrictions.clones:
+        roles = {name: replace(role, clonable=False) for name, role in roles.items()}
+    cpu = CpuBackend(facts, machine, restrictions, reassociate, weights)
+    own: Backend = GpuBackend(facts, restrictions, on_host=cpu) if machine.gpu else cpu
+    strips = StripBackend(facts, cpu, roles, inner_bytes)
+
+    def backend_of(fusion: Fusion) -> Backend:
+        return strips if any(roles[name].authored or roles[name].attached for name in fusion.funcs) else own
+
+    return LocalSearch(facts, roles, _storages(facts, roles, has_helpers, bool(machine.gpu)), backend_of)
+
+
+def _storages(
+    facts: PipelineFacts, roles: Mapping[str, Role], has_helpers: bool, on_gpu: bool
+) -> dict[str, list[Storage]]:
+    funcs = facts.graph.funcs
+    ours = [name for name, role in roles.items() if len(role.states) > 1 and not role.authored and not on_gpu]
+    free = {name for name in ours if funcs[name].storage_order == funcs[name].args}
+    storages = {}
+    for name, dims in innermost_choices(facts, free).items():
+        func = funcs[name]
+        is_reduction = is_pointwise_reduction(func) and any(stage.rvars for stage in func.stages)
+        can_wrap = has_helpers and is_reduction and name in free and State.INLINE in roles[name].states
+        wrappings = (True, False) if can_wrap and not func.wrappers else (False,)
+        storages[name] = [Storage(dim, wrapped) for dim in dims for wrapped in wrappings]
+    return storages
+
+
 class Placer:
-    def __init__(
-        self,
-        facts: PipelineFacts,
-        placed: Collection[str] | None,
-        inner_bytes: Mapping[str, int],
-        restrictions: Restrictions,
-        effort: float,
-    ) -> None:
-        """`placed` are the Funcs that a partial schedule has placed; None if the author has scheduled them all."""
-        graph = facts.graph
-        roles = assign_roles(graph, facts.regions.unbounded, placed)
-        if not restrictions.clones:
-            roles = {name: replace(role, clonable=False) for name, role in roles.items()}
-        fixed = frozenset(
-            name
-            for name, func in graph.funcs.items()
-            if name in roles
-            and (roles[name].authored or len(roles[name].states) == 1 or func.storage_order != func.args)
-        )
-        kernels = InnerLoopChooser(facts, fixed)
-        own: Backend = CpuBackend(facts, kernels, restrictions, roles)
-        if gpu_api(facts.target):
-            own = GpuBackend(facts, restrictions, roles, on_host=own)
-        authored = StripBackend(facts, kernels, roles, inner_bytes)
-        self._effort = effort
-        self._search = LocalSearch(facts, roles, lambda group_output: authored if roles[group_output].authored else own)
+    """Meets a limit by Lagrangian relaxation.
+
+    Each round raises the memory price of the buffers near the peak and searches again, so that they are fused, inlined
+    or tiled more finely wherever that costs the least time.
+    """
+
+    def __init__(self, search: LocalSearch, effort: float) -> None:
+        self._search, self._effort = search, effort
         self._found: list[Grouping] = []
         self._descent = self._descend()
 
     def groupings(self) -> Iterator[Grouping]:
-        """The fastest first, then each with a lower peak than the last. They do not depend on any limit."""
+        """Yields the fastest, and then each with a lower peak than the last. They do not depend on any limit."""
         yield from list(self._found)
         for grouping in self._descent:
             self._found.append(grouping)
             yield grouping
 
     def balanced(self) -> Grouping:
-        """The plan for when no limit is set: a little time is given up where that saves much memory."""
+        """Returns the plan for when no limit is set, which gives up a little time where that saves much memory."""
         tried: list[Grouping] = []
         for grouping in self.groupings():
             floor = max(grouping.held.values())
-            ways = [grouping.within(floor + (room << 10)) for room in _ROOM_KIB]
+            ways = list(
+                {str(way.choices): way for room in _ROOM_KIB if (way := grouping.within(floor + (room << 10)))}.values()
+            )
             tried += ways
-            fastest = min(way.cycles for way in tried)
-            if min(way.cycles for way in ways) > _MOST_SLOWDOWN * fastest or floor < _SMALL_BYTES:
+            slowest = PREFERENCES.most_slowdown * min(way.cycles for way in tried)
+            if min(way.cycles for way in ways) > slowest or floor < _SMALL_BYTES:
                 break
         return min(
-            (way for way in tried if way.cycles <= _MOST_SLOWDOWN * fastest),
-            key=lambda way: way.cycles * (way.peak + _SMALL_BYTES) ** _MEMORY_WEIGHT,
+            (way for way in tried if way.cycles <= slowest),
+            key=lambda way: way.cycles * (way.peak + _SMALL_BYTES) ** PREFERENCES.memory_exponent,
         )
 
     def fastest_within(self, limit: int) -> Grouping:
-        """Or the smallest found, if none fits."""
+        """Returns the fastest grouping that fits, or the smallest found if none does."""
         tried = []
         for grouping in self.groupings():
             tried.append(grouping.within(limit))
@@ -104,33 +128,18 @@ class Placer:
                 yield grouping
 
     def _raise_prices(self, grouping: Grouping) -> set[str]:
-        """On what is live at and near the peak. Returns the Funcs whose state may now change."""
-        search = self._search
-        crowded = [
-            group_output
-            for group_output in grouping.groups
-            if grouping.held[group_output] + grouping.scratch(group_output) >= 0.7 * grouping.peak
-        ]
-        live = {
-            name
-            for group_output in crowded
-            for name in grouping.live[group_output]
-            if len(search.roles[name].states) > 1
-        }
+        """Raises the prices of what is live at and near the peak, and returns the Funcs that may now change."""
+        search, prices, peak = self._search, self._search.memory_prices, grouping.peak
+        crowded = [name for name in grouping.groups if grouping.held[name] + grouping.scratch(name) >= 0.7 * peak]
+        live = {name for output in crowded for name in grouping.live[output] if len(search.roles[name].states) > 1}
         for name in live:
-            search.memory_prices[name] = max(
-                search.memory_prices.get(name, 0) * _PRICE_GROWTH, search.scratch_price, _FIRST_PRICE
-            )
-        tight = [
-            group_output
-            for group_output in crowded
-            if grouping.scratch(group_output) >= 0.2 * grouping.peak or not live
-        ]
+            prices[name] = max(prices.get(name, 0) * _PRICE_GROWTH, search.scratch_price, _FIRST_PRICE)
+        tight = [output for output in crowded if grouping.scratch(output) >= 0.2 * peak or not live]
         if tight:
             search.scratch_price = max(search.scratch_price * _PRICE_GROWTH, _FIRST_PRICE)
-        # Tiles pay the rent of the buffers that they replace, or else a tile as large as the image would be free.
-        search.scratch_price = max(search.scratch_price, min((search.memory_prices[name] for name in live), default=0))
-        members = {name for group_output in tight for name in grouping.groups[group_output].fusion.members}
+        # Tiles pay the price of the buffers that they replace, or else a tile as large as the image would be free.
+        search.scratch_price = max(search.scratch_price, min((prices[name] for name in live), default=0))
+        members = {name for output in tight for name in grouping.groups[output].fusion.members}
         for name in members:
-            search.memory_prices[name] = max(search.memory_prices.get(name, 0), search.scratch_price)
+            prices[name] = max(prices.get(name, 0), search.scratch_price)
         return live | members

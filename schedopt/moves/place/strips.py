@@ -1,4 +1,11 @@
-"""The style for loops that an author wrote: they stay, and serial strips are put around them."""
+"""The backend for loops that an author wrote. They stay, and serial strips are put around them.
+
+parallel y:                        for strip:
+    f[y] = ...                         parallel y in the strip and its halo:
+parallel y:               =>               f[y] = ...
+    out[y] = f[y] + f[y + 1]           parallel y in the strip:
+                                           out[y] = f[y] + f[y + 1]
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,19 +13,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from schedopt.analysis.facts import PipelineFacts
+from schedopt.cost.tile import centred
 from schedopt.ir.graph import INLINE, OUTERMOST, Func, Loop, Stage
 from schedopt.moves.place.backend import Fusion, Options, Written
-from schedopt.moves.place.facts import PipelineFacts
-from schedopt.moves.place.inner_loops import InnerLoopChooser
-from schedopt.moves.place.loops import LoopWriter
-from schedopt.moves.place.tile_cost import TileCosts, cache_cycles, centred, whole_buffer_cycles
+from schedopt.moves.place.cpu.backend import CpuBackend
+from schedopt.moves.place.cpu.writer import GroupWriter
 from schedopt.problem.roles import Role
 from schedopt.schedule.directives import Directive
-from schedopt.schedule.names import loop_label
+from schedopt.schedule.names import MadeLabels, loop_label
 from schedopt.schedule.stage_loops import GUARD
 
 _STEPS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
-_LAUNCH_CYCLES = 25_000  # each parallel loop of each strip wakes the thread pool
 
 
 class Strips(NamedTuple):
@@ -30,90 +36,89 @@ class Strips(NamedTuple):
 
 class StripBackend:
     def __init__(
-        self, facts: PipelineFacts, kernels: InnerLoopChooser, roles: Mapping[str, Role], inner_bytes: Mapping[str, int]
+        self, facts: PipelineFacts, cpu: CpuBackend, roles: Mapping[str, Role], inner_bytes: Mapping[str, int]
     ) -> None:
-        """`inner_bytes`: what each Func already allocates inside its own loops."""
-        self._facts, self._kernels, self._roles, self._inner_bytes = facts, kernels, roles, inner_bytes
-        self._costs = TileCosts(facts, kernels)
-        self._writer = LoopWriter(facts, kernels, rounding_up=False)
+        """`inner_bytes` is what each Func already allocates inside its own loops."""
+        self._facts, self._cpu, self._costs, self._roles, self._inner_bytes = facts, cpu, cpu.costs, roles, inner_bytes
 
     def options(self, fusion: Fusion) -> Sequence[Options] | None:
-        group_output = self._facts.graph.funcs[fusion.group_output]
-        stages = [self._stage_options(fusion, number) for number in range(len(group_output.stages))]
+        if fusion.group_output in fusion.wrapped:
+            return None
+        func = self._facts.graph.funcs[fusion.group_output]
+        stages = [self._stage_options(fusion, number) for number in range(len(func.stages))]
         return None if None in stages else [stage for stage in stages if stage]
 
     def _stage_options(self, fusion: Fusion, number: int) -> Options | None:
         facts, graph = self._facts, self._facts.graph
-        group_output, whole = graph.funcs[fusion.group_output], facts.regions.whole[fusion.group_output].loops[number]
+        func, whole = graph.funcs[fusion.group_output], facts.regions.whole[fusion.group_output].loops[number]
         attached = [name for name in fusion.members if self._roles[name].attached]
-        tile = self._costs.of(fusion, number, whole, attached)
+        group = self._cpu.chooser.of(fusion)
+        tile = self._costs.tile(group, number, whole, attached)
         moved = frozenset(tile.computed).difference(attached)
-        inner = max(self._inner_bytes.get(name, 0) for name in (group_output.name, *moved))
-        fixed = whole_buffer_cycles(facts.buffer_bytes[group_output.name]) * (
-            number == 0 and group_output.name not in graph.outputs
+        inner = max(self._inner_bytes.get(name, 0) for name in (func.name, *moved))
+        fixed = self._costs.fresh_buffer(facts.buffer_bytes[func.name]) * (
+            number == 0 and func.name not in graph.outputs
         )
-        speedup = facts.case.threads if _is_parallel(group_output) else 1
+        speedup = facts.case.threads if _is_parallel(func) else 1
         if not moved:
             return Options(np.array([(tile.cycles + fixed) / speedup], float), np.array([inner], float), lambda _: None)
-        extents = facts.extents(group_output.name, number)
-        found = _row_loop(group_output, number, extents)
+        extents = facts.extents(func.name, number)
+        found = _row_loop(func, number, extents)
         if found is None or any(graph.funcs[name].store.func or graph.funcs[name].hoist != INLINE for name in moved):
             return None
         row, loop, rows_per_step = found
-        on_gpu = any(each.kind.startswith("gpu") for each in group_output.stages[number].loops)
+        on_gpu = any(each.kind.startswith("gpu") for each in func.stages[number].loops)
         if on_gpu and not all(self._roles[name].authored for name in moved):
             return None  # the loops that we would write for them are a CPU's
         steps = [count for count in _STEPS if count == 1 or count * rows_per_step < extents[row]]
         rows = np.minimum(np.array(steps, float) * rows_per_step, extents[row])
-        tile = self._costs.of(fusion, number, centred(whole, {row: rows}), attached)
+        tile = self._costs.tile(group, number, centred(whole, {row: rows}), attached)
         launches = sum(
-            _is_parallel(graph.funcs[name]) or not self._roles[name].authored for name in (group_output.name, *moved)
+            _is_parallel(graph.funcs[name]) or not self._roles[name].authored for name in (func.name, *moved)
         )
         busy = np.minimum(speedup, steps)
         each = (
-            tile.cycles + cache_cycles(sum(tile.stored.values()), tile.live / busy)
-        ) / busy + launches * _LAUNCH_CYCLES
+            tile.cycles + self._costs.scratch(tile.stored.values(), tile.live / busy)
+        ) / busy + launches * self._costs.weights.launch
         return Options(
             each * extents[row] / rows + fixed / speedup,
             tile.live + inner + 0 * rows,
             lambda index: Strips(loop, steps[index], int(rows[index]), moved),
         )
 
-    def write(self, fusion: Fusion, tilings: Sequence[object], labels: Mapping[str, str]) -> Written:
-        graph, group_output = self._facts.graph, self._facts.graph.funcs[fusion.group_output]
-        label = labels[group_output.name]
-        directives = [Directive(label, "compute_root")] * (graph.compute_level(group_output.name) == INLINE)
-        taken = {loop.name for stage in group_output.stages for loop in stage.loops}
+    def write(self, fusion: Fusion, tilings: Sequence[object], labels: Mapping[str, str], made: MadeLabels) -> Written:
+        graph, func = self._facts.graph, self._facts.graph.funcs[fusion.group_output]
+        label = labels[func.name]
+        directives = [Directive(label, "compute_root")] * (graph.compute_level(func.name) == INLINE)
+        taken = {loop.name for stage in func.stages for loop in stage.loops}
         strip = next(name for n in range(len(taken) + 1) if (name := "strip" + "_" * n) not in taken)
         level = strip
-        reasons: dict[str, str] = {}
+        writer = GroupWriter(self._facts, self._cpu.chooser, self._costs, fusion, labels, made)
+        written, labels = writer.written, writer.stored_as
+        written.directives += directives
         for number, strips in enumerate(tilings):
             if isinstance(strips, Strips):
                 level = f"r.{strip}" if strips.loop.is_rvar else strip
-                directives += _split(group_output, number, label, strips, level)
+                written.directives += _split(func, number, label, strips, level)
                 reason = f"computed for each strip of {strips.rows} rows of {label}, and no longer stored whole"
-                reasons |= dict.fromkeys(map(labels.__getitem__, strips.members), reason)
+                written.reasons |= dict.fromkeys(map(labels.__getitem__, strips.members), reason)
         for name in fusion.members:
-            if labels[name] in reasons:
-                directives.append(Directive(labels[name], "compute_at", (label, level)))
-                directives += [Directive(labels[name], "store_at", (label, level))] * (
-                    graph.funcs[name].store != INLINE
-                )
+            if labels[name] in written.reasons:
+                verbs = ["compute_at", *["store_at"] * (graph.funcs[name].store != INLINE)]
+                written.directives += [Directive(labels[name], verb, (label, level)) for verb in verbs]
                 if not self._roles[name].authored:
-                    directives += self._writer.member(
-                        name, fusion.funcs[name], labels[name], _is_parallel(group_output)
-                    )
-        return Written(directives, reasons)
+                    writer.member(name, None, _is_parallel(func))
+        return written
 
 
 def _is_parallel(func: Func) -> bool:
     return any(loop.kind == "parallel" for stage in func.stages for loop in stage.loops)
 
 
-def _split(group_output: Func, number: int, label: str, strips: Strips, strip: str) -> list[Directive]:
-    loops = group_output.stages[number].loops
-    outside = [loop_label(group_output, number, loop) for loop in loops[loops.index(strips.loop) + 1 : -1]]
-    rows = loop_label(group_output, number, strips.loop)  # it keeps its name, since other Funcs may be computed at it
+def _split(func: Func, number: int, label: str, strips: Strips, strip: str) -> list[Directive]:
+    loops = func.stages[number].loops
+    outside = [loop_label(func, number, loop) for loop in loops[loops.index(strips.loop) + 1 : -1]]
+    rows = loop_label(func, number, strips.loop)  # it keeps its name, since other Funcs may be computed at it
     calls: list[tuple[str, tuple[str | int, ...]]] = [
         ("split", (rows, strip, rows, strips.steps, GUARD)),
         # Both halves of a loop over blocks are on the device, and only gpu_blocks can say otherwise.
@@ -125,12 +130,12 @@ def _split(group_output: Func, number: int, label: str, strips: Strips, strip: s
     return [Directive(label, name, args, number) for name, args in calls]
 
 
-def _row_loop(group_output: Func, number: int, extents: Mapping[str, int]) -> tuple[str, Loop, int] | None:
+def _row_loop(func: Func, number: int, extents: Mapping[str, int]) -> tuple[str, Loop, int] | None:
     """The outermost long dimension, the loop that its splits have led to, and the rows in one step of that loop."""
-    stage = group_output.stages[number]
+    stage = func.stages[number]
     if stage.specializations or stage.fused_with != INLINE:
         return None
-    candidates = [*(rvar.var for rvar in stage.rvars[-1:]), *group_output.pure_vars(stage)]
+    candidates = [*(rvar.var for rvar in stage.rvars[-1:]), *func.pure_vars(stage)]
     long = [var for var in candidates if extents[var] >= 16] or candidates
     for var in reversed(long):
         name, rows = _outermost_part(stage, var, extents)

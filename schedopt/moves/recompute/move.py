@@ -24,7 +24,7 @@ class Recomputing:
         index = max(range(len(source.traces)), key=lambda at: source.traces[at].peak_bytes)
         self._inner = {level: order for level, order in start.result.best[index].orders.items() if level != ROOT}
         whole = NestProblem.settled(source.levels, source.traces[index], source.problem.cases[index], self._inner)
-        self._steps = with_repeatable_steps(whole.problem(ROOT), source.levels[ROOT])
+        self._steps = with_repeatable_steps(whole.problem(ROOT), source.levels[ROOT], source.cycles)
 
     def within(self, limit: int) -> Attempt:
         """The least added work found that fits, or else the smallest plan."""
@@ -50,11 +50,11 @@ class Recomputing:
         made = repeats(self._source.levels[ROOT], sequence, self._source.labels)
         try:
             candidate = self._in_order(self._source.extended(made.directives), made.runs)
-            notes = candidate.checked_against(self._source)
+            candidate.check_inputs()
         except (PipelineError, ScheduleError) as error:
             return replace(self._start, notes=(*self._start.notes, f"nothing was computed again: {error}"))
         result = replace(ordered(candidate, self._effort), notes=self._start.result.notes)
-        return Attempt(result, {**self._start.reasons, **made.reasons}, (*self._start.notes, *notes))
+        return Attempt(result, {**self._start.reasons, **made.reasons}, self._start.notes)
 
     def _in_order(self, cloned: Candidate, runs: Sequence[dict[str, str]]) -> Candidate:
         nest, names = LoopNest(cloned.graph), {label: name for name, label in cloned.labels.of.items()}

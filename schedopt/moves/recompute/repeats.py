@@ -12,8 +12,6 @@ from schedopt.schedule.directives import Directive
 from schedopt.schedule.names import Labels, loop_label
 from schedopt.solvers.steps import StepProblem
 
-_CYCLES_PER_BYTE = 4  # in operations: writing a buffer again is work too, even if it is only a copy
-
 
 @dataclass(frozen=True)
 class Repeats:
@@ -22,13 +20,12 @@ class Repeats:
     reasons: dict[str, str]
 
 
-def with_repeatable_steps(problem: StepProblem, root: LevelSteps) -> StepProblem:
-    written = [
-        sum(buffer.size for buffer in problem.buffers if buffer.writer == step) for step in range(len(problem.steps))
-    ]
+def with_repeatable_steps(problem: StepProblem, root: LevelSteps, cycles: Mapping[str, float]) -> StepProblem:
+    """Gives each step its estimated time as its cost, and says whether it can be run again."""
+    groups = [root.nest.groups[leader] for leader in root.leaders]
     steps = [
-        replace(step, cost=step.cost + _CYCLES_PER_BYTE * size, repeatable=_can_repeat(root, root.nest.groups[leader]))
-        for step, leader, size in zip(problem.steps, root.leaders, written, strict=True)
+        replace(step, cost=sum(cycles.get(name, 0.0) for name in group.funcs), repeatable=_can_repeat(root, group))
+        for step, group in zip(problem.steps, groups, strict=True)
     ]
     return replace(problem, steps=tuple(steps))
 

@@ -6,30 +6,27 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from schedopt.analysis.gpu_support import ON_HOST, has_atomics, shares_several_types, why_on_host
+from schedopt.analysis.facts import PipelineFacts
+from schedopt.analysis.gpu_support import has_atomics, shares_several_types, why_on_host
 from schedopt.analysis.intervals import End
 from schedopt.analysis.reductions import commutes
 from schedopt.analysis.regions import Needs, volume
+from schedopt.cost import gpu as cost
+from schedopt.cost.weights import GPU_WEIGHTS, PREFERENCES
 from schedopt.ir.gpu import limits_of
-from schedopt.moves.place.backend import Backend, Fusion, Options, Written
-from schedopt.moves.place.facts import PipelineFacts
-from schedopt.moves.place.gpu import cost
+from schedopt.moves.place.backend import Backend, Fusion, Options, Restrictions, Written
 from schedopt.moves.place.gpu.block import Blocks, shapes
 from schedopt.moves.place.gpu.threads import ThreadAnalysis
 from schedopt.moves.place.gpu.writer import GpuWriter
-from schedopt.moves.place.tiles import Restrictions
-from schedopt.problem.roles import Role
 from schedopt.schedule.directives import Directive
 from schedopt.schedule.gpu_loops import WARP, Axes, Launch
-from schedopt.schedule.names import label_funcs
+from schedopt.schedule.names import MadeLabels
 
-_SCALE = 10  # brings a byte's price near the CPU's, for which the search's rents are set
-_CYCLES_PER_TERM = 2  # a price on code, which costs compile time
+_SCALE = 10  # brings a byte's price near the CPU's, for which the search's memory prices are set
 _LANES = (64, 256, 1024)
 _FEW_THREADS = 1 << 14  # with more, a reduction gains nothing from being split
 _MOST_MEMBERS = 16  # a driver takes long to compile more, and their halos add up
 _MOST_BUFFERS = 24  # Metal binds 31 to a kernel
-_ROOM = 0.9  # of the shared memory, since Halide's regions may be a row larger than ours
 
 
 @dataclass(frozen=True)
@@ -41,25 +38,19 @@ class _Ways:
 
 
 class GpuBackend:
-    def __init__(
-        self, facts: PipelineFacts, restrictions: Restrictions, roles: Mapping[str, Role], on_host: Backend
-    ) -> None:
+    def __init__(self, facts: PipelineFacts, restrictions: Restrictions, on_host: Backend) -> None:
         """`on_host` takes the groups that no kernel can compute."""
-        self._facts, self._roles, self._on_host = facts, roles, on_host
+        self._facts, self._on_host = facts, on_host
         self._limits = limits_of(facts.target)
-        self._shared_room = self._limits.shared_bytes * (
-            _ROOM if restrictions.sliding else 0.5 * restrictions.rounding_up
-        )
-        self._splits_reductions = restrictions.sliding
+        self._shared_room = self._limits.shared_bytes * restrictions.shared_memory
+        self._splits_reductions = restrictions.helper_funcs
         self._analysis, self._costs = ThreadAnalysis(facts), cost.KernelCosts(facts)
         self._blocks = Blocks(facts, self._costs)
         self._host_reasons: dict[tuple[str, frozenset[str]], str] = {}
-        self._writer = GpuWriter(facts, self._analysis, label_funcs(facts.graph))
+        self._writer = GpuWriter(facts, self._analysis)
 
     def options(self, fusion: Fusion) -> Sequence[Options] | None:
         facts = self._facts
-        if any(self._roles[name].authored for name in fusion.members):
-            return None
         if self._why_on_host(fusion):
             found = self._on_host.options(fusion)
             copying = cost.transfer_cycles(facts.buffer_bytes[fusion.group_output])
@@ -73,7 +64,7 @@ class GpuBackend:
         # A member is computed at one loop, which belongs to one kernel.
         if sum(len(ways.members) for ways in stages) > len(frozenset().union(*(ways.members for ways in stages))):
             return None
-        fixed: float = _CYCLES_PER_TERM * sum(len(body.terms) + 25 for body in bodies)
+        fixed: float = PREFERENCES.gpu_code_term * sum(len(body.terms) + 25 for body in bodies)
         if fusion.group_output not in facts.graph.outputs:
             fixed += cost.whole_buffer_toll(facts.buffer_bytes[fusion.group_output])
         if len({name for body in bodies for name in body.accesses} - fusion.funcs.keys()) > _MOST_BUFFERS:
@@ -83,14 +74,16 @@ class GpuBackend:
             for number, ways in enumerate(stages)
         ]
 
-    def write(self, fusion: Fusion, tilings: Sequence[object], labels: Mapping[str, str]) -> Written:
+    def write(self, fusion: Fusion, tilings: Sequence[object], labels: Mapping[str, str], made: MadeLabels) -> Written:
+        label = labels[fusion.group_output]
         if reason := self._why_on_host(fusion):
-            written = self._on_host.write(fusion, tilings, labels)
-            return Written(written.directives, written.reasons | {labels[fusion.group_output]: ON_HOST + reason})
-        written = self._writer.group(fusion, [tiling for tiling in tilings if isinstance(tiling, Launch)], labels)
-        return replace(
-            written, directives=[Directive(labels[fusion.group_output], "compute_root"), *written.directives]
-        )
+            written = self._on_host.write(fusion, tilings, labels, made)
+            written.reasons[label], written.left_on_host[label] = f"it stays on the host, since {reason}", reason
+            return written
+        written = self._writer.group(fusion, [tiling for tiling in tilings if isinstance(tiling, Launch)], labels, made)
+        if not self._facts.is_stored_as_given(fusion.group_output):
+            written.directives.insert(0, Directive(label, "compute_root"))
+        return written
 
     def _why_on_host(self, fusion: Fusion) -> str:
         facts = self._facts
@@ -155,7 +148,7 @@ class GpuBackend:
 
     def _atomic(self, fusion: Fusion, number: int, axes: Axes, points: int) -> _Ways:
         facts = self._facts
-        ways = self._tiled(fusion, number, axes, feeds=False, extra=cost.ATOMIC_OPERATIONS)
+        ways = self._tiled(fusion, number, axes, feeds=False, extra=GPU_WEIGHTS.atomic)
         updates = math.prod(facts.extents(fusion.group_output, number).values())
         addresses = facts.buffer_bytes[fusion.group_output] / facts.element_bytes(fusion.group_output)
         launches = [replace(launch, atomic=True) for launch in ways.launches]

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.intervals import End, Ranges
 from schedopt.analysis.regions import volume
-from schedopt.moves.place.facts import PipelineFacts
-from schedopt.moves.place.gpu import cost
+from schedopt.cost import gpu as cost
+from schedopt.cost.weights import GPU_WEIGHTS
 from schedopt.moves.place.gpu.threads import Member, StageName
 from schedopt.schedule.gpu_loops import WARP, Axes, Launch
 
@@ -63,7 +64,7 @@ class Blocks:
                     self._costs.operations((name, at), funcs, Axes(()), group_output[0]) * np.max(volume(own.values()))
                     for at, own in enumerate(member.computed.loops)
                 )
-        barriers = (len(stages) - 1) * cost.BARRIER_OPERATIONS
+        barriers = (len(stages) - 1) * GPU_WEIGHTS.barrier
         total, longest = barriers * math.prod(threads), barriers
         for stage, (spread, loops) in stages.items():
             each = self._costs.operations(stage, funcs, spread, group_output[0]) + extra

@@ -12,12 +12,12 @@ from functools import cache
 import numpy as np
 
 from schedopt.analysis.bodies import Body
+from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.intervals import End, Ranges
 from schedopt.analysis.regions import Computed, Needs, Region, Regions, volume
 from schedopt.analysis.terms import Term, distinct
 from schedopt.ir.case import Box
 from schedopt.moves.place.backend import Fusion
-from schedopt.moves.place.facts import PipelineFacts
 from schedopt.schedule.gpu_loops import Axes
 
 StageName = tuple[str, int]

@@ -1,55 +1,63 @@
 """Writes the directives of one group on a GPU."""
 
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+from schedopt.analysis.facts import PipelineFacts
 from schedopt.moves.place.backend import Fusion, Written
-from schedopt.moves.place.facts import PipelineFacts
-from schedopt.moves.place.gpu.threads import ThreadAnalysis
+from schedopt.moves.place.gpu.threads import StageName, ThreadAnalysis
 from schedopt.schedule.directives import Directive, stage_label
 from schedopt.schedule.gpu_loops import Launch, kernel_loops, partial_results, shared_loops
-from schedopt.schedule.names import Labels, made_label
+from schedopt.schedule.names import MadeLabels
 
-KEPT, SHARED = "so it keeps it", "share it"  # how the reason for a member ends
+KEPT, SHARED = "so it keeps it", "share it"  # The reason for each member ends with one of these.
+_DEEPEST_GRID = 65_535 // 4  # A grid allows 65,535 blocks along y and z. This leaves room for larger sizes.
 
 
 class GpuWriter:
-    def __init__(self, facts: PipelineFacts, analysis: ThreadAnalysis, labels: Labels) -> None:
-        self._facts, self._analysis, self._labels = facts, analysis, labels
+    def __init__(self, facts: PipelineFacts, analysis: ThreadAnalysis) -> None:
+        self._facts, self._analysis = facts, analysis
 
-    def group(self, fusion: Fusion, launches: Sequence[Launch], labels: Mapping[str, str]) -> Written:
-        group_output, written = self._facts.graph.funcs[fusion.group_output], Written([], {})
+    def group(self, fusion: Fusion, launches: Sequence[Launch], labels: Mapping[str, str], made: MadeLabels) -> Written:
+        func, label, written = self._facts.graph.funcs[fusion.group_output], labels[fusion.group_output], Written()
         for number, launch in enumerate(launches):
             if launch.lanes:
-                partial = self._labels.unused(
-                    made_label(labels[group_output.name], "rfactor") + f"_{number}" * (number > 1)
-                )
-                written.directives.extend(
-                    partial_results(group_output, number, (labels[group_output.name], partial), launch)
-                )
-                written.reasons[partial] = f"{launch.lanes} threads each reduce a share of {labels[group_output.name]}"
+                partial = made.named(Directive(label, "rfactor", stage=number)).result
+                written.directives += partial_results(func, number, (label, partial), launch)
+                written.reasons[partial] = f"{launch.lanes} threads each reduce a share of {label}"
             else:
-                self._kernel(fusion, number, launch, labels, written)
+                self._kernel(fusion, (func.name, number), launch, labels, written)
         for name in fusion.members:
-            if labels[name] not in written.reasons:  # its every use is folded away
+            if labels[name] not in written.reasons:  # Its every use is folded away.
                 written.directives.append(Directive(labels[name], "compute_root"))
         return written
 
-    def _kernel(self, fusion: Fusion, number: int, launch: Launch, labels: Mapping[str, str], out: Written) -> None:
-        funcs, group_output = self._facts.graph.funcs, (fusion.group_output, number)
-        levels = {group_output: kernel_loops(funcs[fusion.group_output], number, labels[fusion.group_output], launch)}
-        out.directives.extend(levels[group_output].directives)
-        middle = self._analysis.tile(group_output, launch.axes, launch.tile)
-        members = self._analysis.members(fusion, number, launch.axes, middle)[0]
-        for name, member in members.items():
+    def _kernel(
+        self, fusion: Fusion, kernel: StageName, launch: Launch, labels: Mapping[str, str], out: Written
+    ) -> None:
+        funcs, (output, number) = self._facts.graph.funcs, kernel
+        launch = replace(launch, flat_grid=self._is_too_deep(kernel, launch))
+        levels = {kernel: kernel_loops(funcs[output], number, labels[output], launch)}
+        out.directives += levels[kernel].directives
+        middle = self._analysis.tile(kernel, launch.axes, launch.tile)
+        for name, member in self._analysis.members(fusion, number, launch.axes, middle)[0].items():
             func, label = funcs[name], labels[name]
-            owner, stage = member.owner or group_output
-            level = levels[owner, stage].point if member.owner else levels[group_output].block
+            owner, stage = member.owner or kernel
+            level = levels[owner, stage].point if member.owner else levels[kernel].block
             out.directives.append(Directive(label, "compute_at", (stage_label(labels[owner], stage), level)))
             if member.owner:
-                out.directives.extend(Directive(label, "unscheduled", (), at) for at in range(1, len(func.stages)))
+                out.directives += [Directive(label, "unscheduled", (), at) for at in range(1, len(func.stages))]
                 out.reasons[label] = f"each thread of {labels[owner]} reads only what it computes, {KEPT}"
                 continue
             for at, axes in enumerate(member.axes):
                 levels[name, at] = shared_loops(func, at, label, axes, (*launch.threads, 1))
-                out.directives.extend(levels[name, at].directives)
-            out.reasons[label] = f"the threads of each {launch} of {labels[fusion.group_output]} {SHARED}"
+                out.directives += levels[name, at].directives
+            out.reasons[label] = f"the threads of each {launch} of {labels[output]} {SHARED}"
+
+    def _is_too_deep(self, kernel: StageName, launch: Launch) -> bool:
+        extents, func = self._facts.extents(*kernel), self._facts.graph.funcs[kernel[0]]
+        blocks = [extents[var] / size for var, size in zip(launch.axes.threads, launch.tile, strict=True)]
+        spread = (*launch.axes.threads, *launch.axes.unrolled)
+        rest = math.prod(extents[var] for var in func.pure_vars(func.stages[kernel[1]]) if var not in spread)
+        return bool(blocks) and max([rest, *blocks[1:]]) > _DEEPEST_GRID

@@ -1,0 +1,143 @@
+"""What is known about a pipeline at one size, whatever its schedule."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+
+from schedopt.analysis.bodies import WRAPPER, Bodies, Body, wrapper_of
+from schedopt.analysis.extents import LeastExtents
+from schedopt.analysis.hazards import Hazards
+from schedopt.analysis.intervals import EVERYTHING, Intervals
+from schedopt.analysis.regions import Regions, constant_vars, lengths
+from schedopt.analysis.strides import Condition
+from schedopt.analysis.terms import Term
+from schedopt.ir.case import Case, dense_strides, extents
+from schedopt.ir.constraints import Constraints
+from schedopt.ir.graph import INLINE, Func, Graph
+
+
+class PipelineFacts:
+    """The regions, sizes and layouts of every Func and input. The cost model and the placement search read them."""
+
+    def __init__(self, graph: Graph, case: Case, target: str, constraints: Constraints, hazards: Hazards) -> None:
+        self.hazards = hazards
+        self.graph, self.case, self.target, self._constraints = graph, case, target, constraints
+        self.bodies = Bodies(graph)
+        self.regions = Regions(self.bodies, case)
+        self.rank = {name: index for index, name in enumerate(graph.order)}
+        self.trips = _Trips(self.bodies, self.regions.intervals)
+        self.boxes = {**graph.embedded, **case.inputs, **case.outputs}
+        self.strides = {name: case.strides.get(name) or dense_strides(box) for name, box in self.boxes.items()}
+        self.whole_extents = {name: lengths(self.regions.whole[name].stored) for name in graph.order}
+        self.buffer_bytes = {name: self.regions.stored_bytes(name) for name in graph.order}
+        for name, box in {**graph.embedded, **case.inputs}.items():
+            self.whole_extents[name] = list(extents(box))
+            self.buffer_bytes[name] = math.prod(extents(box)) * self.element_bytes(name)
+
+    @cached_property
+    def constant(self) -> dict[str, set[str]]:
+        """The Vars and RVars of each Func that Halide can see to have a constant range."""
+        return constant_vars(self.bodies)
+
+    @cached_property
+    def fixed(self) -> dict[str, set[str]]:
+        """The constant Vars of each Func, and those that the constraints on the outputs fix."""
+        constrained = [
+            (name, var)
+            for name in self.graph.outputs
+            for dim, var in enumerate(self.graph.funcs[name].args)
+            if not self.unless_fixed(name, "min", dim) and not self.unless_fixed(name, "extent", dim)
+        ]
+        return constant_vars(self.bodies, constrained) if constrained else self.constant
+
+    @cached_property
+    def least_extents(self) -> LeastExtents:
+        return LeastExtents(self.bodies, self.regions, self.fixed)
+
+    def unless_fixed(self, name: str, field: str, dim: int) -> list[Condition]:
+        """Returns the condition that a field of an input or output is as planned, unless it always is."""
+        buffer = self.graph.buffers_of(name)[0] if name in self.graph.outputs else name
+        if name in self.graph.embedded or getattr(self._constraints.fixed(buffer, dim), field) is not None:
+            return []
+        value = self.strides[name][dim] if field == "stride" else self.boxes[name][dim][field == "extent"]
+        return [Condition(name, field, dim, value)]
+
+    def is_constant_rvar(self, name: str, var: str) -> bool:
+        """Returns whether an RVar of the Func, or of a reduction that is inlined into it, has a constant range."""
+        inlined = self.bodies.inner_ranges.get(var)
+        return all(term.op == "const" for term in inlined) if inlined else var in self.constant[name]
+
+    def may_unroll(self, name: str, inlined: Collection[str]) -> bool:
+        """Returns whether Halide can be trusted to unroll or specialize a Func with these others inlined."""
+        return self.hazards.not_unrolled.keys().isdisjoint((name, *inlined))
+
+    def is_stored_as_given(self, name: str) -> bool:
+        return self.graph.compute_level(name) != INLINE
+
+    def element_bytes(self, name: str) -> int:
+        if name in self.graph.funcs:
+            return self.graph.funcs[name].point_bytes
+        return self.graph.inputs[name].type.size if name in self.graph.inputs else 4
+
+    def extents(self, name: str, stage: int) -> dict[str, int]:
+        """Returns the extent of each loop of the stage, when the Func is computed whole."""
+        loops = self.regions.whole[name].loops[stage]
+        return {var: int(min(extent, 2**31)) for var, extent in zip(loops, lengths(loops.values()), strict=True)}
+
+    def func(self, name: str, wrapped: bool = False) -> Func:
+        return wrapper_of(self.graph.funcs[name]) if wrapped else self.graph.funcs[name]
+
+    def stage_bodies(self, name: str, inlined: frozenset[str], wrapped: bool = False) -> list[Body]:
+        stages = [WRAPPER] if wrapped else range(len(self.graph.funcs[name].stages))
+        return [self.bodies.of(name, stage, inlined) for stage in stages]
+
+    def can_round_up(self, body: Body, variables: Collection[str]) -> bool:
+        """Returns whether computing past the end of the region, along `variables`, reads no more of any input.
+
+        Halide enlarges the allocations of Funcs for such reads, but an input is only as large as the caller makes it.
+        """
+        for term in body.terms:
+            if term.op == "effect" or term.name in ("require", "unsafe_promise_clamped"):
+                return False
+            if term.op not in ("func", "image") or term.vars.isdisjoint(variables):
+                continue
+            if term.name in self.graph.outputs or any(index.reads for index in term.args):
+                return False
+            if term.op == "image" and not all(self._stays_inside(term, probe, variables) for probe in self._probes):
+                return False
+        return True
+
+    def _stays_inside(self, load: Term, probe: tuple[Case, Intervals], variables: Collection[str]) -> bool:
+        case, intervals = probe
+        box = {**self.graph.embedded, **case.inputs}[load.name]
+        for index, (low, extent) in zip(load.args, box, strict=True):
+            ends = intervals.of(index, dict.fromkeys(index.vars, EVERYTHING), {})
+            if not index.vars.isdisjoint(variables) and not (low <= ends[0] and ends[1] < low + extent):
+                return False
+        return True
+
+    @cached_property
+    def _probes(self) -> list[tuple[Case, Intervals]]:
+        """A clamp that holds for inputs of one pixel too must be a clamp to the input's own size."""
+        tiny = {name: tuple((low, 1) for low, _ in box) for name, box in self.case.inputs.items()}
+        return [(case, Intervals(self.bodies, case)) for case in (self.case, replace(self.case, inputs=tiny))]
+
+
+class _Trips(Mapping[str, float]):
+    """The extent of each RVar of an inlined reduction."""
+
+    def __init__(self, bodies: Bodies, intervals: Intervals) -> None:
+        self._ranges, self._intervals = bodies.inner_ranges, intervals
+
+    def __getitem__(self, name: str) -> float:
+        return max(1.0, self._intervals.point(self._ranges[name][1]))
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._ranges
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._ranges)
+
+    def __len__(self) -> int:
+        return len(self._ranges)

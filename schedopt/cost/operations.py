@@ -1,0 +1,181 @@
+"""Counts the instructions in one iteration of a stage's innermost loop, as features of the cost model."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from schedopt.analysis.bodies import Body
+from schedopt.analysis.facts import PipelineFacts
+from schedopt.analysis.strides import Condition, stride
+from schedopt.analysis.terms import LIKELY, Term, distinct, steady
+from schedopt.cost.machine import Machine
+
+Counts = dict[str, float]
+
+LONGEST_SHUFFLED_STRIDE = 4  # Halide turns a load at a longer stride into a gather.
+_FREE = {"const", "var", "param", "accumulator", "site", "reduce", "reinterpret"}
+_FREE_CALLS = {*LIKELY, "promise_clamped", "unsafe_promise_clamped", "undef", "strict_float"}
+_ADDRESSING = {"var", "sum", "mul", "div", "mod", "min", "max"}
+_LIBRARY_CALLS = {name + end for name in ("sin", "cos", "tan", "asin", "acos", "atan") for end in ("", "h")} | {"atan2"}
+_POLYNOMIALS = {"exp": 1.0, "log": 1.3, "pow": 2.8}  # Their lengths are relative to that of exp.
+_OPERATIONS_IN = {"lerp": 3, "fast_inverse": 2, "fast_inverse_sqrt": 2, "mux": 2, "absd": 2, "saturating_cast": 2}
+_PER_LANE = ("library_call", "lane_division")
+_NEVER_SCALAR_OPS = (*_PER_LANE, "division", "polynomial")
+_HOISTED_ITERATIONS = 32  # About this many iterations share the work that is lifted out of their loop.
+
+
+def repeats(facts: PipelineFacts, loops: Iterable[str]) -> float:
+    """Returns how often the inlined reductions among `loops` run, for one point."""
+    return math.prod([facts.trips[loop] for loop in loops if loop in facts.trips])
+
+
+def clamped_loads(body: Body, var: str) -> list[Term]:
+    """Returns the loads that pass through a boundary condition along `var`."""
+    return [
+        load
+        for load in body.loads
+        if any(var in term.vars and steady(term) is not term for term in distinct(load.args))
+    ]
+
+
+class OperationCounter:
+    """Counts one body, vectorized along `var` or scalar if that is None.
+
+    `innermost` gives the dimension that is innermost in storage, for each Func where that is not 0. The counts may
+    rely on strides and divisors that are known only at run time. Those are collected in `conditions`.
+    """
+
+    def __init__(
+        self, facts: PipelineFacts, machine: Machine, innermost: Mapping[str, int], var: str | None, lanes: int
+    ) -> None:
+        self._facts, self._machine, self._innermost, self._var, self._lanes = facts, machine, innermost, var, lanes
+        self.counts: Counts = defaultdict(float)
+        self.conditions: set[Condition] = set()
+        self.unmasked_accesses = 0.0  # These go lane by lane in a predicated tail.
+        self.crosses_rows = False
+
+    def count(self, name: str, body: Body, hoisted: bool) -> Counts:
+        """With `hoisted`, the loop over `var` is the innermost, so whatever does not depend on it is lifted out."""
+        for place in body.places:
+            for element in self._facts.graph.funcs[name].types:
+                self._access(name, place, element.size, 1, is_store=True)
+        terms = distinct(body.values, self._operands)
+        for term in terms:
+            if term.op in _FREE or not term.vars or steady(term) is not term:
+                continue
+            times = repeats(self._facts, term.vars)
+            is_uniform = self._var is not None and self._var not in term.vars
+            if is_uniform and hoisted and times == 1:
+                times /= _HOISTED_ITERATIONS
+            if term.op in ("func", "image"):
+                self._access(term.name, term.args, term.type.size, times, is_store=False)
+                continue
+            feature, amount = self._operation(term)
+            if self._var is None or is_uniform:
+                feature = feature if feature in _NEVER_SCALAR_OPS else "scalar_op"
+            elif feature in _PER_LANE:
+                amount *= self._lanes
+            else:
+                amount *= self._machine.vectors(self._lanes, max(each.type.size for each in (term, *term.args)))
+            self.counts[feature] += amount * times
+        return self.counts
+
+    def step(self, name: str, indices: Sequence[Term]) -> float | None:
+        """Returns the elements from one lane's address to the next, or None if Halide must gather or scatter."""
+        total, relied_on = 0.0, []
+        for dim, index in enumerate(indices):
+            moved = stride(index, self._var, self._divisor) if self._var else 0
+            if moved is None:
+                return None
+            if moved and name in self._facts.strides:
+                total += moved * self._facts.strides[name][dim]
+                relied_on += self._facts.unless_fixed(name, "stride", dim)
+            elif moved:
+                total += moved if dim == self._innermost.get(name, 0) else math.inf
+        self.crosses_rows |= not abs(total) <= LONGEST_SHUFFLED_STRIDE
+        if not (-1 <= total <= LONGEST_SHUFFLED_STRIDE and (total % 1 == 0 or total in (0.5, 0.25))):
+            return None
+        self.conditions.update(relied_on)
+        return total
+
+    def _divisor(self, term: Term) -> float | None:
+        """Returns 1 for a divisor that is 1 in the planned call, such as the channel multiplier of a layer."""
+        buffer, _, dim = term.name.rpartition(".extent.")
+        if term.op != "param" or self._facts.regions.intervals.point(term) != 1:
+            return None
+        if buffer in self._facts.boxes:
+            self.conditions.update(self._facts.unless_fixed(buffer, "extent", int(dim)))
+        elif term.name in self._facts.case.params:
+            self.conditions.add(Condition(term.name, "", 0, 1))
+        else:
+            return None
+        return 1
+
+    def _operands(self, term: Term) -> Sequence[Term]:
+        if term.op in ("func", "image") and self.step(term.name, term.args) is not None:
+            return [index for index in term.args if not _is_regular(index)]  # The others fold into an address.
+        if term.op in ("func", "image"):
+            return [index for index in term.args if not _is_regular(index) or stride(index, self._var or "") is None]
+        if term.op in ("accumulator", "site"):
+            return ()
+        return [steady(term)] if steady(term) is not term else term.args
+
+    def _access(self, name: str, indices: Sequence[Term], size: int, times: float, *, is_store: bool) -> None:
+        counts, step = self.counts, self.step(name, indices)
+        vectors = times * self._machine.vectors(self._lanes, size)
+        if self._var is None or (step == 0 and is_store):
+            counts["scalar_store" if is_store else "scalar_load"] += times
+            return
+        if step is None:
+            counts["scatter_lane" if is_store else "gather_lane"] += times * self._lanes
+        elif step == 0:
+            counts["broadcast"] += times
+        elif 0 < step < 1:
+            counts["upsampled_load"] += vectors
+        else:
+            counts["vector_store" if is_store else "vector_load"] += vectors * (1 if is_store else abs(step))
+            counts["shuffle"] += vectors * abs(step) * (step != 1)
+        if step != 0 and (step != 1 or size < self._machine.narrowest_masked_bytes):
+            self.unmasked_accesses += times
+
+    def _operation(self, term: Term) -> tuple[str, float]:
+        """Returns the feature that a Term counts towards, and by how much."""
+        is_float = term.type.is_float or any(arg.type.is_float for arg in term.args)
+        plain = "float_op" if is_float else "integer_op"
+        name = term.name.removesuffix("_f32").removesuffix("_f64")
+        match term.op:
+            case "sum":
+                return plain, len(term.args) - (not term.value) + sum(abs(factor) != 1 for factor in term.factors)
+            case "cast":
+                return "conversion", term.type.size != term.args[0].type.size or is_float
+            case "add" | "sub" if is_float and self._machine.has_fma and any(map(_is_product, term.args)):
+                return plain, 0
+            case "mul" | "div" | "mod" if not is_float and _is_power_of_two(term.args[1]):
+                return plain, 1
+            case "mul":
+                return "float_multiply" if is_float else "integer_multiply", 1
+            case "div" | "mod" if is_float:
+                return "division" if term.args[1].vars else "float_multiply", 1
+            case "div" | "mod":
+                return ("integer_multiply", 4) if term.args[1].op == "const" else ("lane_division", 1)
+        if name in _LIBRARY_CALLS or (name in _POLYNOMIALS and term.name.endswith("_f64")):
+            return "library_call", 1
+        if name in _POLYNOMIALS:
+            return "polynomial", _POLYNOMIALS[name]
+        if name == "sqrt":
+            return "division", 1.3
+        return plain, 0 if name in _FREE_CALLS else _OPERATIONS_IN.get(name, 1)
+
+
+def _is_product(term: Term) -> bool:
+    return term.op == "mul" and bool(term.vars)
+
+
+def _is_power_of_two(term: Term) -> bool:
+    return term.op == "const" and int(term.value).bit_count() == 1
+
+
+def _is_regular(index: Term) -> bool:
+    index = steady(index)
+    is_plain = index.op in _ADDRESSING or index.name in _FREE_CALLS
+    return not index.reads and (not index.vars or (is_plain and all(map(_is_regular, index.args))))

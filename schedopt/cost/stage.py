@@ -1,0 +1,194 @@
+"""What the innermost loops of one stage cost on a CPU, for each point and for each row."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from schedopt.analysis.bodies import WRAPPER, Body, Unrolled
+from schedopt.analysis.facts import PipelineFacts
+from schedopt.analysis.intervals import Ranges
+from schedopt.analysis.regions import Needs, lengths
+from schedopt.analysis.strides import Condition
+from schedopt.cost.machine import Machine
+from schedopt.cost.operations import Counts, OperationCounter, clamped_loads, repeats
+
+_LONGEST_UNROLLED_REDUCTION = 12
+_FLOAT_LATENCY, _MEMORY_LATENCY = 4, 9  # cycles from one step of a reduction to the next
+_ISSUE_CYCLES = 0.4  # An instruction fills about this much of such a wait.
+_OVERLAPPED_STEPS = 16  # The processor overlaps this many steps of one point's reduction with the next point's.
+_WAITS_HIDDEN_BY = ("float_op", "float_multiply", "integer_op", "integer_multiply", "conversion", "gather_lane")
+
+
+class Definition(NamedTuple):
+    """One stage of a Func, with the Funcs that are inlined into it. `number` may be WRAPPER."""
+
+    name: str
+    number: int
+    inlined: frozenset[str]
+
+
+class InnerLoops(NamedTuple):
+    """How the innermost loops of a stage are arranged. One iteration of them is called a block.
+
+    for x in range(0, width, lanes):    # `vector` is x.
+        for r in ...:                   # With `reduces_inside`; otherwise r is outside the loop over x.
+            unrolled y, c:              # `unrolled`
+                vectorized lane: ...
+    """
+
+    vector: str | None = None
+    lanes: int = 1
+    unrolled: Unrolled = ()
+    reduces_inside: bool = False
+    unrolls_rvars: bool = False  # whether short RVars are unrolled, in the stage and in its inlined reductions
+    reduces_across_lanes: bool = False  # whether `vector` is an RVar, whose lanes are reduced to one value
+    is_guarded: bool = True  # whether the last vector of a row is predicated
+
+    @property
+    def block(self) -> dict[str, int]:
+        """The points that one block covers along each Var."""
+        return ({self.vector: self.lanes} if self.vector else {}) | {loop.var: loop.copies for loop in self.unrolled}
+
+
+class Operand(NamedTuple):
+    """What one block reads of a buffer, over all the steps of its reductions."""
+
+    name: str
+    bytes: float
+    new_bytes: float  # that the next block along the row reads besides
+    rows: float
+
+
+@dataclass(frozen=True, eq=False)
+class StageCost:
+    loops: InnerLoops
+    body: Body  # of one point
+    inner_rvars: frozenset[str]  # the stage's own RVars, if they run inside a block
+    per_point: Counts
+    per_row: Counts  # A row is one run of the loop over blocks.
+    per_tail: Counts  # for each guarded row that does not end with a full vector
+    operands: tuple[Operand, ...]  # empty where the order of the reads is plain streaming
+    conditions: frozenset[Condition]
+    code_size: float  # in Terms
+
+
+def short_rvars(facts: PipelineFacts, name: str, number: int) -> dict[str, int]:
+    """Returns the innermost RVars of a stage that are constant and short enough to unroll, with their extents."""
+    found: dict[str, int] = {}
+    extents = facts.extents(name, number)
+    for rvar in facts.graph.funcs[name].stages[number].rvars:
+        total = math.prod(found.values()) * extents[rvar.var]
+        if rvar.var not in facts.constant[name] or total > _LONGEST_UNROLLED_REDUCTION:
+            break
+        found[rvar.var] = extents[rvar.var]
+    return found
+
+
+def stage_cost(
+    facts: PipelineFacts, machine: Machine, innermost: Mapping[str, int], stage: Definition, loops: InnerLoops
+) -> StageCost:
+    """Counts the features of a stage under `loops`. Raises TooLarge if inlining and unrolling make too much code."""
+    name, number = stage.name, max(stage.number, 0)
+    point, block = facts.bodies.of(*stage), facts.bodies.of(*stage, loops.unrolled)
+    extents = facts.extents(name, number)
+    if all(value.name == "undef" for value in point.values):  # Halide drops such a stage.
+        return StageCost(loops, point, frozenset(), {}, {}, {"tail_lane": 0}, (), frozenset(), 0)
+    counter = OperationCounter(facts, machine, innermost, loops.vector, loops.lanes)
+    counts = counter.count(name, block, hoisted=not loops.reduces_inside)
+    own_steps = math.prod(n for var, n in extents.items() if var not in facts.graph.funcs[name].args)
+    own_unrolling = _unrolling(facts, name, number, loops) if loops.reduces_inside else 1
+    counts["iteration"] += 1 / own_unrolling
+    counts["horizontal_reduction"] += loops.reduces_across_lanes
+    waits, most_steps, most_unrolling = _own_wait(facts, stage, loops, own_steps), 1.0, own_unrolling
+    for term in {term.name: term for term in point.terms if term.op == "reduce" and term.factors}.values():
+        steps, unrolling = repeats(facts, {*term.factors, *term.vars}), _unrolling(facts, term.name, 1, loops)
+        counts["iteration"] += steps / unrolling
+        waits += max(0, steps - _OVERLAPPED_STEPS) * (_FLOAT_LATENCY if term.type.is_float else 1)
+        most_steps, most_unrolling = max(most_steps, steps), max(most_unrolling, unrolling)
+    busy = _ISSUE_CYCLES * sum(counts[feature] for feature in (*_WAITS_HIDDEN_BY, "scalar_op", "scalar_load"))
+    counts["stall"] += max(0, waits - busy)
+
+    clamped = clamped_loads(block, loops.vector) if loops.vector else []
+    if clamped and loops.vector:
+        at_edges = min(1, 2 * loops.lanes / extents[loops.vector])
+        counts["edge_lane"] += at_edges * loops.lanes * sum(repeats(facts, load.vars) for load in clamped)
+    rows_read = {(load.name, *(index for index in load.args if loops.vector not in index.vars)) for load in block.loads}
+    tail_lanes = counter.unmasked_accesses * loops.lanes
+    rereads = most_steps > _LONGEST_UNROLLED_REDUCTION or (loops.reduces_inside and own_steps > 1)
+    operands = _operands(facts, machine, innermost, stage, loops) if rereads or counter.crosses_rows else ()
+    points = math.prod(loops.block.values())
+    width = math.sqrt(machine.vectors(loops.lanes, 4))  # Halide's own passes cost the same for any width.
+    return StageCost(
+        loops=loops,
+        body=point,
+        inner_rvars=frozenset(extents.keys() - set(facts.graph.funcs[name].args) if loops.reduces_inside else ()),
+        per_point={feature: count / points for feature, count in counts.items() if count},
+        per_row={"row": 1, "row_address": len(rows_read)},
+        per_tail={"tail_lane": tail_lanes, "row": 1},
+        operands=operands,
+        conditions=frozenset(counter.conditions),
+        code_size=(len(block.terms) * width + len(clamped) * loops.lanes) * math.sqrt(most_unrolling) + 25,
+    )
+
+
+def _unrolling(facts: PipelineFacts, name: str, number: int, loops: InnerLoops) -> int:
+    return math.prod(short_rvars(facts, name, number).values()) if loops.unrolls_rvars else 1
+
+
+def _own_wait(facts: PipelineFacts, stage: Definition, loops: InnerLoops, steps: int) -> float:
+    """Returns the cycles that a step of the stage's own reduction waits for the step before it."""
+    if stage.number == WRAPPER or not loops.reduces_inside or steps <= _OVERLAPPED_STEPS or loops.reduces_across_lanes:
+        return 0
+    func = facts.graph.funcs[stage.name]
+    if any(index.reads for index in facts.bodies.of(*stage).places[0]):  # A histogram seldom hits one bin twice.
+        return 0
+    accumulates = len(func.pure_vars(func.stages[stage.number])) == len(func.args)
+    return _FLOAT_LATENCY if accumulates and not loops.unrolled else _MEMORY_LATENCY
+
+
+def dense_dims(facts: PipelineFacts, machine: Machine, name: str, innermost: Mapping[str, int]) -> list[int]:
+    """Returns the dimensions along which a buffer is read in one run. Interleaved channels join the rows."""
+    extents = facts.whole_extents[name]
+    if name not in facts.strides:
+        return [innermost.get(name, 0)] if extents else []
+    order = sorted(range(len(extents)), key=lambda dim: abs(facts.strides[name][dim]))
+    short = 2 * machine.cache_line_bytes / facts.element_bytes(name)
+    return [dim for at, dim in enumerate(order) if not at or abs(facts.strides[name][dim]) <= short]
+
+
+def _operands(
+    facts: PipelineFacts, machine: Machine, innermost: Mapping[str, int], stage: Definition, loops: InnerLoops
+) -> tuple[Operand, ...]:
+    whole, body = facts.regions.whole[stage.name].loops[max(stage.number, 0)], facts.bodies.of(*stage)
+    pure = facts.graph.funcs[stage.name].args
+
+    def touched(blocks: int) -> dict[str, tuple[float, float]]:
+        ranges: Ranges = {
+            var: (low, high)
+            if loops.reduces_inside and var not in pure
+            else (
+                start := (low + high) // 2,
+                start + loops.block.get(var, 1) * (blocks if var == loops.vector else 1) - 1,
+            )
+            for var, (low, high) in whole.items()
+        }
+        needs: Needs = {}
+        facts.regions.read(body, ranges, needs)
+        found = {}
+        for name, region in needs.items():
+            sizes = [min(size, most) for size, most in zip(lengths(region), facts.whole_extents[name], strict=True)]
+            run = math.prod(sizes[dim] for dim in dense_dims(facts, machine, name, innermost))
+            found[name] = (math.prod(sizes) / run, run * facts.element_bytes(name))
+        return found
+
+    one, two = touched(1), touched(2)
+    is_lookup = {load.name for load in body.loads if any(index.reads for index in load.args)}
+    operands = []
+    for name, (rows, run) in one.items():
+        padded = max(run, machine.cache_line_bytes) if two[name][1] == run else run
+        if name not in is_lookup and math.isfinite(rows * run):
+            operands.append(
+                Operand(name, rows * padded, (two[name][0] - rows) * padded + rows * (two[name][1] - run), rows)
+            )
+    return tuple(operands)

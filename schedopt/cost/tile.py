@@ -1,0 +1,226 @@
+"""What tiles cost on a CPU, in work, recomputation and memory traffic. Many tile sizes are priced at once."""
+
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+
+from schedopt.analysis.facts import PipelineFacts
+from schedopt.analysis.intervals import End, Ranges
+from schedopt.analysis.regions import Computed, Needs, Region, lengths, volume
+from schedopt.cost.machine import Machine
+from schedopt.cost.stage import StageCost, dense_dims
+from schedopt.cost.weights import PREFERENCES, CpuWeights, on_curve
+
+_FRESH_BUFFER_KNOTS = (256 << 10, 2 << 20, 16 << 20, 32 << 20)  # glibc maps the largest afresh for every call.
+_LARGE_TILE_KNOTS = (2 << 20, 16 << 20, 32 << 20)
+_ROUGH_CYCLES_PER_NODE = 0.02
+_FOLLOWED_ROWS = 16  # The prefetcher and the first-level TLB keep up with about this many rows at once.
+
+
+@dataclass(frozen=True)
+class GroupLoops:
+    """The stored Funcs of one group, its output first and consumers before producers, with the cost of each stage."""
+
+    stages: Mapping[str, Sequence[StageCost]]
+    wrapped: Collection[str]
+    innermost: Mapping[str, int]
+
+
+@dataclass
+class Tile:
+    cycles: End
+    computed: dict[str, Computed]  # the members that this stage needs, consumers first
+    stored: dict[str, End]  # their bytes
+    live: End  # the most of those bytes that are live at once
+
+
+class CpuCosts:
+    """Prices loops and buffers. Every result is linear in the weights, which is what lets them be fitted."""
+
+    def __init__(self, facts: PipelineFacts, machine: Machine, weights: CpuWeights) -> None:
+        self._facts, self.machine, self.weights = facts, machine, weights
+        l1, l2, l3 = machine.l1_bytes, machine.l2_bytes, machine.l3_bytes
+        self._cache_knots = (l1 / 2, 2 * l1, 0.75 * l2, 4 * l2, max(2 * l3, 8 * l2))
+        self._priced = cache(lambda cost: [*map(weights.cycles, (cost.per_point, cost.per_row, cost.per_tail))])
+
+    def tile(self, group: GroupLoops, stage: int, ranges: Ranges, unstored: Collection[str] = ()) -> Tile:
+        """Prices one tile of a stage of the group's output, with all that is computed for it.
+
+        `unstored` are members that their author computes further in, so that they take no room in the tile.
+        """
+        facts = self._facts
+        output, *members = group.stages
+        cost = group.stages[output][stage]
+        needs: Needs = {}
+        facts.regions.read(cost.body, ranges, needs)
+        needs.pop(output, None)
+        last_reader = dict.fromkeys(needs, output)
+        cycles = self.loops(cost, ranges, members)
+        cycles = cycles + self._writing(output, ranges, group.innermost) if cost.per_point else cycles
+        computed, stored = {}, {}
+        for name in filter(needs.__contains__, members):
+            costs, func = group.stages[name], facts.func(name, name in group.wrapped)
+            computed[name] = facts.regions.compute(func, needs[name], [each.body for each in costs], needs)
+            last_reader = dict.fromkeys(needs, name) | last_reader
+            del needs[name]
+            for each, loops in zip(costs, computed[name].loops, strict=True):
+                cycles = cycles + self.loops(each, loops, members)
+            stored[name] = 0 if name in unstored else self._bytes_of(name, computed[name].stored, costs[0])
+        cycles = cycles + len(computed) * self.weights.realization
+        for name, region in needs.items():
+            cycles = cycles + self._reading(name, region, group.innermost)
+        return Tile(cycles, computed, stored, _most_live(stored, last_reader))
+
+    def loops(self, cost: StageCost, ranges: Ranges, packed: Collection[str] | None = None) -> End:
+        """Prices the loops of a stage over some ranges.
+
+        The `packed` Funcs lie in small buffers of their own. With None, the caches are left out.
+        """
+        extents, block = dict(zip(ranges, lengths(ranges.values()), strict=True)), cost.loops.block
+        counts = {var: np.ceil(extent / block[var]) if var in block else extent for var, extent in extents.items()}
+        along = cost.loops.vector or next((var for var in extents if var not in block), "")
+        blocks = math.prod(counts.values())
+        visits = blocks / math.prod(counts[var] for var in extents if var in cost.inner_rvars)
+        rows = visits / counts[along] if along and along not in cost.inner_rvars else visits
+        per_point, per_row, per_tail = self._priced(cost)
+        cycles = blocks * (math.prod(block.values()) * per_point) + rows * per_row
+        if cost.loops.is_guarded and cost.loops.vector:
+            cycles = cycles + blocks / counts[along] * (extents[along] % block[along] > 0) * per_tail
+        if cost.operands and packed is not None:
+            cycles = cycles + visits * self._rereading(cost, counts.get(along, 1), packed)
+        return cycles
+
+    def tails(self, cost: StageCost, ranges: Ranges) -> End:
+        """Prices a predicated vector at the end of every row."""
+        blocks = [
+            (high - low + 1) / cost.loops.block.get(var, 1)
+            for var, (low, high) in ranges.items()
+            if var != cost.loops.vector
+        ]
+        return math.prod(blocks) * self._priced(cost)[2]
+
+    def scratch(self, stored: Iterable[End], live: End) -> End:
+        """Prices the trip through the caches of what a tile stores, given its working set."""
+        return sum(stored) * self._cache_curve(live, self.weights.scratch)
+
+    def fresh_buffer(self, size: End) -> End:
+        return size * on_curve(size, _FRESH_BUFFER_KNOTS, self.weights.fresh_buffer)
+
+    def large_tiles(self, sizes: Iterable[End]) -> End:
+        """Prices the page faults of members that are as large as whole images. Smaller ones reuse their memory."""
+        large = [size for size in sizes if np.max(size) > _LARGE_TILE_KNOTS[0]]
+        return sum(size * on_curve(size, _LARGE_TILE_KNOTS, (0.0, *self.weights.large_tile)) for size in large)
+
+    def code(self, cost: StageCost) -> float:
+        """Prices the code of a stage, which costs compile time. A slower pipeline is allowed less for each cycle saved."""
+        return cost.code_size * self._code_price
+
+    @cached_property
+    def _code_price(self) -> float:
+        facts = self._facts
+        operations = [
+            volume(loops.values()) * len(stage.nodes)
+            for name in facts.graph.order
+            for stage, loops in zip(facts.graph.funcs[name].stages, facts.regions.whole[name].loops, strict=True)
+        ]
+        rough_cycles = sum(filter(math.isfinite, operations)) * _ROUGH_CYCLES_PER_NODE / self.machine.threads
+        return float(max(PREFERENCES.cpu_code_term, rough_cycles * PREFERENCES.cpu_code_share))
+
+    def streaming(self, size: float) -> End:
+        """Prices writing a whole buffer and reading it once."""
+        weights = self.weights
+        return size * (weights.streamed_read + weights.streamed_write if self._is_large(size) else weights.cached_read)
+
+    def in_parallel(self, cycles: End, tasks: End) -> End:
+        """Returns the time on the clock. On average the threads wait for half a task at the end."""
+        threads = self.machine.threads
+        share = 1 / np.minimum(tasks, threads) + 0.5 / tasks
+        return cycles * share + self.weights.launch + self.weights.task * (tasks / threads)
+
+    def _cache_curve(self, size: End, weights: Sequence[End]) -> End:
+        return on_curve(size, self._cache_knots, (0.0, *weights))
+
+    def _is_large(self, size: float) -> bool:
+        return size > self.machine.l2_bytes
+
+    def _rereading(self, cost: StageCost, blocks: End, packed: Collection[str]) -> End:
+        """Prices the operands of one block.
+
+        What stays the same along a row was last read by the previous block, and the rest by the previous row.
+        """
+        of_block = sum(operand.bytes for operand in cost.operands)
+        new = sum(operand.new_bytes for operand in cost.operands)
+        kept = sum(operand.bytes for operand in cost.operands if not operand.new_bytes)
+        lines = sum(
+            operand.rows
+            for operand in cost.operands
+            if operand.name not in packed and self._is_large(4 * self._facts.buffer_bytes[operand.name])
+        )
+        return (
+            new * self._cache_curve(of_block + (blocks - 1) * new, self.weights.reload)
+            + kept * self._cache_curve(of_block, self.weights.reload)
+            + max(0, lines - _FOLLOWED_ROWS) * self.weights.scattered_line
+        )
+
+    def _bytes_of(self, name: str, region: Region, cost: StageCost) -> End:
+        block, args = cost.loops.block, self._facts.graph.funcs[name].args
+        extents = zip(args, lengths(region), strict=True)
+        rounded = [np.ceil(extent / block[var]) * block[var] if var in block else extent for var, extent in extents]
+        return math.prod(rounded) * self._facts.element_bytes(name)
+
+    def _runs(self, name: str, extents: Sequence[End], innermost: Mapping[str, int]) -> tuple[End, End]:
+        """Returns the bytes in the cache lines that a region of a whole buffer touches, and its runs of them."""
+        facts = self._facts
+        dense = dense_dims(facts, self.machine, name, innermost)
+        run = math.prod(facts.whole_extents[name][dim] for dim in dense[:-1]) * extents[dense[-1]]
+        run = np.minimum(run * facts.element_bytes(name) + self.machine.cache_line_bytes / 2, facts.buffer_bytes[name])
+        runs = math.prod(extent for dim, extent in enumerate(extents) if dim not in dense)
+        size = np.minimum(run * runs, facts.buffer_bytes[name])
+        return size, size / run
+
+    def _reading(self, name: str, region: Region, innermost: Mapping[str, int]) -> End:
+        whole = self._facts.buffer_bytes[name]
+        if not self._is_large(whole):
+            size = math.prod(lengths(region)) * self._facts.element_bytes(name)
+            return np.minimum(size, whole) * self.weights.cached_read
+        size, runs = self._runs(name, lengths(region), innermost)
+        return size * self.weights.streamed_read + runs * self.weights.read_run
+
+    def _writing(self, name: str, ranges: Ranges, innermost: Mapping[str, int]) -> End:
+        facts = self._facts
+        if not self._is_large(facts.buffer_bytes[name]):
+            return 0
+        # Where an RVar stands in for a Var, as in a scan, the stage covers the whole dimension.
+        extents = [
+            ranges[var][1] - ranges[var][0] + 1 if var in ranges else whole
+            for var, whole in zip(facts.graph.funcs[name].args, facts.whole_extents[name], strict=True)
+        ]
+        steps = math.prod(lengths(ranges.values()))
+        size, runs = self._runs(name, extents, innermost)
+        share = np.minimum(1, steps / math.prod(extents))
+        return (size * share) * self.weights.streamed_write + (runs * share) * self.weights.written_run
+
+
+def _most_live(stored: Mapping[str, End], last_reader: Mapping[str, str]) -> End:
+    freed_by: dict[str, list[str]] = {}
+    for name in stored:
+        freed_by.setdefault(last_reader[name], []).append(name)
+    most = live = 0
+    for name in reversed(list(stored)):
+        live = live + stored[name]
+        most = np.maximum(most, live)
+        live = live - sum(stored[done] for done in freed_by.get(name, ()))
+    return most
+
+
+def centred(whole: Ranges, sizes: Mapping[str, End]) -> Ranges:
+    """Returns a tile in the middle of the loops, where no boundary cuts what it needs."""
+    ranges = dict(whole)
+    for var, size in sizes.items():
+        low, high = whole[var]
+        start = low + np.floor((high - low + 1 - size) / 2 / size) * size
+        ranges[var] = (start, start + size - 1)
+    return ranges

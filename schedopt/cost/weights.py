@@ -1,0 +1,140 @@
+"""The features of the cost model, each named and explained here, and their weights in cycles.
+
+A time is a sum of features, each counted for a schedule and multiplied by its weight. The weights are data, in
+weights.toml, and `python -m benchmarks.fit_cost_model` fits the CPU's to measured runs.
+"""
+
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+
+# A float. To count features instead of cycles, it is a unit vector with one entry for each weight.
+Weight = Any
+
+
+@dataclass(frozen=True)
+class CpuWeights:
+    # These are counted for each native vector in an innermost loop.
+    float_op: Weight  # an addition, comparison, minimum or select
+    float_multiply: Weight  # with the addition that follows it, where the machine fuses the two
+    integer_op: Weight
+    integer_multiply: Weight
+    conversion: Weight  # a cast
+    division: Weight  # a float division or square root
+    polynomial: Weight  # an exp; log and pow count as multiples of it
+    vector_load: Weight
+    broadcast: Weight  # a scalar load that is spread over the lanes
+    shuffle: Weight  # to reverse, interleave or deinterleave
+    upsampled_load: Weight  # of f(x / 2) and the like
+    vector_store: Weight
+    horizontal_reduction: Weight  # of the lanes of a vector to one value
+    # These are counted for each lane, or for each scalar.
+    library_call: Weight  # sin, tanh and others that go to libm
+    lane_division: Weight  # of integers, by a value that is not a constant
+    gather_lane: Weight
+    scatter_lane: Weight
+    scalar_op: Weight
+    scalar_load: Weight
+    scalar_store: Weight
+    edge_lane: Weight  # a load through a boundary condition, in the first or last vector of a row
+    tail_lane: Weight  # a predicated load or store that the machine has no instruction for
+    # These are counted for loops.
+    iteration: Weight
+    stall: Weight  # a cycle in which a reduction waits for its previous step
+    row: Weight  # entering an innermost loop
+    row_address: Weight  # for each row that such a loop reads
+    realization: Weight  # the bounds and the allocation of a Func that is computed inside a loop
+    sliding_step: Weight  # the same for one step of a sliding window
+    launch: Weight  # waking the thread pool
+    task: Weight
+    # These are counted for memory. A tuple is a curve, whose knots CpuCosts sets by the machine's caches.
+    cached_read: Weight  # a byte from a whole buffer that stays in the cache
+    streamed_read: Weight  # a byte from one that does not
+    streamed_write: Weight
+    read_run: Weight  # starting on a new row of such a buffer, before the prefetcher follows
+    written_run: Weight
+    scattered_line: Weight  # a cache line that a reduction or a transpose reads from yet another row
+    reload: tuple[Weight, ...]  # a byte that an inner loop reads again, by how much was touched in between
+    scratch: tuple[Weight, ...]  # a byte that is stored for a tile, by the tile's working set
+    fresh_buffer: tuple[Weight, ...]  # a byte of a newly allocated buffer, by its size: large ones fault pages in
+    large_tile: tuple[Weight, ...]  # the same for a buffer that each tile allocates anew
+
+    def cycles(self, counts: Mapping[str, float]) -> Weight:
+        return sum(count * getattr(self, feature) for feature, count in counts.items())
+
+    def flattened(self) -> dict[str, Weight]:
+        """Returns every weight by name. The knots of a curve are numbered, as in reload.0."""
+        flat: dict[str, Weight] = {}
+        for name, value in vars(self).items():
+            flat |= {f"{name}.{at}": each for at, each in enumerate(value)} if type(value) is tuple else {name: value}
+        return flat
+
+    def replaced(self, values: Sequence[Weight]) -> "CpuWeights":
+        """Returns a table with these values, which are in the order of `flattened`."""
+        rest = iter(values)
+        return CpuWeights(
+            *(tuple(next(rest) for _ in old) if type(old) is tuple else next(rest) for old in vars(self).values())
+        )
+
+
+@dataclass(frozen=True)
+class GpuWeights:
+    """These are typical of a mid-range card's data sheet. They are fitted to no run."""
+
+    operations_per_cycle: float  # over the whole device
+    resident_threads: float
+    bytes_per_cycle: float
+    bus_bytes_per_cycle: float
+    launch: float
+    latency: float  # cycles from one operation of a thread to its next
+    shared_bytes_per_core: float  # Blocks that take much of it leave few others to hide latency.
+    overlap_loss: float  # the share of the shorter of computing and moving that the longer does not hide
+    contention: float  # cycles between atomic updates of one address
+    # These are in operations.
+    special_function: float  # a division, a square root, an exp or the like
+    near_access: float  # of shared memory or a register
+    coalesced_access: float
+    scattered_access: float
+    point: float  # the indices and the guard
+    barrier: float
+    atomic: float
+
+
+@dataclass(frozen=True)
+class Preferences:
+    """Prices on things that are not time. They are chosen, since no run could fit them."""
+
+    cpu_code_term: float  # cycles for each operation in the generated code, which costs compile time
+    cpu_code_share: float  # or this share of the whole pipeline's time, if that is more
+    gpu_code_term: float
+    device_buffer_moves: float  # Device memory is scarce, so a buffer is charged as if it were moved this often.
+    memory_exponent: float  # With no limit, the plan with the least time * peak ** this is chosen,
+    most_slowdown: float  # among those within this factor of the fastest.
+
+
+def disturbed(weights: CpuWeights, seed: int, spread: float) -> CpuWeights:
+    """Returns the weights, each multiplied by a random factor. They describe another machine that might be this one."""
+    values = np.array(list(weights.flattened().values()))
+    return weights.replaced((values * np.random.default_rng(seed).lognormal(0, spread, len(values))).tolist())
+
+
+def on_curve(size: Any, knots: Sequence[float], weights: Sequence[Weight]) -> Weight:
+    """Interpolates between weights that are given at some sizes, on a logarithmic scale."""
+    at, places = np.log2(size + 1), np.log2(knots)
+    if isinstance(weights[-1], float):
+        return np.interp(at, places, weights)
+    return sum(np.interp(at, places, unit) * weight for unit, weight in zip(np.eye(len(knots)), weights, strict=True))
+
+
+def _table(kind: Any, section: str) -> Any:
+    values = tomllib.loads(files(__package__).joinpath("weights.toml").read_text())[section]
+    return kind(*(tuple(value) if type(value := values[field.name]) is list else value for field in fields(kind)))
+
+
+CPU_WEIGHTS: CpuWeights = _table(CpuWeights, "cpu")
+GPU_WEIGHTS: GpuWeights = _table(GpuWeights, "gpu")
+PREFERENCES: Preferences = _table(Preferences, "preferences")

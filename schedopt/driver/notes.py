@@ -1,0 +1,73 @@
+"""What a user should know about the winning plan: what it changed of theirs, and what stands in the way of more."""
+
+from collections.abc import Iterator, Sequence
+
+from schedopt.ir.graph import INLINE
+from schedopt.moves.attempt import Attempt
+from schedopt.problem.problem import Candidate, Problem
+
+_NAMED = 4
+_HEAVY_WORK = 1e6  # operations; less takes no time that anyone would notice
+
+
+def notes_on(winner: Attempt, problem: Problem, limit: int | None, has_placed: bool) -> Iterator[str]:
+    candidate = winner.result.candidate
+    if candidate.problem.is_bare and not problem.is_bare:
+        yield "this is a whole schedule for the bare algorithm, and takes the place of the pipeline's own"
+    elif problem.is_author_scheduled:
+        yield from _moved(problem.given, candidate)
+    if has_placed or limit is not None:
+        yield from _bounded(candidate, limit)
+    if not has_placed:
+        yield from _left_scalar(candidate)
+    if {"hvx", "hvx_128"} & set(problem.target.split("-")) and not problem.target.startswith("hexagon"):
+        yield "nothing is offloaded to the Hexagon DSP; for HVX vectors, compile for a hexagon-32 target"
+
+
+def _moved(given: Candidate, candidate: Candidate) -> Iterator[str]:
+    before, after = given.graph, candidate.graph
+    moved = [
+        given.labels.of.get(name, name)
+        for name in before.order
+        if name in after.funcs and before.compute_level(name) not in (INLINE, after.compute_level(name))
+    ]
+    if moved:
+        yield f"the compute level of {_few(moved)} is no longer the one that the schedule gave"
+
+
+def _bounded(candidate: Candidate, limit: int | None) -> Iterator[str]:
+    """A bound() makes Halide compute the whole range wherever the Func is placed."""
+    trace, graph = max(candidate.traces, key=lambda each: each.peak_bytes), candidate.graph
+    large = {item.func for item in trace.live_at_peak if 5 * item.bytes >= trace.peak_bytes}
+    held = [
+        candidate.labels.of.get(name, name)
+        for name in graph.order
+        if name in large
+        and any(
+            bound.extent and (bound.extent.op != "const" or bound.extent.value > 32)
+            for bound in graph.funcs[name].bounds
+        )
+    ]
+    if held and (limit is None or trace.peak_bytes > limit):
+        yield f"the bound() on {_few(held)} keeps it whole at any level; without that, it could be computed in tiles"
+
+
+def _left_scalar(candidate: Candidate) -> Iterator[str]:
+    graph, work = candidate.graph, candidate.traces[candidate.problem.largest_case].work
+
+    def is_scheduled(name: str) -> bool:
+        """A Func that is inlined or computed inside another shares that one's vectors or threads."""
+        func = graph.funcs[name]
+        outer = graph.consumers[name] if graph.compute_level(name) == INLINE else []
+        return func.has_loop_directives or bool(func.extern) or (bool(outer) and all(map(is_scheduled, outer)))
+
+    scalar = sorted(
+        (name for name in graph.order if name in work and not is_scheduled(name)), key=work.__getitem__, reverse=True
+    )
+    if sum(work[name] for name in scalar) > max(_HEAVY_WORK, sum(work.values()) / 2):
+        names = _few([candidate.labels.of.get(name, name) for name in scalar])
+        yield f"most of the work, in {names}, has no vectors; to have it scheduled, pass moves='order,place' (--moves)"
+
+
+def _few(names: Sequence[str]) -> str:
+    return ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)

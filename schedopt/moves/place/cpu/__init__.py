@@ -1,0 +1,1 @@
+"""Placement on a CPU: tiles, sliding windows, vectors and register tiles."""

@@ -1,0 +1,235 @@
+"""Chooses the innermost loops of each stage on a CPU: what is vectorized, and what is unrolled around it."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Mapping
+
+from schedopt.analysis.bodies import WRAPPER, Body, TooLarge, Unroll, Unrolled
+from schedopt.analysis.facts import PipelineFacts
+from schedopt.analysis.reductions import commutes
+from schedopt.cost.machine import Machine
+from schedopt.cost.operations import LONGEST_SHUFFLED_STRIDE, repeats
+from schedopt.cost.stage import Definition, InnerLoops, StageCost, stage_cost
+from schedopt.cost.tile import CpuCosts, GroupLoops
+from schedopt.moves.place.backend import Fusion, Restrictions
+from schedopt.moves.place.cpu.accumulators import accumulators, outer_reductions
+from schedopt.moves.place.cpu.layouts import NARROWEST_VECTOR, scatters
+from schedopt.moves.place.cpu.tails import Tails
+from schedopt.schedule.stage_loops import GUARD
+
+_LONGEST_CHANNEL_LOOP = 4
+_MOST_UNROLLED_TERMS = 1500
+_MOST_WIDENED_TERMS = 250
+_MOST_TERMS_IN_UNROLLED_REDUCTION = 60
+_FEWEST_STEPS_FOR_REGISTER_TILE = 8
+_MISCOMPILED_LANES = 8  # On x86, Halide 21 loses the running total when it sums this many 8-bit differences.
+_WORTHWHILE_SHARING = 0.9
+_CLEAR_GAIN = 0.98  # A later candidate has more code or a less natural order, so it must be clearly better.
+
+
+class InnerLoopChooser:
+    def __init__(
+        self, facts: PipelineFacts, machine: Machine, costs: CpuCosts, restrictions: Restrictions, reassociate: bool
+    ) -> None:
+        """With `reassociate`, float sums may be taken in another order."""
+        self._facts, self._machine, self._costs, self._restrictions = facts, machine, costs, restrictions
+        self._reassociate = reassociate
+        self.tails = Tails(facts, restrictions)
+        self._chosen: dict[tuple[object, ...], StageCost] = {}
+
+    def of(self, fusion: Fusion) -> GroupLoops:
+        """Returns the cheapest loops for every stage of a group."""
+        innermost = dict(fusion.innermost)
+        stages = {
+            name: [self._choose(each, innermost) for each in definitions(self._facts, fusion, name)]
+            for name in fusion.funcs
+        }
+        return GroupLoops(stages, fusion.wrapped, innermost)
+
+    def _choose(self, stage: Definition, innermost: Mapping[str, int]) -> StageCost:
+        touched = (stage.name, *self._facts.bodies.of(*stage).accesses)
+        key = (stage, *(innermost.get(name, 0) for name in touched))
+        if key not in self._chosen:
+            self._chosen[key] = self.best(stage, self.candidates(stage, innermost))
+        return self._chosen[key]
+
+    def best(self, stage: Definition, candidates: list[StageCost]) -> StageCost:
+        whole = self._facts.regions.whole[stage.name].loops[max(stage.number, 0)]
+        # The caches decide whether an update's RVars go inside its rows. To the other choices, the tiles can adapt.
+        packed = () if stage.number > 0 else None
+        cycles = [
+            float(self._costs.loops(each, whole, packed)) / self._machine.threads + self._costs.code(each)
+            for each in candidates
+        ]
+        best = 0
+        for index, each in enumerate(cycles):
+            best = index if each < _CLEAR_GAIN * cycles[best] else best
+        return candidates[best]
+
+    def candidates(self, stage: Definition, innermost: Mapping[str, int]) -> list[StageCost]:
+        """Returns the arrangements that are worth pricing, the most natural first."""
+        found = []
+        for loops in dict.fromkeys(self._arrangements(stage, innermost)):
+            is_guarded = self.tails.choose(stage, loops.block).strategy == GUARD
+            with contextlib.suppress(TooLarge):
+                found.append(
+                    stage_cost(self._facts, self._machine, innermost, stage, loops._replace(is_guarded=is_guarded))
+                )
+        return found
+
+    def _arrangements(self, stage: Definition, innermost: Mapping[str, int]) -> Iterator[InnerLoops]:
+        facts, number = self._facts, max(stage.number, 0)
+        body, func = facts.bodies.of(*stage), facts.graph.funcs[stage.name]
+        has_rvars, pure = bool(func.stages[number].rvars), func.pure_vars(func.stages[number])
+        accumulates = has_rvars and len(pure) == len(func.args)
+        extents, reductions = facts.extents(stage.name, number), outer_reductions(body)
+        is_small = len(body.terms) <= _MOST_TERMS_IN_UNROLLED_REDUCTION
+        unrolls_rvars = is_small and (accumulates or bool(reductions)) and facts.may_unroll(stage.name, stage.inlined)
+        for vector in self._vector_vars(stage, body, innermost):
+            natural = self._lanes(body, vector, extents[vector]) if vector else 1
+            widths = [natural]
+            if vector and len(body.terms) <= _MOST_WIDENED_TERMS:
+                widths += [
+                    n
+                    for n in (2 * natural, 4 * natural)[: 2 if reductions or accumulates else 1]
+                    if n <= extents[vector]
+                ]
+            orders = [False] if not has_rvars else [True, False] if vector else [True]
+            for inside in orders:
+                for lanes in widths:
+                    plain = InnerLoops(vector, lanes, (), inside, unrolls_rvars and (inside or not has_rvars))
+                    for unrolled in ((), *self._unrollings(stage, body, plain)):
+                        if self._can_unroll(stage, body, loops := plain._replace(unrolled=unrolled)):
+                            yield loops
+            if vector and reductions:
+                yield from self._register_tiles(stage, body, InnerLoops(vector, natural, unrolls_rvars=unrolls_rvars))
+        if (
+            accumulates
+            and stage.name not in facts.hazards.not_vectorized
+            and (across := self._across_lanes(stage, body))
+        ):
+            yield across
+
+    def _vector_vars(self, stage: Definition, body: Body, innermost: Mapping[str, int]) -> list[str | None]:
+        """Returns the Vars to try vectors along. None stands for scalar loops."""
+        facts, number = self._facts, max(stage.number, 0)
+        func, extents = facts.graph.funcs[stage.name], facts.extents(stage.name, number)
+        is_undefined = all(value.name == "undef" for value in body.values)
+        if (
+            is_undefined
+            or stage.name in facts.hazards.not_vectorized
+            or any(term.op == "effect" for term in body.terms)
+        ):
+            return [None]
+        long = [var for var in func.pure_vars(func.stages[number]) if extents[var] >= NARROWEST_VECTOR]
+        strides = facts.strides.get(stage.name)
+        if strides:
+            long.sort(key=lambda var: abs(strides[func.args.index(var)]))
+        else:
+            long.sort(key=lambda var: var != func.args[innermost.get(stage.name, 0)])
+        is_dense = bool(long) and (strides or long[0] == func.args[innermost.get(stage.name, 0)])
+        reduces = func.stages[number].rvars or outer_reductions(body)
+        if is_dense and not reduces and extents[long[0]] >= 4 * NARROWEST_VECTOR:
+            return [long[0]]
+        return [*long[:3], None]
+
+    def _lanes(self, body: Body, vector: str, extent: int) -> int:
+        """Returns as many lanes as a native vector holds of the widest type in which the stage works."""
+        sizes = [term.type.size for term in body.terms if term.reads and vector in term.vars]
+        lanes = self._machine.vector_bytes // max(2, min(4, max(sizes, default=4)))
+        while lanes > max(extent, NARROWEST_VECTOR):
+            lanes //= 2
+        return lanes
+
+    def _unrollings(self, stage: Definition, body: Body, loops: InnerLoops) -> Iterator[Unrolled]:
+        """Yields the short loops, such as colour channels, and for a scan several rows that hide its latency."""
+        facts, number = self._facts, max(stage.number, 0)
+        func, extents = facts.graph.funcs[stage.name], facts.extents(stage.name, number)
+        others = [var for var in func.pure_vars(func.stages[number]) if var != loops.vector]
+        short: list[Unroll] = []
+        for var in others:
+            size = len(body.terms) * extents[var] * math.prod(loop.copies for loop in short)
+            is_fixed = var in facts.fixed[stage.name]
+            if 1 < extents[var] <= _LONGEST_CHANNEL_LOOP and size <= _MOST_UNROLLED_TERMS:
+                first = facts.regions.whole[stage.name].loops[number][var][0]
+                short.append(Unroll(var, extents[var], int(first) if is_fixed else None))
+        if short and self._shares_work(stage, body, tuple(short), loops.vector):
+            yield tuple(short)
+        long = [var for var in others if extents[var] >= 32]
+        if loops.reduces_inside and not loops.vector and long and not scatters(facts, stage.name, number):
+            yield (Unroll(long[0], 4),)
+
+    def _shares_work(self, stage: Definition, body: Body, unrolled: Unrolled, vector: str | None) -> bool:
+        """Unrolling pays where the copies share values or cache lines. Otherwise it only makes the code longer."""
+        facts, copies = self._facts, math.prod(loop.copies for loop in unrolled)
+        touched = [(stage.name, body.places[0]), *((load.name, load.args) for load in body.loads)]
+        is_interleaved = any(
+            abs(facts.strides[name][dim]) <= LONGEST_SHUFFLED_STRIDE
+            and loop.var in index.vars
+            and vector not in index.vars
+            for name, indices in touched
+            if name in facts.strides and any(vector in index.vars for index in indices)
+            for dim, index in enumerate(indices)
+            for loop in unrolled
+        )
+
+        def work(of: Body) -> int:
+            return sum(term.reads and (vector is None or vector in term.vars) for term in of.terms)
+
+        return is_interleaved or work(facts.bodies.of(*stage, unrolled)) < _WORTHWHILE_SHARING * copies * work(body)
+
+    def _can_unroll(self, stage: Definition, body: Body, loops: InnerLoops) -> bool:
+        if not loops.unrolled:
+            return True
+        if not self._facts.may_unroll(stage.name, stage.inlined) or any(term.op == "effect" for term in body.terms):
+            return False
+        if not (reductions := outer_reductions(body)):
+            return True
+        found = accumulators(self._facts, stage, loops.block) if loops.vector else None
+        held = sum(self._accumulator_vectors(term.name, loops.lanes) for term in reductions)
+        fits = held * math.prod(loop.copies for loop in loops.unrolled) < self._machine.vector_registers
+        return self._restrictions.helper_funcs and found is not None and fits
+
+    def _accumulator_vectors(self, name: str, lanes: int) -> int:
+        return sum(self._machine.vectors(lanes, element.size) for element in self._facts.graph.funcs[name].types)
+
+    def _register_tiles(self, stage: Definition, body: Body, natural: InnerLoops) -> Iterator[InnerLoops]:
+        """Yields tiles of accumulators that leave a register for each vector of one operand, and one to spare."""
+        facts, reductions = self._facts, outer_reductions(body)
+        if max(repeats(facts, term.factors) for term in reductions) < _FEWEST_STEPS_FOR_REGISTER_TILE:
+            return
+        extents, loads = facts.extents(stage.name, max(stage.number, 0)), body.loads
+        repeated = [load for load in loads if repeats(facts, load.vars) > 1 and natural.vector in load.vars]
+        sharing = [var for var in extents if extents[var] > 1 and any(var not in load.vars for load in repeated)]
+        for rows in sharing[:2]:
+            for width in range(1, self._machine.vector_registers // 8 + 3):
+                lanes = width * natural.lanes
+                each = max(self._accumulator_vectors(term.name, lanes) for term in reductions)
+                most = min(8, extents[rows], (self._machine.vector_registers - width - 1) // each)
+                even = max((count for count in range(1, most + 1) if extents[rows] % count == 0), default=1)
+                for copies in dict.fromkeys((most, even)):
+                    loops = natural._replace(lanes=lanes, unrolled=(Unroll(rows, copies),))
+                    if copies > 1 and lanes <= extents[natural.vector or ""] and self._can_unroll(stage, body, loops):
+                        yield loops
+
+    def _across_lanes(self, stage: Definition, body: Body) -> InnerLoops | None:
+        """Returns loops that are vectorized along the first RVar, if the order of its steps is immaterial."""
+        func = self._facts.graph.funcs[stage.name]
+        update = func.stages[stage.number]
+        vector = update.rvars[0].var
+        extent = self._facts.extents(stage.name, stage.number)[vector]
+        if update.predicate or extent < 2 * NARROWEST_VECTOR or not commutes(func, update, floats=self._reassociate):
+            return None
+        if any(term.op in ("effect", "reduce") for term in body.terms):
+            return None
+        lanes = self._lanes(body, vector, extent)
+        lanes *= max(times for times in (1, 2, 4) if times == 1 or 4 * times * lanes <= extent)
+        if lanes == _MISCOMPILED_LANES:
+            lanes = 2 * lanes if extent >= 2 * lanes else lanes // 2
+        return InnerLoops(vector, lanes, reduces_inside=True, reduces_across_lanes=True)
+
+
+def definitions(facts: PipelineFacts, fusion: Fusion, name: str) -> list[Definition]:
+    """Returns the stages that the group runs for one of its stored Funcs."""
+    numbers = [WRAPPER] if name in fusion.wrapped else range(len(facts.graph.funcs[name].stages))
+    return [Definition(name, number, fusion.funcs[name]) for number in numbers]

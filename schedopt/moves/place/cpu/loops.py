@@ -1,0 +1,111 @@
+"""Writes the loops of one stage on a CPU. From the outside in, they are:
+
+parallel tile:              # the outermost loops over tiles, fused until there are enough tasks
+    for each further tile:  # The innermost of these is always called `tile`.
+        for row:            # the Var that windows slide along, then the other Vars
+            for x:          # the vectorized Var, a block at a time
+                one block   # see InnerLoops
+"""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple
+
+from schedopt.cost.stage import InnerLoops
+from schedopt.schedule.formula import Formula
+from schedopt.schedule.stage_loops import GUARD, SHIFT_INWARDS, StageLoops
+
+_TASKS_PER_THREAD = 8
+
+
+class TileLoops(NamedTuple):
+    sizes: Mapping[str, int] = MappingProxyType({})  # of the Vars that are split into tiles
+    counts: Mapping[str, int] = MappingProxyType({})  # of the tiles along each, at the planned size
+    row: str | None = None
+    shifted: str | None = None  # the Var whose last tile shifts inwards; the others are guarded
+    capped: Formula | None = None  # the size of its tiles, where the image may be smaller than one
+    threads: int = 1
+    parallel_rows: bool = False  # for a stage that has no tiles, whether its outermost loop is parallel
+
+
+def write_loops(
+    stage: StageLoops,
+    loops: InnerLoops,
+    tiles: TileLoops,
+    tail: str,
+    constant: Collection[str],
+    unrolled_rvars: Sequence[str],
+    *,
+    partitions_blocks: bool,
+) -> str:
+    """Adds the directives to `stage`, and returns the innermost loop over tiles.
+
+    `tail` is for the splits that make blocks. With `partitions_blocks`, Halide may peel the ragged blocks off in every
+    dimension, which leaves the full ones free of guards.
+    """
+    block, vector = loops.block, loops.vector
+    whole = [loop.var for loop in loops.unrolled if loop.first is not None and loop.var in constant]
+    inner = {var: stage.names[var] for var in whole}
+    sizes = dict(tiles.sizes)
+
+    def split_block(var: str) -> None:
+        inner[var] = stage.split(var, None, stage.fresh(var, "in"), block[var], tail)[1]
+
+    if tail == SHIFT_INWARDS:  # Blocks are split off first, so that the last one may shift into the tile before it.
+        for var in filter(sizes.__contains__, block):
+            split_block(var)
+            sizes[var] = sizes[var] // block[var]
+    outer, shared = _split_tiles(stage, sizes, tiles, vector)
+    for var in block:
+        if var not in inner and var != vector:
+            split_block(var)
+
+    vectors = [vector] if vector and not loops.reduces_across_lanes else []
+    rest = sorted((var for var in stage.pure if var not in (*whole, *vectors)), key=lambda var: var == tiles.row)
+    middle = [*stage.rvars, *vectors] if loops.reduces_inside else [*vectors, *stage.rvars]
+    lanes_first = sorted(inner, key=lambda var: var != vector)
+    stage.reorder([*map(inner.__getitem__, lanes_first), *(stage.names[var] for var in (*middle, *rest)), *outer])
+    if loops.reduces_across_lanes:
+        stage.add("atomic")
+    if vector:
+        stage.add("vectorize", *([inner[vector]] if vector in inner else [stage.names[vector], loops.lanes, tail]))
+    for loop in loops.unrolled:
+        stage.add("unroll", inner[loop.var])
+    for var in unrolled_rvars:
+        stage.add("unroll", stage.names[var])
+
+    for left in range(shared - 1, 0, -1):
+        fused = stage.fresh("", "tile" if len(outer) == 2 else f"tasks{left if left > 1 else ''}")
+        stage.add("fuse", outer[-2], outer[-1], fused)
+        outer[-2:] = [fused]
+    if shared or (tiles.parallel_rows and rest and vectors):
+        stage.add("parallel", outer[-1] if shared else stage.names[rest[-1]])
+    # Partitioning copies all that a loop holds, and pays only in the innermost one.
+    paying = [*whole, *unrolled_rvars, *(block if partitions_blocks else [vector or next(iter(stage.names), "")])]
+    paying += stage.pure[: loops.reduces_across_lanes]
+    kept_whole = [label for var, label in stage.names.items() if var not in paying]
+    is_one_block_wide = vector in tiles.sizes and tiles.sizes[vector or ""] == loops.lanes
+    if kept_whole := [*kept_whole, *(() if partitions_blocks and is_one_block_wide else outer)]:
+        stage.add("never_partition", *kept_whole)
+    return outer[0] if outer else ""
+
+
+def _split_tiles(
+    stage: StageLoops, sizes: Mapping[str, int], tiles: TileLoops, vector: str | None
+) -> tuple[list[str], int]:
+    """Returns the loops over tiles, innermost first, and how many of the outermost are shared among threads."""
+    order = sorted(sizes, key=lambda var: (var not in stage.rvars, var != vector, var != tiles.row))
+    shared: list[str] = []
+    for var in reversed(order) if tiles.threads > 1 else ():
+        if var in stage.pure and math.prod(map(tiles.counts.__getitem__, shared)) < _TASKS_PER_THREAD * tiles.threads:
+            shared.append(var)
+    outer: list[str] = []
+    for var in order:
+        is_innermost = not outer and not len(shared) == len(order) > 1
+        name = stage.fresh("" if is_innermost else var, "tile")
+        inner = stage.fresh(var, "in") if var in stage.rvars else None
+        factor, tail = (tiles.capped or sizes[var], SHIFT_INWARDS) if var == tiles.shifted else (sizes[var], GUARD)
+        tile, stage.names[var] = stage.split(var, name, inner, factor, tail)
+        outer.append(tile)
+    return outer, len(shared)

@@ -1,0 +1,62 @@
+"""Chooses how a split loop ends. Every choice is right at every size, and reads no more of any input."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from schedopt.analysis.bodies import WRAPPER
+from schedopt.analysis.facts import PipelineFacts
+from schedopt.analysis.strides import Condition
+from schedopt.cost.stage import Definition
+from schedopt.moves.place.backend import Restrictions
+from schedopt.schedule.stage_loops import GUARD, ROUND_UP, SHIFT_INWARDS
+
+
+class Tail(NamedTuple):
+    strategy: str = GUARD
+    conditions: tuple[Condition, ...] = ()  # If there are any, a specialization takes this tail, and the rest guards.
+
+
+class Tails:
+    """RoundUp is the cheapest, since it only enlarges allocations. ShiftInwards needs a loop that is long enough."""
+
+    def __init__(self, facts: PipelineFacts, restrictions: Restrictions) -> None:
+        self._facts, self.restrictions = facts, restrictions
+
+    def choose(self, stage: Definition, block: Mapping[str, int], *, may_round_up: bool = True) -> Tail:
+        """Returns the tail for all the splits of a block."""
+        facts, func = self._facts, self._facts.graph.funcs[stage.name]
+        if not block or not block.keys() <= set(func.args):
+            return Tail()
+        if may_round_up and self.can_round_up(stage, block):
+            return Tail(ROUND_UP)
+        is_pure = stage.number == WRAPPER or len(func.stages) == 1
+        if not self.restrictions.shifting_inwards or not is_pure or func.stages[0].specializations:
+            return Tail()
+        if stage.name not in facts.graph.outputs and self._looks_up_with_garbage(stage):
+            return Tail()
+        found = [facts.least_extents.conditions(stage.name, var, size) for var, size in block.items()]
+        if (
+            None in found
+            or not facts.may_unroll(stage.name, stage.inlined)
+            or any(term.op == "effect" for term in facts.bodies.of(*stage).terms)
+        ):
+            return Tail()
+        return Tail(SHIFT_INWARDS, tuple(dict.fromkeys(each for conditions in found for each in conditions or ())))
+
+    def can_round_up(self, stage: Definition, block: Mapping[str, int]) -> bool:
+        facts = self._facts
+        return (
+            self.restrictions.rounding_up
+            and stage.name not in facts.graph.outputs
+            and not any(facts.graph.funcs[reader].extern for reader in facts.graph.consumers[stage.name])
+            and facts.can_round_up(facts.bodies.of(*stage), block)
+        )
+
+    def _looks_up_with_garbage(self, stage: Definition) -> bool:
+        """A shifted vector may read points of a producer that were never computed. They must not become addresses."""
+        body = self._facts.bodies.of(*stage)
+        checks = any(term.name in ("require", "unsafe_promise_clamped") for term in body.terms)
+        return checks or (
+            any(index.reads for load in body.loads for index in load.args)
+            and any(load.op == "func" for load in body.loads)
+        )

@@ -1,0 +1,266 @@
+"""Writes the directives of one group on a CPU: where each Func is computed and stored, and which tails it takes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from schedopt.analysis.facts import PipelineFacts
+from schedopt.analysis.intervals import Ranges
+from schedopt.analysis.regions import lengths
+from schedopt.analysis.strides import Condition
+from schedopt.cost.stage import Definition, InnerLoops, StageCost, short_rvars
+from schedopt.cost.tile import CpuCosts, GroupLoops, centred
+from schedopt.ir.graph import Func
+from schedopt.moves.place.backend import Fusion, Written
+from schedopt.moves.place.cpu.accumulators import Accumulator, accumulators
+from schedopt.moves.place.cpu.inner_loops import InnerLoopChooser, definitions
+from schedopt.moves.place.cpu.loops import TileLoops, write_loops
+from schedopt.moves.place.cpu.sliding import Window
+from schedopt.moves.place.cpu.tails import Tail
+from schedopt.schedule.directives import Directive, Specialization
+from schedopt.schedule.formula import Formula
+from schedopt.schedule.names import MadeLabels, arg_label, label_inputs
+from schedopt.schedule.stage_loops import GUARD, ROUND_UP, SHIFT_INWARDS, StageLoops
+
+_COSTLY_TAIL = 0.04  # A tail that takes this share of a tile's time is worth a second copy of the group's code.
+
+
+class Tiling(NamedTuple):
+    sizes: Mapping[str, int]  # of the Vars that are split into tiles
+    row: str | None  # the Var that windows slide along
+    windows: Mapping[str, Window]
+    parallel: bool
+    members: frozenset[str]  # those that this stage reads
+
+    def __str__(self) -> str:
+        sizes = [size for size in self.sizes.values() if size > 1]
+        if self.row in self.sizes and len(sizes) < 2:
+            return f"strip of {self.sizes[self.row or '']} rows"
+        return f"tile of {'x'.join(map(str, sizes))}" if sizes else "slice"
+
+
+def unguarded_strip(
+    facts: PipelineFacts, group: GroupLoops, name: str, row: str, rows: int
+) -> int | tuple[str, int] | None:
+    """Returns how strips can shift inwards at every size: the rows, or the output dimension that must cap them."""
+    if facts.graph.funcs[name].has_effects or row in group.stages[name][0].loops.block:
+        return None
+    return (
+        rows if facts.least_extents.conditions(name, row, rows) == () else facts.least_extents.shorter_output(name, row)
+    )
+
+
+class GroupWriter:
+    def __init__(
+        self,
+        facts: PipelineFacts,
+        chooser: InnerLoopChooser,
+        costs: CpuCosts,
+        fusion: Fusion,
+        labels: Mapping[str, str],
+        made: MadeLabels,
+    ) -> None:
+        self._facts, self._tails, self._costs, self._fusion = facts, chooser.tails, costs, fusion
+        self._group, self._labels, self.written = chooser.of(fusion), labels, Written()
+        self.stored_as = {name: labels[name] for name in fusion.funcs}
+        for name in filter(fusion.wrapped.__contains__, fusion.funcs):
+            wrapper = made.named(Directive(labels[name], "in_"))
+            self.stored_as[name] = wrapper.result
+            self._add([wrapper, *[Directive(labels[name], "compute_inline")] * facts.is_stored_as_given(name)])
+
+    def group(self, tilings: Sequence[Tiling]) -> Written:
+        facts, output = self._facts, self._fusion.group_output
+        label = self.stored_as[output]
+        if output in self._fusion.wrapped or not facts.is_stored_as_given(output):
+            self._add([Directive(label, "compute_root")])
+        self._storage(output, label)
+        tile_loop, regions = "", dict[str, Sequence[Ranges]]()
+        for at, (stage, tiling) in enumerate(zip(definitions(facts, self._fusion, output), tilings, strict=True)):
+            ranges = centred(facts.regions.whole[output].loops[at], tiling.sizes)
+            tile = self._costs.tile(self._group, at, ranges)
+            for name, computed in tile.computed.items():
+                regions.setdefault(name, computed.loops)
+            found = self._output_stage(stage, tiling, tile.cycles, ranges)
+            tile_loop = tile_loop or (found if tiling.members else "")
+        for name in self._fusion.members:
+            self._place(name, next((each for each in tilings if name in each.members), None), tile_loop)
+            self.member(name, regions.get(name))
+        return self.written
+
+    def member(self, name: str, regions: Sequence[Ranges] | None, parallel: bool = False) -> None:
+        """Writes the loops of a Func inside another. `regions` are those of its stages in a typical tile."""
+        self._storage(name, self.stored_as[name])
+        for at, stage in enumerate(definitions(self._facts, self._fusion, name)):
+            cost = self._group.stages[name][at]
+            tail = self._tails.choose(stage, cost.loops.block)
+            if tail.strategy == SHIFT_INWARDS and not (regions and _holds_a_block(regions[at], cost.loops)):
+                tail = Tail()
+            self._stage(stage, cost, TileLoops(parallel_rows=parallel), tail, ())
+
+    def _output_stage(self, stage: Definition, tiling: Tiling, tile_cycles: float, ranges: Ranges) -> str:
+        """Writes one stage of the group's output, and returns its innermost loop over tiles."""
+        facts, cost = self._facts, self._group.stages[stage.name][max(stage.number, 0)]
+        extents, block = facts.extents(stage.name, max(stage.number, 0)), cost.loops.block
+        # Members would be computed for all of a loop that is rounded up.
+        tail = self._tails.choose(
+            stage, block, may_round_up=not tiling.members and not self._has_accumulators(stage, cost)
+        )
+        if tail.conditions and not self._has_accumulators(stage, cost):
+            var = cost.loops.vector or next(iter(block))
+            whole_rows = tile_cycles * extents[var] / lengths([ranges[var]])[0]
+            is_costly = extents[var] % block[var] and self._costs.tails(cost, ranges) > _COSTLY_TAIL * whole_rows
+            tail = tail if is_costly or (not tiling.members and cost.per_tail["tail_lane"]) else Tail()
+        tiles = self._tile_loops(stage, tiling, block)
+        needed = [each for name in (stage.name, *tiling.members) for each in self._conditions_of(name, stage)]
+        may_specialize = all(facts.may_unroll(*each) for each in self._fusion.funcs.items())
+        return self._stage(stage, cost, tiles, tail, sorted(set(needed)) if may_specialize else [])
+
+    def _tile_loops(self, stage: Definition, tiling: Tiling, block: Mapping[str, int]) -> TileLoops:
+        facts, sizes, row = self._facts, dict(tiling.sizes), tiling.row
+        extents = facts.extents(stage.name, max(stage.number, 0))
+        if tiling.members and not sizes:  # One tile holds everything, but the members need a loop to be computed at.
+            last = row or [var for var in extents if var not in block or len(block) == len(extents)][-1]
+            sizes[last] = -(-extents[last] // block.get(last, 1)) * block.get(last, 1)
+        counts = {var: -(-extents[var] // size) for var, size in sizes.items()}
+        tiles = TileLoops(sizes, counts, row, threads=facts.case.threads if tiling.parallel else 1)
+        slides = any(window.rows > 1 for window in tiling.windows.values())
+        if not (row and row in sizes and slides and self._tails.restrictions.shifting_inwards):
+            return tiles
+        cap = unguarded_strip(facts, self._group, stage.name, row, sizes[row])
+        if isinstance(cap, tuple):
+            tiles = tiles._replace(capped=self._formula(Condition(cap[0], "extent", cap[1], sizes[row], "min")))
+        return tiles._replace(shifted=row) if cap else tiles
+
+    def _conditions_of(self, name: str, stage: Definition) -> Iterable[Condition]:
+        """Yields what must be known at compile time for a Func's vectors to be as dense as they were priced."""
+        costs = self._group.stages[name]
+        for cost in [costs[max(stage.number, 0)]] if name == stage.name else costs:
+            yield from cost.conditions
+            if name in self._facts.graph.outputs and cost.per_point.get("shuffle"):
+                args, strides = self._facts.graph.funcs[name].args, self._facts.strides[name]
+                for dim in (args.index(loop.var) for loop in cost.loops.unrolled):
+                    if abs(strides[dim]) < abs(strides[args.index(cost.loops.vector or "")]):  # It is interleaved.
+                        fields = ("min", "extent", "stride")
+                        yield from (each for field in fields for each in self._facts.unless_fixed(name, field, dim))
+
+    def _stage(
+        self, stage: Definition, cost: StageCost, tiles: TileLoops, tail: Tail, shape: Sequence[Condition]
+    ) -> str:
+        """Writes a stage, with a fast path for `shape` and for its tail. Returns its innermost loop over tiles."""
+        facts, number, label = self._facts, max(stage.number, 0), self.stored_as[stage.name]
+        func = facts.func(stage.name, stage.name in self._fusion.wrapped)
+        has_accumulators = self._has_accumulators(stage, cost)
+        rvars = list(short_rvars(facts, stage.name, number)) if cost.loops.unrolls_rvars and number else []
+        constant = facts.constant[stage.name]
+
+        def write(branch: Specialization | None, loops: InnerLoops, strategy: str, partitions: bool = False) -> str:
+            own = StageLoops(func, number, label, branch)
+            tile_loop = write_loops(own, loops, tiles, strategy, constant, rvars, partitions_blocks=partitions)
+            self._add(own.directives or [Directive(label, "unscheduled", (), number)] * (number > 0 and branch is None))
+            return tile_loop
+
+        authored = range(len(func.stages[number].specializations))
+        for branch in authored:
+            write(branch, cost.loops, tail.strategy)
+        conditions = tuple(map(self._formula, (*shape, *tail.conditions)))
+        if tail.conditions:
+            tile_loop = write(conditions, cost.loops, tail.strategy)
+            # What is left is smaller than one block, unless the shape is another.
+            is_tiny = not shape and not has_accumulators and not cost.loops.unrolled
+            if not is_tiny or tiles.sizes:
+                write(None, InnerLoops() if is_tiny else cost.loops, GUARD)
+        else:
+            tile_loop = write(None, cost.loops, tail.strategy, has_accumulators and tail.strategy == GUARD)
+            self._add([Directive(label, "specialize", conditions, number)] * bool(shape and not authored))
+        self._reductions(stage, cost, label)
+        return tile_loop
+
+    def _has_accumulators(self, stage: Definition, cost: StageCost) -> bool:
+        return bool(cost.loops.unrolled and accumulators(self._facts, stage, cost.loops.block))
+
+    def _reductions(self, stage: Definition, cost: StageCost, label: str) -> None:
+        """Schedules the reductions that are inlined into a stage."""
+        facts, loops = self._facts, cost.loops
+        tiled = {each.name: each for each in (loops.unrolled and accumulators(facts, stage, loops.block)) or ()}
+        for name in dict.fromkeys(term.name for term in cost.body.terms if term.op == "reduce"):
+            if name in tiled:
+                self._accumulator(tiled[name], stage, loops, label)
+            elif self._labels[name] not in self.written.reasons:
+                for number in range(
+                    1, len(facts.graph.funcs[name].stages) * (not facts.graph.funcs[name].has_loop_directives)
+                ):
+                    own = StageLoops(facts.graph.funcs[name], number, self._labels[name])
+                    for var in short_rvars(facts, name, number) if loops.unrolls_rvars else ():
+                        own.add("unroll", own.names[var])
+                    self._add(own.directives)
+                if name == stage.name:
+                    self.written.reasons[self._labels[name]] = f"it accumulates in registers, and {label} stores it"
+
+    def _accumulator(self, accumulator: Accumulator, stage: Definition, loops: InnerLoops, consumer: str) -> None:
+        facts, name, label = self._facts, accumulator.name, self._labels[accumulator.name]
+        func, block = facts.graph.funcs[name], {var: loops.block[at] for at, var in accumulator.follows.items()}
+        vector = accumulator.follows.get(loops.vector or "")
+        at_block = arg_label(facts.graph.funcs[stage.name], loops.vector or "")
+        self._add([Directive(label, "compute_at", (consumer, at_block))])
+        self._add(_storage_order(func, func.args.index(vector) if vector else 0, label))
+        self._add(Directive(label, "bound_storage", (arg_label(func, var), size)) for var, size in block.items())
+        inlined = facts.bodies.inlined_in(name, stage.inlined)
+        for number in range(len(func.stages)):
+            own, inner = StageLoops(func, number, label), {}
+            for var in sorted(block, key=lambda var: var != vector):
+                rounds = self._tails.can_round_up(Definition(name, number, inlined), {var: block[var]})
+                inner[var] = own.split(var, None, own.fresh(var, "in"), block[var], ROUND_UP if rounds else GUARD)[1]
+            own.reorder([*inner.values(), *own.names.values()])
+            for var, loop in inner.items():
+                own.add("vectorize" if var == vector else "unroll", loop)
+            for var in short_rvars(facts, name, number) if loops.unrolls_rvars else ():
+                own.add("unroll", own.names[var])
+            self._add(own.directives)
+        tile = "x".join(map(str, block.values())) or "1"
+        self.written.reasons[label] = f"a tile of {tile} sums stays in registers for each block of {consumer}"
+
+    def _place(self, name: str, tiling: Tiling | None, tile_loop: str) -> None:
+        label, output = self.stored_as[name], self.stored_as[self._fusion.group_output]
+        if tiling is None:  # Its every use is folded away.
+            self._add([Directive(label, "compute_root")])
+            return
+        reason = f"computed for each {tiling} of {output}, which costs less than storing it whole"
+        level = tile_loop
+        if window := tiling.windows.get(name):
+            level = arg_label(self._facts.graph.funcs[self._fusion.group_output], tiling.row or "")
+            reason = f"computed for each step of {level} in {output}, which costs less than storing it whole"
+            if window.rows > self._group.stages[self._fusion.group_output][0].loops.block.get(tiling.row or "", 1):
+                self._add([Directive(label, "store_at", (output, tile_loop))])
+                reason = f"a window of {window.rows} rows slides along {level} in each {tiling} of {output}"
+        self._add([Directive(label, "compute_at", (output, level))])
+        self.written.reasons[label] = reason
+
+    def _storage(self, name: str, label: str) -> None:
+        func, dim = self._facts.graph.funcs[name], self._group.innermost.get(name, 0)
+        self._add(_storage_order(func, dim, label))
+        loops = self._group.stages[name][-1].loops
+        has_rows = sum(extent > 1 for extent in self._facts.whole_extents[name]) > 1
+        is_ours = name not in self._facts.graph.outputs and not func.has_storage_directives
+        if name != self._fusion.group_output and is_ours and has_rows and loops.vector == func.args[dim]:
+            # Every row then starts on a vector's boundary, so that stores do not straddle cache lines.
+            lanes = min(loops.lanes & -loops.lanes, self._costs.machine.vector_bytes // func.types[0].size)
+            self._add([Directive(label, "align_storage", (arg_label(func, func.args[dim]), lanes))])
+
+    def _add(self, directives: Iterable[Directive]) -> None:
+        self.written.directives += directives
+
+    def _formula(self, condition: Condition) -> Formula:
+        subject = self._labels.get(condition.name) or label_inputs(self._facts.graph)[condition.name]
+        return Formula(subject, condition.field, condition.dim, condition.op, condition.value)
+
+
+def _holds_a_block(ranges: Ranges, loops: InnerLoops) -> bool:
+    """ShiftInwards stays inside the Func's region only if a full tile has room for a block."""
+    extents = dict(zip(ranges, lengths(ranges.values()), strict=True))
+    return all(extents[var] >= size for var, size in loops.block.items())
+
+
+def _storage_order(func: Func, dim: int, label: str) -> list[Directive]:
+    if not func.args or func.storage_order[0] == func.args[dim]:
+        return []
+    order = [func.args[dim], *func.args[:dim], *func.args[dim + 1 :]]
+    return [Directive(label, "reorder_storage", tuple(arg_label(func, var) for var in order))]
