@@ -7,6 +7,7 @@ from schedopt.api.plan import Plan
 from schedopt.bridge.loading.generators import pipeline_of, target_of
 from schedopt.bridge.scheduling.apply import apply_in_place, forget_compiled_code
 from schedopt.bridge.serialized.snapshot import Snapshot
+from schedopt.errors import UsageError
 from schedopt.recursion import deep
 
 
@@ -16,8 +17,10 @@ def optimize_in_place(pipeline: object, *args: Any, **options: Any) -> Plan:
     live = pipeline_of(pipeline)
     if len(args) < 3 and options.get("target") is None:
         options["target"] = target_of(pipeline)
+    if options.pop("replace_schedule", "never") != "never":
+        raise UsageError("Halide cannot undo a schedule in place; use optimize_schedule, or leave the schedule out")
     snapshot = Snapshot.of(live)
-    plan = optimize_schedule(snapshot, *args, **options)
+    plan = optimize_schedule(snapshot, *args, **options, replace_schedule="never")
     apply_in_place(live, snapshot.graph, plan.schedule.directives)
     forget_compiled_code(pipeline)
     return plan

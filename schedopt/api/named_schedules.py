@@ -25,6 +25,7 @@ class SearchOptions(NamedTuple):
     effort: float
     timeout: float
     cache: Path | None = None
+    reassociate: bool = False
 
 
 def first_saved(names: Sequence[str]) -> Schedule | None:
@@ -65,7 +66,9 @@ def makers(source: Source, names: Sequence[str], search: SearchOptions) -> dict[
     bare = cache(lambda: written().beside(source.snapshot.unscheduled()))
 
     def ours(problem: Callable[[], Problem], limit: str | None, moves: str | None) -> Plan:
-        return plan_for(problem(), limit, moves, search.locality, search.effort, cache=search.cache)
+        return plan_for(
+            problem(), limit, moves, search.locality, search.effort, cache=search.cache, reassociate=search.reassociate
+        )
 
     def theirs(name: str) -> Candidate:
         snapshot = autoscheduled(bare().snapshot, name, bare().cases[0], bare().target, search.timeout)

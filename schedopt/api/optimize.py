@@ -12,9 +12,9 @@ from schedopt.api.schedule import Schedule
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.cache.folder import CacheEntry, CacheFolder
 from schedopt.cache.key import key_of
-from schedopt.driver.competition import Competition
+from schedopt.driver.competition import Competition, ReplaceSchedule
 from schedopt.driver.options import read_effort, read_locality, read_moves
-from schedopt.errors import MemoryLimitError
+from schedopt.errors import MemoryLimitError, UsageError
 from schedopt.moves.attempt import Attempt
 from schedopt.problem.problem import Candidate, Problem
 from schedopt.recursion import deep
@@ -39,16 +39,31 @@ def optimize_schedule(
     *,
     verify: bool = False,
     cache: Folder | None = None,
+    reassociate: bool = False,
+    replace_schedule: ReplaceSchedule | str = "last resort",
 ) -> Plan:
     """Returns a plan that computes the same result in less memory. `pipeline` is never modified.
 
     With `moves=None`, a pipeline that has a schedule is only reordered, unless a `memory_limit` needs more; one with
     no schedule gets a whole one. `schedule` is a partial Schedule, or its text, that the plan keeps. With `verify`,
     the plan is run beside the pipeline as written, and whatever changes the result is taken back. `cache` is a folder
-    in which plans are kept for later calls. Raises MemoryLimitError if no plan is found that fits.
+    in which plans are kept for later calls. With `reassociate`, float sums may be taken in another order.
+
+    `replace_schedule` says when a limit may be met by a whole new schedule in place of the author's: "never",
+    "last resort" or "if faster". Raises MemoryLimitError if no plan is found that fits.
     """
     problem = problem_of(pipeline, sizes, params, target, threads, schedule)
-    plan = plan_for(problem, memory_limit, moves, locality, effort, verify=verify, cache=cache)
+    plan = plan_for(
+        problem,
+        memory_limit,
+        moves,
+        locality,
+        effort,
+        verify=verify,
+        cache=cache,
+        reassociate=reassociate,
+        replace_schedule=replace_schedule,
+    )
     return plan if isinstance(pipeline, Snapshot) else noting_copies(plan, problem)
 
 
@@ -62,31 +77,39 @@ def plan_for(
     *,
     verify: bool = False,
     cache: Folder | None = None,
+    reassociate: bool = False,
+    replace_schedule: ReplaceSchedule | str = "last resort",
 ) -> Plan:
     """Does what `optimize_schedule` does, for a Problem."""
     check_switch("verify", verify)
+    check_switch("reassociate", reassociate)
     # Each option is put in one form, so that 1MiB and 1048576 find the same entry in the cache.
     options: dict[str, Any] = {
         "memory_limit": _plain_limit(memory_limit),
         "moves": None if moves is None else sorted(read_moves(moves, is_scheduled=True, has_limit=False)),
         "locality": read_locality(locality),
         "effort": read_effort(effort),
+        "verify": bool(verify),
+        "reassociate": bool(reassociate),
+        "replace_schedule": _when_to_replace(replace_schedule),
     }
 
     @once
     def search() -> tuple[Competition, Attempt]:
         competition = Competition(problem, **options)
-        best = competition.best()
-        if verify:
-            best = replace(best, notes=(*best.notes, *Plan.of(competition, best).verify()))
-        return competition, best
+        return competition, competition.best()
 
-    plan = (
-        Plan.of(*search())
-        if cache is None
-        else _through(CacheFolder(cache), problem, options | {"verify": bool(verify)}, search)
-    )
-    return within_limit(plan, problem)
+    plan = Plan.of(*search()) if cache is None else _through(CacheFolder(cache), problem, options, search)
+    keeps_schedule = options["replace_schedule"] == ReplaceSchedule.NEVER or bool(problem.pinned)
+    return within_limit(plan, bare_is_untried=problem.is_author_scheduled and keeps_schedule)
+
+
+def _when_to_replace(choice: ReplaceSchedule | str) -> ReplaceSchedule:
+    try:
+        return ReplaceSchedule(choice)
+    except ValueError:
+        choices = ", ".join(repr(member.value) for member in ReplaceSchedule)
+        raise UsageError(f"replace_schedule should be one of {choices}, not {choice!r}") from None
 
 
 def _plain_limit(memory_limit: int | str | None) -> int | str | None:
@@ -106,16 +129,23 @@ def _through(
         record = replace(plan.record, flips=plan.flips)
         folder.write(key, CacheEntry(record, plan.schedule.directives, plan.schedule.made_for))
         return plan
+
+    def candidate() -> Candidate:
+        if not entry.record.replaces_schedule:
+            return Candidate(problem, entry.directives)
+        problem.cases = [item.case for item in entry.record.cases]  # This saves lowering the author's schedule.
+        return Candidate(problem.bare, entry.directives)
+
     return Plan(
         entry.record,
         Schedule(entry.directives, entry.made_for),
-        lambda: Candidate(problem, entry.directives),
+        candidate,
         lambda: search()[1].result,  # Only a dispatcher needs the other orders that the search met.
     )
 
 
-def within_limit(plan: Plan, problem: Problem) -> Plan:
+def within_limit(plan: Plan, *, bare_is_untried: bool) -> Plan:
     """Returns `plan`, or raises MemoryLimitError if it misses its limit."""
     if plan.memory_limit is not None and plan.after.peak_bytes > plan.memory_limit:
-        raise MemoryLimitError(missed_limit(plan, plan.memory_limit, problem.is_author_scheduled), plan)
+        raise MemoryLimitError(missed_limit(plan, plan.memory_limit, bare_is_untried), plan)
     return plan

@@ -42,6 +42,7 @@ def tune(
     executor: Executor | None = None,
     progress: bool = True,
     verify: bool = False,
+    reassociate: bool = False,
 ) -> Plan:
     """Runs up to `candidates` plans within `seconds`, and returns the fastest that fits, with `measured` set.
 
@@ -51,16 +52,20 @@ def tune(
     """
     check_seconds("seconds", seconds)
     check_count("candidates", candidates)
-    check_switch("progress", progress)
-    check_switch("verify", verify)
+    for name, switch in {"progress": progress, "verify": verify, "reassociate": reassociate}.items():
+        check_switch(name, switch)
     if executor is None:
         runnable_target(target)
     elif isinstance(executor, type) or not hasattr(executor, "submit"):
         raise UsageError(f"executor should be a concurrent.futures.Executor, not {executor!r}")
     started = time.monotonic()
     problem = problem_of(pipeline, sizes, params, target, threads, schedule)
-    competition = Competition(problem, memory_limit, MOVES if moves is None else moves, 0.0, effort)
-    plans, others = [within_limit(Plan.of(competition, competition.best()), problem)], runners_up(competition)
+    competition = Competition(
+        problem, memory_limit, MOVES if moves is None else moves, 0.0, effort, verify=verify, reassociate=reassociate
+    )
+    bare_is_untried = problem.is_author_scheduled and bool(problem.pinned)
+    plans = [within_limit(Plan.of(competition, competition.best()), bare_is_untried=bare_is_untried)]
+    others = runners_up(competition)
     while len(plans) < candidates and time.monotonic() < started + seconds * _SEARCH_SHARE:
         if (attempt := next(others, None)) is None:
             break
@@ -90,11 +95,9 @@ def _fastest(plans: Sequence[Plan], ended: Mapping[int, Measurement | RunError],
     for index in [*sorted(times, key=times.__getitem__), 0]:
         best = plans[index]
         try:
-            best.notes = (*best.notes, *(best.verify() if verify else ()))
+            best.notes = (*best.notes, *(best.verify() if verify and index else ()))  # The first has been verified.
             break
         except RunError as error:
-            if index not in times:
-                raise
             del times[index]
             failures.setdefault(str(error), []).append(index)
     notes = [f"{len(failed)} of {len(plans)} runs failed: {reason}" for reason, failed in failures.items()]

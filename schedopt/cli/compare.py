@@ -45,6 +45,7 @@ def compare(
     fail_above: Annotated[str | None, typer.Option(metavar="SIZE", help=_FAIL_ABOVE)] = None,
     schedule: flags.ScheduleFile = None,
     unscheduled: flags.Unscheduled = False,
+    reassociate: flags.Reassociate = False,
     cache: flags.Cache = None,
     as_json: flags.Json = False,
 ) -> None:
@@ -60,7 +61,7 @@ def compare(
     with progress("reading") as update:
         saved = first_saved(schedules or [])
         source = Source(pipeline, size, param, target, threads, image, schedule, unscheduled=unscheduled, saved=saved)
-        search = SearchOptions(memory_limit, moves, locality, effort, timeout, cache)
+        search = SearchOptions(memory_limit, moves, locality, effort, timeout, cache, reassociate)
         by_size = compare_named(source, schedules or [], search, runs, update)
     rows = [row for one_size in by_size for row in one_size]
     if as_json:

@@ -69,6 +69,7 @@ def emit(
     schedule: flags.ScheduleFile = None,
     unscheduled: flags.Unscheduled = False,
     verify: Annotated[bool, typer.Option(help=_VERIFY)] = True,
+    reassociate: flags.Reassociate = False,
     cache: flags.Cache = None,
     as_json: flags.Json = False,
 ) -> None:
@@ -96,7 +97,16 @@ def emit(
         first = targets[0] if targets else None
         source = Source(pipeline, size, param, first, threads, image, schedule, unscheduled=unscheduled, saved=saved)
         if saved is None:
-            plan = plan_for(source.problem(), memory_limit, moves, locality, effort, verify=verify, cache=cache)
+            plan = plan_for(
+                source.problem(),
+                memory_limit,
+                moves,
+                locality,
+                effort,
+                verify=verify,
+                cache=cache,
+                reassociate=reassociate,
+            )
             plan.schedule = for_generator(plan.schedule, source)
             chosen, candidate, limit = plan.schedule, plan.candidate, plan.memory_limit
             account, notes, data = [str(plan)], [], {"plan": plan_data(plan)}
@@ -116,6 +126,7 @@ def emit(
     printed = files.pop(STDOUT, None)
     _write_all(files)
     is_bare = source.snapshot.graph.is_scheduled and not candidate.problem.is_author_scheduled
+    is_bare &= not candidate.problem.is_bare  # The plan of such a problem has a note of its own.
     if is_bare and any(kind in (Format.python, Format.cpp, Format.sched) for _, kind in wanted):
         notes.append("this schedule is for the bare algorithm, so apply it in place of the pipeline's own")
     if source.threads is None and target is not None and not target.startswith("host"):

@@ -48,6 +48,9 @@ Unscheduled = Annotated[
 Cache = Annotated[
     Path | None, typer.Option(metavar="FOLDER", help="Keep plans here, and reuse one if nothing has changed.")
 ]
+Reassociate = Annotated[
+    bool, typer.Option("--reassociate", help="Let float sums be taken in another order, which changes their rounding.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ScheduleFile = Annotated[
     Path | None,

@@ -32,6 +32,7 @@ def optimize(
         bool, typer.Option("--frontier", help="Print the trade-off of peak, locality and work.")
     ] = False,
     verify: Annotated[bool | None, typer.Option(help=_VERIFY, show_default=False)] = None,
+    reassociate: flags.Reassociate = False,
     cache: flags.Cache = None,
     as_json: flags.Json = False,
 ) -> None:
@@ -49,7 +50,9 @@ def optimize(
     with progress("searching and verifying" if verifies else "searching"):
         source = Source(pipeline, size, param, target, threads, image, schedule, unscheduled=unscheduled)
         problem = source.problem()
-        plan = plan_for(problem, memory_limit, moves, locality, effort, verify=verifies, cache=cache)
+        plan = plan_for(
+            problem, memory_limit, moves, locality, effort, verify=verifies, cache=cache, reassociate=reassociate
+        )
         plans = frontier_of(problem, moves, effort) if frontier else []
     plan.schedule = for_generator(plan.schedule, source)
     if output and not verifies:
@@ -76,7 +79,12 @@ def optimize(
         "schedule": schedule,
         "unscheduled": unscheduled,
     }
-    search |= {"locality": locality or None, "effort": None if effort == 1 else effort, "cache": cache}
+    search |= {
+        "locality": locality or None,
+        "effort": None if effort == 1 else effort,
+        "reassociate": reassociate,
+        "cache": cache,
+    }
     if not _can_run(problem.target):
         hint_next(
             "emit", pipeline, *([output] if output else []), "-o", "pipeline.a", **setting, **({} if output else search)

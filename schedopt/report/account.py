@@ -81,8 +81,8 @@ def _room_left(plan: PlanFacts) -> list[str]:
     ]
 
 
-def missed_limit(plan: PlanFacts, limit: int, is_author_scheduled: bool) -> str:
-    """Returns the message for a limit that `plan`, the smallest found, misses."""
+def missed_limit(plan: PlanFacts, limit: int, bare_is_untried: bool) -> str:
+    """Returns the message for a limit that `plan`, the smallest found, misses. The notes say what was in the way."""
     wanted, smallest = told_apart(limit, plan.after.peak_bytes)
     if set(plan.moves) <= {"order"} and plan.lower_bound > limit:
         verdict = f"a peak of {wanted} is impossible by reordering alone"
@@ -90,14 +90,14 @@ def missed_limit(plan: PlanFacts, limit: int, is_author_scheduled: bool) -> str:
         verdict = f"no plan was found with a peak of at most {wanted}"
     if others := sorted({"recompute", "place"}.difference(plan.moves)):
         way_out = f"allow the move {' or '.join(others)}"
-    elif is_author_scheduled:
+    elif bare_is_untried:
         way_out = "leave the pipeline unscheduled (--unscheduled), so that its loops can be chosen too"
     else:
         way_out = "use fewer threads or a smaller size"
     return (
         f"{verdict}: the smallest takes a predicted {smallest}, with {live_at_peak(plan.after)} live at its peak; "
         f"raise the limit, or {way_out}"
-    )
+    ) + "".join(f"\nNote: {note}." for note in plan.notes)
 
 
 def told_apart(first: int, second: int) -> tuple[str, str]:

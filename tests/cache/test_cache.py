@@ -219,3 +219,25 @@ def test_the_commands_share_a_folder_that_may_be_moved(tmp_path):
     with no_search():
         assert command("optimize", "blur", "--size", "64x48", "--cache", tmp_path / "b").out == first.out != ""
         assert command("emit", "blur", "--size", "64x48", "--no-verify", "--cache", tmp_path / "b").status == 0
+
+
+def memoized():
+    """A memoized Func stays whole, so only a new schedule can store less."""
+    x, y = hl.vars("x y")
+    rows, out = hl.funcs("rows out")
+    rows[x, y] = hl.sin(hl.f32(x * y))
+    out[x, y] = rows[x, y] + rows[x, y + 1]
+    rows.compute_root().vectorize(x, 4).memoize()
+    return out
+
+
+def test_a_plan_that_replaces_the_authors_schedule_comes_back_as_one(tmp_path):
+    options = {"sizes": (500, 900), "memory_limit": "200KiB", "threads": 2}
+    first = schedopt.optimize_schedule(memoized(), **options, cache=tmp_path)
+    with no_search():
+        hit = schedopt.optimize_schedule(memoized(), **options, cache=tmp_path)
+    assert hit.replaces_schedule
+    assert hit.schedule.made_for.bare
+    assert schedopt.analyze(hit.pipeline, (500, 900), threads=2).peak_bytes == first.after.peak_bytes
+    with pytest.raises(schedopt.MemoryLimitError, match="leave the pipeline unscheduled"):
+        schedopt.optimize_in_place(memoized(), **options, cache=tmp_path)

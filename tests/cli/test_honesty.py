@@ -188,10 +188,11 @@ WRONG = {
     "target": [3, ["host"], "host,host", "host\0"],
     "threads": ["2", 1.5, True],
     "memory_limit": [[], b"1M", True],
-    "moves": [3, [1]],
+    "moves": [3, [1], [["order"]]],
     "effort": ["1", None],
     "schedule": [3, b"x"],
     "verify": ["no", None],
+    "replace_schedule": ["always", [], True],
     "cache": [3, True, "", b"plans", "a\0b", __file__],
 }
 
