@@ -4,6 +4,7 @@ import math
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from enum import Enum
 
 import numpy as np
 
@@ -21,10 +22,16 @@ _ALIGNED = 64  # an extent that is a multiple of this meets the usual requiremen
 Resize = Callable[[int, int], int]  # takes a dimension and its planned extent, and returns the extent to try
 
 
+class Pixels(Enum):
+    SEEDED = "seeded"  # floats lie in [0, 1)
+    BRIGHT = "bright seeded"  # floats lie in [0, 256)
+    BOUND = "the bound"
+
+
 @dataclass(frozen=True)
 class Trial:
     cases: tuple[Case, ...]  # the first that the pipeline as written accepts is run
-    uses_bound_pixels: bool = False
+    pixels: Pixels = Pixels.SEEDED
     is_optional: bool = False  # it is run only if that is quick, and there is no note if it is not
 
     @property
@@ -75,11 +82,22 @@ def trials_for(scheduled: Graph, planned: list[Case], has_bound_pixels: bool) ->
         *(trial(long_in(dim)) for dim in long_dims),
         *(trial(lambda dim, _: _at(_PAST_A_VECTOR, dim), base=replace(case, params=params)) for params in others),
         replace(trial(tiled, _OFFSETS), is_optional=True),
-        *(Trial((each,), has_bound_pixels, is_optional=True) for each in planned),
+        *(Trial((each,), Pixels.BOUND if has_bound_pixels else Pixels.SEEDED, is_optional=True) for each in planned),
     ]
     if has_bound_pixels:
-        trials.append(replace(trial(lambda dim, n: min(n, _at(_PAST_A_VECTOR, dim))), uses_bound_pixels=True))
+        trials.append(replace(trial(lambda dim, n: min(n, _at(_PAST_A_VECTOR, dim))), pixels=Pixels.BOUND))
+    if _takes_bright_floats(scheduled):
+        trials.append(replace(trial(lambda dim, _: _at(_PAST_A_VECTOR, dim)), pixels=Pixels.BRIGHT))
     return sorted(trials, key=lambda trial: trial.points)
+
+
+def _takes_bright_floats(graph: Graph) -> bool:
+    """Says whether there is a float input, and no cast such as u8(f * 255) that a bright one would make undefined."""
+    nodes = (node for func in graph.funcs.values() for stage in func.stages for node in stage.nodes)
+    casts = (node for node in nodes if node.op == "cast" and node.args[0].type.is_float and not node.type.is_float)
+    return any(item.is_buffer and item.type.is_float for item in graph.inputs.values()) and all(
+        cast.type in (("int", 32), ("int", 64)) or cast.args[0].op in ("min", "max") for cast in casts
+    )
 
 
 def _at(values: tuple[int, ...], dim: int) -> int:
@@ -127,11 +145,11 @@ def _varied(graph: Graph, params: Mapping[str, Scalar]) -> Iterator[dict[str, Sc
         yield {name: value + step if name in whole and 0 < value < 127 else value for name, value in params.items()}
 
 
-def noise(name: str, dtype: np.dtype, box: Box) -> np.ndarray:
-    """Returns seeded pixels. Floats lie in [0, 1), and wide integers stay small, as they are often summed."""
+def noise(name: str, dtype: np.dtype, box: Box, kind: Pixels) -> np.ndarray:
+    """Returns seeded pixels. Wide integers stay small, as they are often summed."""
     random, shape = np.random.default_rng(zlib.crc32(name.partition("$")[0].encode())), extents(box)[::-1]
     if dtype.kind == "f":
-        return np.asarray(random.random(shape, np.float32), dtype)
+        return np.asarray(random.random(shape, np.float32) * (256 if kind is Pixels.BRIGHT else 1), dtype)
     if dtype.kind == "b":
         return np.asarray(random.integers(0, 2, shape, dtype=dtype))
     limits = np.iinfo(dtype if dtype.itemsize <= 2 else np.uint8)

@@ -29,7 +29,7 @@ from schedopt.problem.problem import Candidate, Problem
 from schedopt.recursion import deep
 from schedopt.schedule.names import base_name
 from schedopt.verify.difference import Rounding, difference
-from schedopt.verify.trials import Trial, cropped, noise, points_of, trials_for
+from schedopt.verify.trials import Pixels, Trial, cropped, noise, points_of, trials_for
 
 _QUICK_TO_COMPILE = 25_000  # operations in a stage of the pipeline as written
 _WAIT_SECONDS = 7200  # the children limit their own CPU time, so this only ends a deadlock
@@ -140,7 +140,7 @@ class _SideBySide:
         self._written, self._plan = written, plan
         self._rounding, self._may_need_more = rounding, may_need_more
         self._bound, self._hints = self._problem.snapshot.bound_arrays(), self._problem.snapshot.hints()
-        self._tried: list[tuple[Case, bool]] = []
+        self._tried: list[tuple[Case, Pixels]] = []
         self._timings: list[tuple[int, float]] = []  # the points and seconds of each trial that was compared
         self._notes: dict[str, str] = {}  # one of each kind
         self._refusal = "every size was too large"
@@ -159,11 +159,11 @@ class _SideBySide:
         """Runs one size. Returns False if the pipeline as written refuses it."""
         try:
             case = self._fitted(asked)
-            if (case, trial.uses_bound_pixels) in self._tried or not self._can_afford(trial, case):
+            if (case, trial.pixels) in self._tried or not self._can_afford(trial, case):
                 return True
-            self._tried.append((case, trial.uses_bound_pixels))
+            self._tried.append((case, trial.pixels))
             case = replace(case, strides=asked.strides)
-            pixels = {name: self._pixels(name, box, trial.uses_bound_pixels) for name, box in case.inputs.items()}
+            pixels = {name: self._pixels(name, box, trial.pixels) for name, box in case.inputs.items()}
             expected: Outputs = self._written.method(TrialRunner.run, case, pixels)
         except RunError as error:
             self._refusal = str(error)
@@ -173,7 +173,7 @@ class _SideBySide:
         except RunError as error:
             self._explain_failure(case, error)
             return False
-        self._compare(case, expected, actual, trial.uses_bound_pixels)
+        self._compare(case, expected, actual, trial.pixels)
         self._timings.append((_work(trial, case), expected.seconds + actual.seconds))
         return True
 
@@ -213,10 +213,10 @@ class _SideBySide:
             self._notes.setdefault("slow", f"sizes from {case} up were not verified, since they would take too long")
         return False
 
-    def _pixels(self, name: str, box: Box, uses_bound_pixels: bool) -> np.ndarray:
-        if uses_bound_pixels and name in self._bound:
+    def _pixels(self, name: str, box: Box, kind: Pixels) -> np.ndarray:
+        if kind is Pixels.BOUND and name in self._bound:
             return cropped(self._bound[name], self._hints.bound[name], box)
-        return noise(name, np.dtype(str(self._problem.graph.inputs[name].type)), box)
+        return noise(name, np.dtype(str(self._problem.graph.inputs[name].type)), box, kind)
 
     def _explain_failure(self, case: Case, failure: RunError) -> None:
         """Raises the error for a plan that did not run, unless the user's own directives are the cause."""
@@ -240,7 +240,7 @@ class _SideBySide:
         needed, has = self._problem.reference.lowered.required(case), _boxes(case)
         return any(not contains(has[name], box) for name, box in needed.items() if name in has)
 
-    def _compare(self, case: Case, expected: Outputs, actual: Outputs, uses_bound_pixels: bool) -> None:
+    def _compare(self, case: Case, expected: Outputs, actual: Outputs, kind: Pixels) -> None:
         graph = self._problem.graph
         for name in graph.outputs:
             buffers = graph.buffers_of(name)
@@ -250,7 +250,7 @@ class _SideBySide:
                     element = f"element {index} of " if len(buffers) > 1 else ""
                     raise _DifferenceError(
                         f"the plan changes the result: at size {_described(case)}, on "
-                        f"{'the bound' if uses_bound_pixels else 'seeded'} inputs, {element}{base_name(name)}{found}"
+                        f"{kind.value} inputs, {element}{base_name(name)}{found}"
                     )
 
 

@@ -65,8 +65,9 @@ def test_a_wrong_value_is_located():
         (lambda: y > 1000, r"out\(2, 1001\)"),
         (lambda: hl.Param(hl.Bool(), "flag", False), "with flag = True"),
         (lambda: image(np.full(3, 7777, np.int32))[0] == 7777, "on the bound inputs"),
+        (lambda: hl.ImageParam(hl.Float(32), 1, "image")[y] > 1, "on bright seeded inputs"),
     ],
-    ids=["offset", "far row", "other Param", "bound pixels"],
+    ids=["offset", "far row", "other Param", "bound pixels", "bright pixels"],
 )
 def test_a_fault_that_hides_is_reached(only_when, words):
     with pytest.raises(schedopt.RunError, match=words):
