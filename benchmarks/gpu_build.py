@@ -48,7 +48,7 @@ def build_runtimes(folder: Path, target: str) -> None:
 
 
 def save_case(source: Source, bare: Problem, path: Path) -> None:
-    """The arguments, and the outputs of the plain CPU schedule."""
+    """Returns the arguments, and the outputs of the plain CPU schedule."""
     plain = Problem(source.snapshot, source.sizes, None, "host", None).given
     run = Run(Job.of(plain.lowered, "host", bare.cases[0]))
     run.once()

@@ -1,6 +1,6 @@
 """The device peak of every built-in, against Halide's GPU autoschedulers. Exits with 1 if a target is missed.
 
-python -m benchmarks.gpu_memory [NAME ...] [--timeout SECONDS] [--keep FOLDER]
+python -m benchmarks.gpu_memory [NAME ...] [--timeout SECONDS] [--keep FOLDER] [--csv FOLDER]
 
 Peaks are predicted from Halide's lowered code, so no device is needed. benchmarks.gpu_targets checks the predictions
 and the pixels of our schedules. An autoscheduler's schedule counts whether or not a device could run it.
@@ -15,7 +15,7 @@ from statistics import geometric_mean
 from typing import NamedTuple
 
 from benchmarks.gpu_rivals import RIVALS, add_options, apart, rival_schedule
-from benchmarks.tables import finish, print_table, progress
+from benchmarks.tables import finish, print_table, progress, write_csv
 from schedopt.api.optimize import plan_for
 from schedopt.api.source import Source
 from schedopt.errors import SchedoptError
@@ -73,12 +73,19 @@ def run(name: str, timeout: float, keep: Path | None) -> Result:
     )
 
 
+def raw_figures(name: str, result: Result) -> dict[str, object]:
+    peaks = {"root": result.root, **result.rivals, "auto": result.ours}
+    kib = {f"{key}_kib": f"{peak / 1024:.1f}" if isinstance(peak, int) else shown(peak) for key, peak in peaks.items()}
+    counts = {"kernels": result.kernels, "full_size_buffers": result.full_size}
+    return {"pipeline": name, **kib, **counts, "search_cpu_seconds": result.seconds}
+
+
+def shown(peak: int | str) -> str:
+    return format_bytes(peak) if isinstance(peak, int) else "timed out" if "timed out" in peak else "failed"
+
+
 def report(results: Mapping[str, Result]) -> Iterator[str]:
     """Prints the table, and yields each target that is missed."""
-
-    def shown(peak: int | str) -> str:
-        return format_bytes(peak) if isinstance(peak, int) else "timed out" if "timed out" in peak else "failed"
-
     rows = []
     for name, result in results.items():
         peaks = map(shown, [result.root, *result.rivals.values(), result.ours])
@@ -101,8 +108,12 @@ def report(results: Mapping[str, Result]) -> Iterator[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add_options(parser)
+    parser.add_argument("--csv", type=Path, metavar="FOLDER", help="where to write gpu_memory.csv")
     arguments = parser.parse_args()
-    finish(report({name: apart(run, name, arguments.timeout, arguments.keep) for name in arguments.names or EXAMPLES}))
+    results = {name: apart(run, name, arguments.timeout, arguments.keep) for name in arguments.names or EXAMPLES}
+    if arguments.csv:
+        write_csv(arguments.csv / "gpu_memory.csv", [raw_figures(name, result) for name, result in results.items()])
+    finish(report(results))
 
 
 if __name__ == "__main__":

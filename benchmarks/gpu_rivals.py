@@ -35,7 +35,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def rival_schedule(bare: Problem, name: str, rival: str, timeout: float, keep: Path | None) -> Candidate | str:
-    """Or why there is none. A kept time-out counts only if it was at least as long."""
+    """Returns a rival's schedule, or why it failed. A kept time-out counts only if it was at least as long."""
     saved = keep / f"{name}.{rival}.{bare.target}.{bare.cases[0]}.pickle" if keep else None
     made, allowed = pickle.loads(saved.read_bytes()) if saved and saved.exists() else (None, 0)
     if made is None or (isinstance(made, str) and "timed out" in made and allowed < timeout):
@@ -51,7 +51,7 @@ def rival_schedule(bare: Problem, name: str, rival: str, timeout: float, keep: P
 
 
 def apart(run: Callable[..., Result], *arguments: object) -> Result:
-    """In a process of its own, so that Halide gives the Funcs the names that they had when a result was kept."""
+    """Calls a function in a new process, so that Halide names the Funcs as it did when a result was kept."""
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
         return pool.submit(deep_call, run, *arguments).result()
 

@@ -118,7 +118,7 @@ def peak(log: str) -> int:
 
 
 def measured(name: str, schedule: str, options: argparse.Namespace) -> Row:
-    """In child processes, since Halide's runtime answers an error with an abort."""
+    """Runs in child processes, since Halide's runtime answers an error with an abort."""
     printed = []
     for step in ("time", "log"):
         command = [sys.executable, __file__, "--runs", str(options.runs), "--child", step, name, schedule]
@@ -152,7 +152,7 @@ def print_rows(results: dict[str, dict[str, Row]]) -> None:
 
 
 def misses(results: dict[str, dict[str, Row]], judge_time: bool) -> Iterator[str]:
-    """Prints the closing ratios too."""
+    """Prints the closing ratios, and yields each target that is missed."""
     pairs = []
     for name, rows in results.items():
         rivals = [row for schedule, row in rows.items() if schedule not in NOT_RIVALS and row.get("right")]

@@ -43,7 +43,7 @@ Size = tuple[int, int]
 
 
 def faults(plan: Plan) -> Iterator[str]:
-    """Where the lowered code breaks a limit, or is not what the thread analysis says."""
+    """Yields each way in which the lowered code breaks a limit, or differs from the thread analysis."""
     gpu, target = plan.after.gpu, plan.candidate.problem.target
     assert gpu
     yield from (note for note in plan.notes if "no Func was moved" in note)
@@ -70,7 +70,7 @@ def inputs_at(name: str, size: Size) -> dict[str, np.ndarray]:
 
 
 def run_at(name: str, built: Built, pipeline: hl.Pipeline, size: Size, target: str) -> tuple[list[np.ndarray], str]:
-    """The outputs, and what a second run prints, which finds inputs and outputs on the device already."""
+    """Returns the outputs, and what a second run prints. That run finds its buffers on the device already."""
     inputs = inputs_at(name, size)
     buffers = built.input_buffers(inputs)
     for key, buffer in buffers.items():
@@ -108,7 +108,7 @@ def wrong_runs(name: str, built: Built, plan: Plan, api: str) -> Iterator[str]:
 
 
 def check(name: str, api: str) -> tuple[str, list[str]]:
-    """The largest block, and what is wrong."""
+    """Returns the largest shared-memory block, and a description of each fault."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # the runtime logs its copies and frees past Python's stdout
     built = EXAMPLES[name].build(scheduled=False)
     plan = optimize_schedule(built.pipeline, target=TARGETS[api])

@@ -9,7 +9,7 @@ import networkx as nx
 
 
 def read_graph(path: Path) -> nx.DiGraph:
-    """A JSON object whose "nodes" each have a name, bytes, cost and inputs."""
+    """Reads a JSON object whose "nodes" each have a name, bytes, cost and inputs."""
     dag = nx.DiGraph()
     for node in json.loads(path.read_text())["nodes"]:
         dag.add_node(node["name"], bytes=node["bytes"], cost=node["cost"])
@@ -64,7 +64,7 @@ def layered(count: int, seed: int) -> nx.DiGraph:
 
 
 def branches(count: int, seed: int) -> nx.DiGraph:
-    """Identical chains from one source to one join."""
+    """Builds identical chains from one source to one join."""
     rng, dag = random.Random(seed), nx.DiGraph()
     sizes = [rng.randint(1, 1000) for _ in range(rng.randint(3, 6))]
     source, ends = _add(dag, rng.randint(1, 3000)), []
@@ -78,7 +78,7 @@ def branches(count: int, seed: int) -> nx.DiGraph:
 
 
 def pyramids(count: int, seed: int) -> nx.DiGraph:
-    """Exposure fusion: a Laplacian and a weight pyramid for each frame, blended level by level and collapsed."""
+    """Builds exposure fusion: two pyramids for each frame, which are blended level by level and collapsed."""
     rng, dag = random.Random(seed), nx.DiGraph()
     levels = rng.randint(3, 6) if count > 60 else 2
     running_sum, shared_source = seed % 2, seed % 4 > 1
@@ -104,7 +104,7 @@ def pyramids(count: int, seed: int) -> nx.DiGraph:
 
 
 def gradient_chain(length: int) -> nx.DiGraph:
-    """A forward chain, a seed, and a reverse step for each forward value; each result is one plane."""
+    """Builds a forward chain, a seed, and a reverse step for each forward value. Each result is one plane."""
     dag = nx.DiGraph()
     for step in range(length + 1):
         _add(dag, 1, [step - 1] if step else [])

@@ -23,7 +23,7 @@ SIZES = ((256, 128), (512, 512))
 
 
 def chains() -> Any:
-    """Independent chains of one addition a Func, so that time is all memory traffic."""
+    """Builds independent chains of one addition a Func, so that time is all memory traffic."""
     x, y = hl.Var("x"), hl.Var("y")
     source, ends = hl.ImageParam(hl.Float(32), 2, "input"), []
     for chain in range(CHAINS):
@@ -37,7 +37,7 @@ def chains() -> Any:
 
 
 def interleaving(width: int, rng: random.Random) -> str:
-    """A random order in which `width` chains are under way at once."""
+    """Returns a random order in which `width` chains are under way at once."""
     waiting = [[f"chain{chain}_link{link}" for link in range(LENGTH)] for chain in range(CHAINS)]
     order = []
     while waiting := [links for links in waiting if links]:

@@ -8,7 +8,7 @@ import networkx as nx
 
 
 class Dag:
-    """A graph by node numbers, in its listed order."""
+    """A graph whose nodes are numbered in their listed order."""
 
     def __init__(self, dag: nx.DiGraph) -> None:
         self.number = {node: index for index, node in enumerate(dag)}
@@ -18,7 +18,7 @@ class Dag:
         self.nodes = range(len(dag))
 
     def profile(self, order: Sequence[int]) -> list[int]:
-        """Live bytes at each step. A node may appear again; a reader takes the latest copy."""
+        """Returns the live bytes at each step. A node may appear again; a reader takes the latest copy."""
         change = [0] * (len(order) + 1)
         end: dict[int, int] = {}
         latest: dict[int, int] = {}
@@ -40,7 +40,7 @@ class Dag:
 
 
 def inductor(dag: Dag) -> int:
-    """The best of the listed order and three heuristics in the manner of PyTorch Inductor's."""
+    """Returns the best of the listed order and three heuristics in the manner of PyTorch Inductor's."""
     return min(dag.peak(order) for order in (dag.nodes, _least_peak_first(dag), _breadth_first(dag), _depth_first(dag)))
 
 

@@ -29,7 +29,7 @@ class Trial(NamedTuple):
 
 
 def gradient(steps: int) -> Trial:
-    """Ten planes at 16 steps, and growing with the square root."""
+    """Returns a trial whose limit is ten planes at 16 steps, and grows with the square root of the steps."""
     return Trial("deconvolution", {"steps": steps, "channels": 1}, 2.5 * math.sqrt(steps), 1.6, margin=4 * steps)
 
 
@@ -37,7 +37,7 @@ TRIALS = (Trial("skip_chain", {"skips": 8}, 3.3, 1.4), *map(gradient, (16, 36, 6
 
 
 def matches_under_strict_float(pipeline: Any, rows: Sequence[Row]) -> list[Match | None]:
-    """Without it, LLVM may group a float sum differently in the two schedules."""
+    """Compares outputs under strict_float, without which LLVM may group a float sum differently in each schedule."""
 
     def scheduled(text: str | None) -> Candidate:
         return Problem(pipeline, None, None, "host-strict_float", None, directives_of(text)).given

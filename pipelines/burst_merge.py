@@ -59,7 +59,7 @@ def make_inputs(photo: np.ndarray) -> Arrays:
 
 
 def expert_schedule(funcs: Handles) -> None:
-    """Each task aligns and merges one row of tiles. A tile's differences are summed across vector lanes."""
+    """One pass finds the shifts, summing a tile's differences across vector lanes. A second merges each strip."""
     lanes = funcs.lanes(16)
     merged = in_strips(starting_at_zero(funcs["merged"]), 64, lanes, GUARD)
     mismatch, shift, sums = funcs["mismatch"], funcs["shift"], funcs["sums"]

@@ -33,7 +33,7 @@ def build(size: Size = DEFAULT_SIZE, scheduled: bool = True) -> Built:
 
 
 def _despeckle(draft: Draft, raw: hl.ImageParam) -> hl.Func:
-    """No sample may outshine all four nearest samples of its own colour."""
+    """Removes hot pixels, by capping each sample at the brightest of the four nearest of its own colour."""
     sensor, despeckled = hl.Func("sensor"), draft.stage("despeckled")
     sensor[x, y] = raw[x, y]
     # Mirroring about the outermost sample keeps the colour pattern.
@@ -43,7 +43,7 @@ def _despeckle(draft: Draft, raw: hl.ImageParam) -> hl.Func:
 
 
 def _filter_colour() -> hl.Expr:
-    """The channel that the sensor sees at (x, y)."""
+    """Returns the channel that the sensor sees at (x, y)."""
     return x % 2 + y % 2
 
 

@@ -61,7 +61,7 @@ def _loss(prediction: hl.Func, clean: hl.ImageParam) -> hl.Func:
 
 
 def make_inputs(photo: np.ndarray) -> Arrays:
-    """A noisy and a clean copy of the photograph, and the weights of an untrained network."""
+    """Returns a noisy and a clean copy of the photograph, and the weights of an untrained network."""
     random = np.random.default_rng(0)
     weights = {
         f"weights{layer}": random.normal(0, (9 * sources) ** -0.5, (results, sources, 3, 3)).astype(np.float32)

@@ -62,7 +62,7 @@ def _diffuse(draft: Draft, step: int, scene: hl.Func, rate: hl.Param) -> hl.Func
 
 
 def make_inputs(photo: np.ndarray) -> Arrays:
-    """The first step of a descent."""
+    """Returns the inputs of a descent's first step, in which the estimate is the photograph itself."""
     return {"observed": planar(photo), "estimate": planar(photo) / np.float32(255)}
 
 

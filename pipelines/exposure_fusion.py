@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from .example import DEFAULT_SIZE, Arrays, Built, Draft, Example, Size, require_at_least
 from .handles import Handles
-from .idioms import GUARD, compute_at, in_strips, slide, starting_at_zero, stored_in_strips, xi, yi
+from .idioms import GUARD, compute_at, starting_at_zero, task, vectorized, xi, xo, yi
 from .pixels import PixelFormat, c, total, x, y
 from .pyramids import collapse, gaussian_pyramid, laplacian_pyramid
 from .samples import planar, to_uint8
@@ -66,7 +66,7 @@ def _quality(draft: Draft, name: str, image: hl.Func, pixels: PixelFormat) -> hl
 
 
 def _blend(draft: Draft, level: int, shares: dict[str, hl.Expr], running_sum: bool) -> hl.Func:
-    """The sum of the frames' weighted bands."""
+    """Returns the sum of the frames' weighted bands."""
     terms: list[hl.Expr] = []
     for name, share in shares.items():
         stage = draft.stage(f"{name}_weighted_{level}", level)
@@ -80,35 +80,35 @@ def _blend(draft: Draft, level: int, shares: dict[str, hl.Expr], running_sum: bo
 
 
 def make_inputs(photo: np.ndarray) -> Arrays:
-    """The photograph two stops under, as it is, and two stops over."""
+    """Returns the photograph two stops under, as it is, and two stops over."""
     gains = [np.float32(2 ** (stops / 2.2)) for stops in (-2, 0, 2)]
     return {f"frame{index}": to_uint8(planar(photo) * gain) for index, gain in enumerate(gains)}
 
 
 def expert_schedule(funcs: Handles) -> None:
-    """The qualities and the halvings are stored. The two finest levels are blended as each strip needs them."""
+    """Each tile builds and collapses its own pyramids, in buffers that its task reuses."""
     lanes = funcs.lanes()
-    fused = in_strips(starting_at_zero(funcs["fused"]), 64, 2 * lanes, GUARD).reorder(xi, x, c, yi)
-    for grey, quality in zip(funcs.matching(r"frame\d+_grey"), funcs.matching(r"frame\d+_quality"), strict=True):
-        slide([grey], stored_in_strips(quality, 64, 2 * lanes), 2 * lanes)
+    fused = starting_at_zero(funcs["fused"])
+    stored = funcs.matching(r"frame\d+_(quality|(weight|gaussian)_[1-9])|collapsed_[1-9]")
+    fused.tile(x, y, xo, task, x, yi, 640, 272, GUARD).split(x, x, xi, 2 * lanes, GUARD).reorder(xi, x, c, yi, xo, task)
+    compute_at([stage.hoist_storage(fused, task) for stage in stored], fused, xo, lanes)
+    fused.vectorize(xi).parallel(task).never_partition([yi, xo, task])
     for short in funcs.matching(r".*_short"):
-        halved = funcs[funcs.name_of(short).removesuffix("_short")]
-        compute_at([short], stored_in_strips(halved, 32, lanes), yi, lanes)
-    for frame, weight in enumerate(funcs.matching(r"frame\d+_weight_0")):
-        slide([weight.in_(funcs[f"frame{frame}_weight_1_short"])], funcs[f"frame{frame}_weight_1"], lanes)
-        compute_at([weight.in_(funcs[f"frame{frame}_weighted_0"])], fused, yi, lanes)
-        slide(
-            [funcs[f"frame{frame}_float"].in_(funcs[f"frame{frame}_gaussian_1_short"])],
-            funcs[f"frame{frame}_gaussian_1"],
-            2 * lanes,
-            c,
-        )
+        compute_at([short], funcs[funcs.name_of(short).removesuffix("_short")], y, lanes)
+
+    def window(producer: hl.Func, consumer: hl.Func, within: hl.Var) -> None:
+        vectorized(producer.store_at(consumer, within).compute_at(consumer, y), 2 * lanes)
+
+    for frame in map("frame{}".format, range(len(funcs.inputs))):
+        weight, image = funcs[f"{frame}_weight_0"], funcs[f"{frame}_float"]
+        window(funcs[f"{frame}_grey"], funcs[f"{frame}_quality"], hl.Var.outermost())
+        window(weight.in_(funcs[f"{frame}_weight_1_short"]), funcs[f"{frame}_weight_1"], hl.Var.outermost())
+        window(image.in_(funcs[f"{frame}_gaussian_1_short"]), funcs[f"{frame}_gaussian_1"], c)
+        compute_at([weight.in_(funcs[f"{frame}_weighted_0"])], fused, yi, lanes)
     compute_at(funcs.matching(r".*_1_doubled_tall"), fused, c, lanes)
-    finest, *coarser = reversed(funcs.matching(r"collapsed_[1-9]"))
-    slide([finest.align_bounds(x, 2)], fused, lanes)
-    compute_at(funcs.matching(r".*_2_doubled_tall"), finest, y, lanes)
-    for level in coarser:
-        stored_in_strips(level.align_bounds(x, 2), 16, lanes)
+    compute_at(funcs.matching(r".*_2_doubled_tall"), funcs["collapsed_1"], y, lanes)
+    for level in funcs.matching(r"collapsed_[1-9]"):
+        level.align_bounds(x, 2)
 
 
 EXAMPLE = Example(

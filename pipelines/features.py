@@ -23,7 +23,7 @@ def build(size: Size = DEFAULT_SIZE, scheduled: bool = True) -> Built:
 
 
 def _blobs(draft: Draft, grey: hl.Func) -> hl.Func:
-    """A difference of Gaussians."""
+    """Finds blobs as the difference between two Gaussian blurs."""
     fine = separable(draft, "fine", grey, gaussian_taps(1.0))
     coarse = separable(draft, "coarse", fine, gaussian_taps(1.25))
     blobs = draft.stage("blobs")
@@ -32,7 +32,7 @@ def _blobs(draft: Draft, grey: hl.Func) -> hl.Func:
 
 
 def _texture(draft: Draft, image: hl.Func) -> hl.Func:
-    """The variance in a 5x5 window, summed over the channels."""
+    """Returns the variance in a 5x5 window, summed over the channels."""
     squared = hl.Func("squared")
     squared[x, y, c] = image[x, y, c] * image[x, y, c]
     mean = separable(draft, "mean", image, box_taps(5))
@@ -43,7 +43,7 @@ def _texture(draft: Draft, image: hl.Func) -> hl.Func:
 
 
 def _corners(draft: Draft, slope_x: hl.Func, slope_y: hl.Func) -> hl.Func:
-    """The smaller eigenvalue of the structure tensor (Shi and Tomasi)."""
+    """Returns the smaller eigenvalue of the structure tensor (Shi and Tomasi)."""
     xx, xy, yy = structure_tensor(draft, slope_x, slope_y, box_taps(5))
     corners = draft.stage("corners")
     corners[x, y] = (xx + yy) / 2 - hl.hypot((xx - yy) / 2, xy)

@@ -22,7 +22,7 @@ def box_taps(width: int) -> list[float]:
 
 
 def filter_along(image: hl.Func, axis: int, taps: Sequence[float]) -> hl.Expr:
-    """`image` at its own Vars, filtered along one dimension by centred taps."""
+    """Returns `image` at its own Vars, filtered along one dimension by centred taps."""
     terms = []
     for offset, tap in enumerate(taps, -(len(taps) // 2)):
         place = image.args()
@@ -32,7 +32,7 @@ def filter_along(image: hl.Func, axis: int, taps: Sequence[float]) -> hl.Expr:
 
 
 def separable(draft: Draft, name: str, image: hl.Func, taps: Sequence[float]) -> hl.Func:
-    """Two stages: down the columns, then along the rows."""
+    """Filters an image in two stages: down the columns, and then along the rows."""
     columns, both = draft.stage(f"{name}_columns"), draft.stage(name)
     columns[image.args()] = filter_along(image, 1, taps)
     both[image.args()] = filter_along(columns, 0, taps)
@@ -40,7 +40,7 @@ def separable(draft: Draft, name: str, image: hl.Func, taps: Sequence[float]) ->
 
 
 def sobel(draft: Draft, grey: hl.Func) -> tuple[hl.Func, hl.Func]:
-    """The slope of a two-dimensional image in x and in y, per pixel."""
+    """Returns the slope of a two-dimensional image in x and in y, per pixel."""
     slope_x, slope_y = draft.stage("slope_x"), draft.stage("slope_y")
     taps = {-1: 1 / 8, 0: 2 / 8, 1: 1 / 8}
     slope_x[x, y] = total([tap * (grey[x + 1, y + at] - grey[x - 1, y + at]) for at, tap in taps.items()])
@@ -49,7 +49,7 @@ def sobel(draft: Draft, grey: hl.Func) -> tuple[hl.Func, hl.Func]:
 
 
 def structure_tensor(draft: Draft, slope_x: hl.Func, slope_y: hl.Func, taps: Sequence[float]) -> list[hl.Expr]:
-    """The local means of the slopes' products xx, xy and yy, at (x, y)."""
+    """Returns the local means of the slopes' products xx, xy and yy, at (x, y)."""
     means = []
     for name, first, second in (("xx", slope_x, slope_x), ("xy", slope_x, slope_y), ("yy", slope_y, slope_y)):
         product = hl.Func(f"product_{name}")

@@ -33,7 +33,7 @@ def build(size: Size = DEFAULT_SIZE, scheduled: bool = True, *, levels: int = 6)
 
 
 def make_inputs(photo: np.ndarray) -> Arrays:
-    """The photograph with a random 70% of its pixels removed."""
+    """Returns the photograph with a random 70% of its pixels removed."""
     kept = np.random.default_rng(0).random(photo.shape[:2]) < 0.3
     kept[0, 0] = True
     opaque = np.dstack([photo, np.full(kept.shape, 255, np.uint8)])

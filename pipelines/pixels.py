@@ -15,7 +15,7 @@ LUMA_WEIGHTS = (0.299, 0.587, 0.114)
 
 @dataclass(frozen=True)
 class PixelFormat:
-    """Grey or RGB, 8 or 16 bits. Grey images keep their channel dimension, with an extent of 1."""
+    """An image's format: grey or RGB, of 8 or 16 bits. Grey images keep their channel dimension, with an extent of 1."""
 
     dtype: DTypeLike = np.uint8
     channels: int = 3
@@ -41,19 +41,19 @@ class PixelFormat:
         return draft.input(name, self.element, self.extents(size))
 
     def to_float(self, image: hl.ImageParam) -> hl.Func:
-        """The image from 0 to 1, with its edges repeated without end."""
+        """Returns the image scaled to run from 0 to 1, with its edges repeated without end."""
         unit = hl.Func(f"{image.name()}_float")
         unit[x, y, c] = hl.f32(repeat_edges(image)[x, y, c]) / self.white
         return unit
 
     def output(self, draft: Draft, name: str, value: hl.Expr) -> hl.Func:
-        """The stage that rounds `value`, an expression of x, y and c from 0 to 1, to this format."""
+        """Returns a stage that rounds `value`, an expression of x, y and c from 0 to 1, to this format."""
         output = draft.stage(name)
         output[x, y, c] = hl.cast(self.element, hl.clamp(value, 0.0, 1.0) * self.white + 0.5)
         return output.bound(c, 0, self.channels)
 
     def luma(self, image: hl.Func) -> hl.Expr:
-        """The brightness of a float image at (x, y)."""
+        """Returns the brightness of a float image at (x, y)."""
         weights = LUMA_WEIGHTS if self.channels == 3 else (1.0,)
         return total([hl.f32(weight) * image[x, y, channel] for channel, weight in enumerate(weights)])
 

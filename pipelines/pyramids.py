@@ -13,7 +13,7 @@ HALVING_TAPS = {-1: 1 / 8, 0: 3 / 8, 1: 3 / 8, 2: 1 / 8}
 
 
 def gaussian_pyramid(draft: Draft, name: str, image: hl.Func, levels: int) -> list[hl.Func]:
-    """`image`, then each halving of it."""
+    """Returns `image`, followed by each halving of it."""
     pyramid, rest = [image], image.args()[2:]
     for level in range(1, levels):
         short, halved = draft.stage(f"{name}_{level}_short", level), draft.stage(f"{name}_{level}", level)
@@ -24,7 +24,7 @@ def gaussian_pyramid(draft: Draft, name: str, image: hl.Func, levels: int) -> li
 
 
 def laplacian_pyramid(draft: Draft, name: str, image: hl.Func, levels: int) -> list[hl.Func]:
-    """What each level of the Gaussian pyramid adds to the next (inline), then the coarsest level itself."""
+    """Returns the detail that each Gaussian level adds to the next, as inline Funcs, and then the coarsest level."""
     gaussian, place = gaussian_pyramid(draft, f"{name}_gaussian", image, levels), image.args()
     bands = [hl.Func(f"{name}_laplacian_{level}") for level in range(levels - 1)]
     for level, band in enumerate(bands):
@@ -34,7 +34,7 @@ def laplacian_pyramid(draft: Draft, name: str, image: hl.Func, levels: int) -> l
 
 
 def doubled(name: str, coarse: hl.Func) -> hl.Func:
-    """Bilinear enlargement."""
+    """Doubles an image's width and height by bilinear interpolation."""
     rest = coarse.args()[2:]
     tall, large = hl.Func(f"{name}_tall"), hl.Func(name)
     above, left = (y - 1) / 2, (x - 1) / 2
@@ -44,7 +44,7 @@ def doubled(name: str, coarse: hl.Func) -> hl.Func:
 
 
 def collapse(draft: Draft, name: str, bands: list[hl.Func]) -> hl.Func:
-    """The image whose Laplacian pyramid is `bands`. Its finest level is left for the output to compute."""
+    """Returns the image whose Laplacian pyramid is `bands`. Its finest level is left for the output to compute."""
     image, place = bands[-1], bands[-1].args()
     for level in reversed(range(len(bands) - 1)):
         coarse = doubled(f"{name}_{level + 1}_doubled", image)

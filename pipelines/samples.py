@@ -15,7 +15,7 @@ def photo_input(photo: np.ndarray) -> Arrays:
 
 
 def grey(photo: np.ndarray) -> np.ndarray:
-    """The mean of the channels, as float32 from 0 to 1."""
+    """Returns the mean of the channels, as float32 from 0 to 1."""
     return np.ascontiguousarray(photo.mean(axis=2, dtype=np.float32) / np.float32(255))
 
 

@@ -19,7 +19,7 @@ def build(size: Size = DEFAULT_SIZE, scheduled: bool = True) -> Built:
 
 
 def bad_order(size: Size = DEFAULT_SIZE) -> Built:
-    """The plain schedule, with all three intermediates forced before the first output."""
+    """Builds the plain schedule, with all three intermediates forced before the first output."""
     built, intermediates = _build(size, scheduled=True)
     first_output = built.pipeline.outputs()[0]
     for var, extent, earlier in zip((x, y), size, intermediates[1:], strict=True):
