@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from schedopt.api.arguments import problem_of
+from schedopt.api.arguments import check_switch, problem_of
 from schedopt.api.plan import Plan, noting_copies
 from schedopt.driver.competition import Competition
 from schedopt.driver.options import MOVES
@@ -22,19 +22,24 @@ def frontier(
     moves: Iterable[str] | None = None,
     effort: float = 1,
     schedule: object = None,
+    *,
+    reassociate: bool = False,
 ) -> list[Plan]:
     """Returns the plans that no other beats on peak, locality and work at once, with the lowest peak first.
 
     The arguments are those of optimize_schedule, except that with `moves=None` every move takes part.
     """
     problem = problem_of(pipeline, sizes, params, target, threads, schedule)
-    return [noting_copies(plan, problem) for plan in frontier_of(problem, moves, effort)]
+    return [noting_copies(plan, problem) for plan in frontier_of(problem, moves, effort, reassociate=reassociate)]
 
 
 @deep
-def frontier_of(problem: Problem, moves: Iterable[str] | None, effort: float) -> list[Plan]:
+def frontier_of(
+    problem: Problem, moves: Iterable[str] | None, effort: float, *, reassociate: bool = False
+) -> list[Plan]:
     """Does what `frontier` does, for a Problem."""
-    competition = Competition(problem, None, MOVES if moves is None else moves, 0.0, effort)
+    check_switch("reassociate", reassociate)
+    competition = Competition(problem, None, MOVES if moves is None else moves, 0.0, effort, reassociate=reassociate)
     return _undominated([Plan.of(competition, attempt) for attempt in spread_of_peaks(competition)])
 
 

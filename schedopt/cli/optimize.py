@@ -53,7 +53,7 @@ def optimize(
         plan = plan_for(
             problem, memory_limit, moves, locality, effort, verify=verifies, cache=cache, reassociate=reassociate
         )
-        plans = frontier_of(problem, moves, effort) if frontier else []
+        plans = frontier_of(problem, moves, effort, reassociate=reassociate) if frontier else []
     plan.schedule = for_generator(plan.schedule, source)
     if output and not verifies:
         plan.notes = (*plan.notes, flags.NOT_VERIFIED)

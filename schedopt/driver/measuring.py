@@ -64,39 +64,42 @@ def measured(candidate: Candidate, runs: int | None, timeout: float) -> Measurem
 
 
 def measured_on(
-    executor: Executor, candidates: Sequence[Candidate], seconds: float, advance: Callable[[], None]
-) -> dict[int, Measurement | RunError]:
-    """Runs the candidates on `executor`, and returns by index how each run ended that did so within `seconds`.
+    executor: Executor, heats: Sequence[Sequence[Candidate]], seconds: float, advance: Callable[[], None]
+) -> dict[Candidate, Measurement | RunError]:
+    """Runs each heat on one of `executor`'s workers, and returns how each run ended that did so within `seconds`.
 
-    A lost worker or a broken executor costs only the runs that had not finished.
+    The candidates of a heat take turns, so that noise falls on all alike. A lost worker or a broken executor costs
+    only the runs that had not finished.
     """
     deadline = time.monotonic() + seconds
     until = time.time() + seconds  # Workers on other machines have their own monotonic clocks.
-    footprints = list(map(largest_footprint, candidates))
-    futures: dict[Future[RunResult], int] = {}
-    ended: dict[int, Measurement | RunError] = {}
-    for index, job in enumerate(map(job_for, candidates, footprints)):
+    futures: dict[Future[list[RunResult]], Sequence[Candidate]] = {}
+    ended: dict[Candidate, Measurement | RunError] = {}
+    for heat in heats:
+        jobs = [job_for(candidate, largest_footprint(candidate)) for candidate in heat]
         try:
-            futures[executor.submit(run_until, job, until)] = index
+            futures[executor.submit(run_until, jobs, until)] = heat
         except Exception as error:  # Each kind of executor has its own errors.
-            ended[index] = _lost(error)
+            ended |= dict.fromkeys(heat, _lost(error))
     while futures and (left := deadline - time.monotonic()) > 0:
         for future in wait(futures, left, "FIRST_COMPLETED").done:
-            index = futures.pop(future)
+            heat = futures.pop(future)
             try:
-                outcome = future.result()
+                outcomes = future.result()
             except Exception as error:
-                outcome = RunResult(error=_lost(error))
-            ended[index] = outcome.error or measurement(outcome, footprints[index])
+                outcomes = [RunResult(error=_lost(error))] * len(heat)
+            for candidate, outcome in zip(heat, outcomes, strict=True):
+                ended[candidate] = outcome.error or measurement(outcome, largest_footprint(candidate))
             advance()
     for future in futures:
         future.cancel()
     return ended
 
 
-def run_until(job: Job, until: float) -> RunResult:
-    """Runs a job on a worker, and gives up when the wall clock reaches `until`."""
-    return run_jobs({"": job}, max(0.0, until - time.time()))[""]
+def run_until(jobs: Sequence[Job], until: float) -> list[RunResult]:
+    """Runs jobs on a worker, and gives up when the wall clock reaches `until`."""
+    named = {str(number): job for number, job in enumerate(jobs)}
+    return list(run_jobs(named, max(0.0, until - time.time()) / len(jobs)).values())
 
 
 def _lost(error: Exception) -> RunError:

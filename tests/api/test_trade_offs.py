@@ -53,7 +53,10 @@ def test_tune_runs_on_a_dask_cluster():
     options = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(**options) as cluster, Client(cluster) as client:
         plan = schedopt.tune(blur(), candidates=2, seconds=600, executor=client.get_executor(), progress=False)
-        assert client.run(lambda dask_worker: dask_worker.state.executed_count).popitem()[1] == 2
+        assert client.run(lambda dask_worker: dask_worker.state.executed_count).popitem()[1] in (
+            2,
+            3,
+        )  # one may be a rematch
     assert plan.measured.times
 
 
