@@ -9,22 +9,22 @@ from schedopt.ir.case import Box
 _ULPS = 16  # what library functions may differ by, between their scalar and vector forms
 _REORDERED = 2e-3  # of a value, for a float sum in another order or a fast_ function
 _FAINT = 1 / 16  # a value below this share of the typical one may be what is left after cancellation
-_ON_THE_EDGE = 0.02  # the share of integers that a device's rounding may tip over by one
+_ON_THE_EDGE = 0.02  # the share of integers that different rounding may tip over by one
 
 
 class Rounding(Enum):
     """How the plan's float arithmetic relates to that of the pipeline as written."""
 
     SAME = "the same operations in the same order"
-    REORDERED = "sums in another order, or approximations that differ between scalars and vectors"
-    DEVICE = "a GPU's own division, roots and library functions"
+    APPROXIMATED = "fast_ functions, which differ between scalars and vectors"
+    DIFFERENT = "float sums in another order, or a GPU's own division, roots and library functions"
 
 
 def difference(expected: np.ndarray, actual: np.ndarray, box: Box, rounding: Rounding) -> str:
     """Returns where `actual` is wrong, or an empty string if it is right. `box` is the region that both cover.
 
     Floats should agree almost to the bit, and integers exactly. Floats get a wider tolerance if the plan rounds in
-    another way by design. Only on a GPU may a few integers be off by one.
+    another way by design. Where it is DIFFERENT, a few integers may be off by one.
     """
     wrong = expected != actual
     if expected.dtype.kind == "f" and wrong.any():
@@ -33,7 +33,7 @@ def difference(expected: np.ndarray, actual: np.ndarray, box: Box, rounding: Rou
         share = max(_ULPS * epsilon, _REORDERED * (rounding is not Rounding.SAME))
         floor = share * _FAINT * (float(sizes.mean()) if sizes.size else 0.0)
         wrong = ~np.isclose(actual.astype(np.float64), expected.astype(np.float64), share, floor, equal_nan=True)
-    elif rounding is Rounding.DEVICE and wrong.sum() <= 1 + _ON_THE_EDGE * wrong.size:
+    elif rounding is Rounding.DIFFERENT and wrong.sum() <= 1 + _ON_THE_EDGE * wrong.size:
         wrong = np.abs(actual.astype(np.float64) - expected) > 1
     if not wrong.any():
         return ""

@@ -125,11 +125,13 @@ def _nodes(graph: Graph) -> list[Expr]:
 def _rounding(candidate: Candidate, target: str) -> Rounding:
     """Returns how the candidate may round floats in a way that strict_float would not undo."""
     nodes = _nodes(candidate.graph)
-    if gpu_api(target) and any(node.type.is_float for node in nodes):
-        return Rounding.DEVICE
-    reorders = any(directive.name in ("rfactor", "atomic") for directive in candidate.directives)
+    reordered = {directive.func for directive in candidate.directives if directive.name in ("rfactor", "atomic")}
+    sums = [func for name, func in candidate.graph.funcs.items() if candidate.labels.of.get(name) in reordered]
+    types = [node.type for node in nodes] if gpu_api(target) else [kind for func in sums for kind in func.types]
+    if any(kind.is_float for kind in types):
+        return Rounding.DIFFERENT
     approximates = any(node.op == "call" and node.name.startswith("fast_") for node in nodes)
-    return Rounding.REORDERED if reorders or approximates else Rounding.SAME
+    return Rounding.APPROXIMATED if approximates else Rounding.SAME
 
 
 class _SideBySide:

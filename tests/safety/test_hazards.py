@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from support.halide_runs import image, noise, realize, x, y
 
+import schedopt
 from schedopt.analysis.hazards import hazards
 from schedopt.bridge.serialized.snapshot import Snapshot
 
@@ -116,3 +117,20 @@ def test_arithmetic_that_unrolling_would_remove_forbids_it():
 
 def test_what_only_an_unread_element_needs_stays_inline():
     assert rules(with_an_unread_sum())["stays_inline"] >= {"pair", "total", "roots"}
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda: narrowed(hl.u8, is_stored=True).vectorize(x, 16), LEVELS % 256),
+        (lambda: narrowed(hl.u8, is_stored=False), LEVELS % 256),
+        (unrollable, (2 * LEVELS + 1) % 256),
+        (with_an_unread_sum, PIXELS[:, :-1].astype(int) + PIXELS[:, 1:]),
+        (lambda: scaled(lambda value: value / 4), PIXELS / 4),
+    ],
+    ids=["apart", "together", "unrolled", "unread", "scaled"],
+)
+def test_plans_give_the_true_values(make, expected):
+    size = expected.shape[::-1]
+    plan = schedopt.optimize_schedule(make(), sizes=size, threads=1, moves={"place", "order"})
+    np.testing.assert_array_equal(realize(plan.pipeline, size)[0], expected)
