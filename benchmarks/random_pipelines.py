@@ -141,7 +141,8 @@ def verdicts(seeds: Iterable[int]) -> Iterator[tuple[int, str, str]]:
                 try:
                     child.start(Trial, seed)
                     if_it_fails = "crash"
-                    yield seed, *child.method(Trial.verdict)
+                    verdict, details = child.method(Trial.verdict)
+                    yield seed, verdict, details
                 except schedopt.RunError as error:
                     yield seed, if_it_fails, str(error)
                 if not child.is_alive:
