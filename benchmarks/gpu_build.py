@@ -38,7 +38,7 @@ def link(code: bytes, library: Path) -> None:
 
 
 def build_runtimes(folder: Path, target: str) -> None:
-    """The pipelines share them. The one that logs its allocations is too slow to time."""
+    """Builds the runtimes that the pipelines share. The one that logs its allocations is too slow to time."""
     for name, features in (("runtime", ""), ("logging_runtime", "-debug")):
         with tempfile.TemporaryDirectory() as scratch:
             archive = Path(scratch, "runtime.a")

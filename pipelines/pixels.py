@@ -15,7 +15,7 @@ LUMA_WEIGHTS = (0.299, 0.587, 0.114)
 
 @dataclass(frozen=True)
 class PixelFormat:
-    """An image's format: grey or RGB, of 8 or 16 bits. Grey images keep their channel dimension, with an extent of 1."""
+    """An image format: grey or RGB, of 8 or 16 bits. Grey images keep a channel dimension, with an extent of 1."""
 
     dtype: DTypeLike = np.uint8
     channels: int = 3
