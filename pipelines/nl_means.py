@@ -51,14 +51,17 @@ def make_inputs(photo: np.ndarray) -> Arrays:
 def expert_schedule(funcs: Handles) -> None:
     """Each small tile takes one offset at a time, so that its distances and sums stay in the cache."""
     denoised, weighted, weights, lanes = funcs["denoised"], funcs["weighted_sum"], funcs["weight_sum"], funcs.lanes()
-    denoised.tile(x, y, xo, yo, x, y, 96, 54).reorder(x, y, c, xo, yo).vectorize(x, 4 * lanes).parallel(yo)
-    compute_at([funcs["input_float"], weighted, weights], denoised, xo, lanes)
+    denoised.tile(x, y, xo, yo, x, y, 128, 36).reorder(x, y, c, xo, yo).vectorize(x, 4 * lanes).parallel(yo)
     across, down = weighted.rvars()
-    weighted.update().reorder(c, x, y, across, down).unroll(c).vectorize(x, lanes)
-    weights.update().reorder(x, y, across, down).vectorize(x, lanes).compute_with(weighted.update(), across)
-    compute_at([funcs["distance"], funcs["distance_columns"]], weighted, across, lanes)
+    compute_at([funcs["input_float"], weighted, weights], denoised, xo, lanes)
+    compute_at([funcs["distance"]], weighted, across, lanes)
+    for func in (funcs["input_float"], weighted, weights, funcs["distance"]):
+        func.hoist_storage(denoised, yo)
+    weighted.update().reorder(c, x, y, across, down).unroll(c).vectorize(x, 2 * lanes)
+    weights.update().reorder(x, y, across, down).vectorize(x, 2 * lanes).compute_with(weighted.update(), y)
+    compute_at([funcs["distance_columns"]], weighted, y, lanes)
     # Several vectors at once hide the latency of exp.
-    compute_at([funcs["weight"]], weighted, across, 4 * lanes)
+    compute_at([funcs["weight"]], weighted, y, 4 * lanes)
 
 
 EXAMPLE = Example("nl_means", "Denoising by non-local means", build, make_inputs, expert_schedule=expert_schedule)

@@ -4,7 +4,7 @@ import halide as hl
 
 from .example import DEFAULT_SIZE, Built, Draft, Example, Size
 from .handles import Handles
-from .idioms import GUARD, task, xi, yi
+from .idioms import task, xi, yi
 from .pixels import RGB8, c, x, y
 from .samples import photo_input
 
@@ -30,18 +30,16 @@ def _scan_both_ways(scan: hl.Func, image: hl.Func, axis: int, extent: hl.Expr, d
 
 
 def expert_schedule(funcs: Handles) -> None:
-    """One channel is scanned at a time. Strips are transposed in blocks, so that the scans along x use vectors too."""
+    """One channel is scanned at a time, by strips. Rows are stored transposed, so that their scans use vectors too."""
     blurred, columns, rows, lanes = funcs["blurred"], funcs["scanned_columns"], funcs["scanned_rows"], funcs.lanes()
     blurred.split(y, task, y, 4 * lanes).tile(x, y, xi, yi, 4 * lanes, lanes).reorder(xi, yi, y, x, task)
     blurred.vectorize(xi).parallel(task)
-    columns.compute_at(blurred, c).vectorize(x, lanes).parallel(y, 32)
     rows.compute_at(blurred, task).reorder_storage(y, x, c).tile(y, x, yi, xi, lanes, lanes).vectorize(yi).unroll(xi)
+    whole = columns.in_().compute_at(blurred, c).split(x, task, x, 128).reorder(x, y, task).parallel(task)
+    columns.compute_at(whole.vectorize(x, lanes), task).vectorize(x, lanes)
     for index in (0, 1):
-        scan = columns.update(index).split(x, task, x, 480, GUARD).reorder(x, *columns.rvars(index), task)
-        scan.vectorize(x, lanes, GUARD).parallel(task)
+        columns.update(index).reorder(x, *columns.rvars(index)).vectorize(x, lanes)
         rows.update(index).reorder(y, *rows.rvars(index)).vectorize(y)
-    columns.in_(rows).compute_at(rows, y).reorder_storage(y, x, c).vectorize(x).unroll(y)
-    rows.in_(blurred).compute_at(blurred, y).reorder(y, x).vectorize(y).unroll(x)
 
 
 EXAMPLE = Example("recursive_blur", "A wide blur from four scans", build, photo_input, expert_schedule=expert_schedule)
