@@ -1,7 +1,7 @@
 """The body of a stage once a given set of Funcs has been inlined into it."""
 
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -90,15 +90,21 @@ class Bodies:
         self.terms = Terms()
         self.inner_ranges: dict[str, tuple[Term, Term]] = {}  # min and extent of the RVars of inlined reductions
         self._bodies: dict[tuple[object, ...], Body | None] = {}
+        self._inlined_in: dict[str, tuple[frozenset[str], frozenset[str]]] = {}  # the last answer, and what it stops at
 
-    def inlined_in(self, name: str, inlined: Collection[str]) -> frozenset[str]:
+    def inlined_in(self, name: str, inlined: Set[str]) -> frozenset[str]:
         """Returns the Funcs among `inlined` that end up in the bodies of `name`."""
-        funcs = self.graph.funcs
+        found, frontier = self._inlined_in.get(name, (None, frozenset()))
+        if found is None or not found <= inlined or not frontier.isdisjoint(inlined):
+            funcs = self.graph.funcs
 
-        def callees(caller: str) -> list[str]:
-            return [callee for callee in funcs[caller].reads if callee in inlined]
+            def callees(caller: str) -> list[str]:
+                return [callee for callee in funcs[caller].reads if callee in inlined]
 
-        return frozenset(depth_first(callees(name), callees))
+            found = frozenset(depth_first(callees(name), callees))
+            frontier = frozenset(callee for caller in (name, *found) for callee in funcs[caller].reads) - found
+            self._inlined_in[name] = (found, frontier)
+        return found
 
     def of(self, name: str, stage: int, inlined: frozenset[str] = frozenset(), unrolled: Unrolled = ()) -> Body:
         """Returns the body of a stage. `inlined` comes from `inlined_in`. Raises TooLarge past the limit."""

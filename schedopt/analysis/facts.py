@@ -22,6 +22,7 @@ class PipelineFacts:
 
     def __init__(self, graph: Graph, case: Case, target: str, constraints: Constraints, hazards: Hazards) -> None:
         self.hazards = hazards
+        self.dot_products: Mapping[str, str] = {}  # partial sums with a lane as their last Var, and their RVar of two
         self.graph, self.case, self.target, self._constraints = graph, case, target, constraints
         self.bodies = Bodies(graph)
         self.regions = Regions(self.bodies, case)
@@ -50,6 +51,18 @@ class PipelineFacts:
             if not self.unless_fixed(name, "min", dim) and not self.unless_fixed(name, "extent", dim)
         ]
         return constant_vars(self.bodies, constrained) if constrained else self.constant
+
+    @cached_property
+    def short_output_dims(self) -> list[tuple[str, int]]:
+        """The dimensions of the outputs that look like colour channels, and so are seldom any other size."""
+        return [(name, dim) for name in self.graph.outputs for dim, (_, n) in enumerate(self.boxes[name]) if n <= 4]
+
+    @cached_property
+    def fixed_by_channels(self) -> dict[str, set[str]]:
+        """The Vars of each Func whose range is fixed once the short dimensions of the outputs are."""
+        return constant_vars(
+            self.bodies, [(name, self.graph.funcs[name].args[dim]) for name, dim in self.short_output_dims]
+        )
 
     @cached_property
     def least_extents(self) -> LeastExtents:

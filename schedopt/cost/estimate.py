@@ -82,7 +82,7 @@ def _inner_loops(stage: Stage, extents: Mapping[str, int]) -> InnerLoops:
         if loop.kind in sizes and var in extents and (loop.kind == "vectorized" or not loop.is_rvar):
             size = int(factors[loop.var].value) if loop.var in factors else min(extents[var], 4)
             sizes[loop.kind][var] = sizes[loop.kind].get(var, 1) * size
-    vector, lanes = next(iter(sizes["vectorized"].items()), (None, 1))
+    vector, lanes = max(sizes["vectorized"].items(), key=lambda item: item[1], default=(None, 1))
     lanes *= sizes["unrolled"].pop(vector or "", 1)
     serial = [loop for loop in stage.loops if loop.kind not in sizes]
     return InnerLoops(

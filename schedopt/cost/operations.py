@@ -59,6 +59,8 @@ class OperationCounter:
         for place in body.places:
             for element in self._facts.graph.funcs[name].types:
                 self._access(name, place, element.size, 1, is_store=True)
+        if (step := self.step(name, body.places[0]) or 0) > 1 and not self._interleaves(name, body, step):
+            self.counts["scatter_lane"] += self._lanes * len(body.places)
         terms = distinct(body.values, self._operands)
         for term in terms:
             if term.op in _FREE or not term.vars or steady(term) is not term:
@@ -97,6 +99,14 @@ class OperationCounter:
             return None
         self.conditions.update(relied_on)
         return total
+
+    def _interleaves(self, name: str, body: Body, step: float) -> bool:
+        """Returns whether unrolled copies with constant indices fill the gaps in each other's strided stores."""
+        constant = [dim for dim, index in enumerate(body.places[0]) if index.op == "const"]
+        if len(body.places) != step or not constant or name not in self._facts.strides:
+            return False
+        self.conditions.update(each for dim in constant for each in self._facts.unless_fixed(name, "stride", dim))
+        return True
 
     def _divisor(self, term: Term) -> float | None:
         """Returns 1 for a divisor that is 1 in the planned call, such as the channel multiplier of a layer."""

@@ -96,13 +96,16 @@ def stage_cost(
         return StageCost(loops, point, frozenset(), {}, {}, {"tail_lane": 0}, (), frozenset(), 0)
     counter = OperationCounter(facts, machine, innermost, loops.vector, loops.lanes)
     counts = counter.count(name, block, hoisted=not loops.reduces_inside)
+    counts["horizontal_reduction"] += loops.reduces_across_lanes * len(block.places)
+    if loops.reduces_across_lanes and any(term.name in facts.dot_products for term in point.terms):
+        counts |= _paired(facts, counter, block)
     own_steps = math.prod(n for var, n in extents.items() if var not in facts.graph.funcs[name].args)
     own_unrolling = _unrolling(facts, name, number, loops) if loops.reduces_inside else 1
     counts["iteration"] += 1 / own_unrolling
-    counts["horizontal_reduction"] += loops.reduces_across_lanes
     waits, most_steps, most_unrolling = _own_wait(facts, stage, loops, own_steps), 1.0, own_unrolling
     for term in {term.name: term for term in point.terms if term.op == "reduce" and term.factors}.values():
         steps, unrolling = repeats(facts, {*term.factors, *term.vars}), _unrolling(facts, term.name, 1, loops)
+        unrolling *= 2 if term.name in facts.dot_products else 1
         counts["iteration"] += steps / unrolling
         waits += max(0, steps - _OVERLAPPED_STEPS) * (_FLOAT_LATENCY if term.type.is_float else 1)
         most_steps, most_unrolling = max(most_steps, steps), max(most_unrolling, unrolling)
@@ -117,7 +120,7 @@ def stage_cost(
     tail_lanes = counter.unmasked_accesses * loops.lanes
     rereads = most_steps > _LONGEST_UNROLLED_REDUCTION or (loops.reduces_inside and own_steps > 1)
     operands = _operands(facts, machine, innermost, stage, loops) if rereads or counter.crosses_rows else ()
-    points = math.prod(loops.block.values())
+    points, conditions = math.prod(loops.block.values()), counter.conditions | _channel_conditions(facts, name, loops)
     width = math.sqrt(machine.vectors(loops.lanes, 4))  # Halide's own passes cost the same for any width.
     return StageCost(
         loops=loops,
@@ -127,9 +130,31 @@ def stage_cost(
         per_row={"row": 1, "row_address": len(rows_read)},
         per_tail={"tail_lane": tail_lanes, "row": 1},
         operands=operands,
-        conditions=frozenset(counter.conditions),
-        code_size=(len(block.terms) * width + len(clamped) * loops.lanes) * math.sqrt(most_unrolling) + 25,
+        conditions=frozenset(conditions),
+        code_size=(len(block.terms) * width + len(clamped) * loops.lanes)
+        * math.sqrt(most_unrolling)
+        * (2 if conditions else 1)
+        + 25,
     )
+
+
+def _paired(facts: PipelineFacts, counter: OperationCounter, block: Body) -> Counts:
+    """Returns the counts that change when each lane takes two neighbouring products in one instruction."""
+    counts, steps = counter.counts, max(repeats(facts, load.vars) for load in block.loads)
+    dense = sum(counter.step(load.name, load.args) == 2 for load in block.loads) * steps
+    return {
+        "vector_load": counts["vector_load"] - 1.5 * dense,
+        "shuffle": counts["shuffle"] - 2 * dense,
+        **{feature: counts[feature] / 2 for feature in ("conversion", "integer_multiply", "integer_op")},
+    }
+
+
+def _channel_conditions(facts: PipelineFacts, name: str, loops: InnerLoops) -> set[Condition]:
+    """Returns what Halide must know to give each unrolled copy a constant index, and to interleave their stores."""
+    if all(loop.first is None or loop.var in facts.fixed[name] for loop in loops.unrolled):
+        return set()
+    fields = [(output, field, dim) for output, dim in facts.short_output_dims for field in ("min", "extent")]
+    return {condition for field in fields for condition in facts.unless_fixed(*field)}
 
 
 def _unrolling(facts: PipelineFacts, name: str, number: int, loops: InnerLoops) -> int:

@@ -4,11 +4,12 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from schedopt.analysis.facts import PipelineFacts
-from schedopt.analysis.intervals import End, Ranges
+from schedopt.analysis.intervals import End, Interval, Ranges, hull
 from schedopt.analysis.regions import Computed, Needs, Region, lengths, volume
 from schedopt.cost.machine import Machine
 from schedopt.cost.stage import StageCost, dense_dims
@@ -17,6 +18,7 @@ from schedopt.cost.weights import PREFERENCES, CpuWeights, on_curve
 _FRESH_BUFFER_KNOTS = (256 << 10, 2 << 20, 16 << 20, 32 << 20)  # glibc maps the largest afresh for every call.
 _LARGE_TILE_KNOTS = (2 << 20, 16 << 20, 32 << 20)
 _ROUGH_CYCLES_PER_NODE = 0.02
+_REMEMBERED_PARTS = 3000
 _FOLLOWED_ROWS = 16  # The prefetcher and the first-level TLB keep up with about this many rows at once.
 
 
@@ -37,6 +39,15 @@ class Tile:
     live: End  # the most of those bytes that are live at once
 
 
+class _Part(NamedTuple):
+    """One Func's share of a tile."""
+
+    cycles: End
+    needs: Needs
+    computed: Computed
+    bytes: End
+
+
 class CpuCosts:
     """Prices loops and buffers. Every result is linear in the weights, which is what lets them be fitted."""
 
@@ -44,6 +55,7 @@ class CpuCosts:
         self._facts, self.machine, self.weights = facts, machine, weights
         l1, l2, l3 = machine.l1_bytes, machine.l2_bytes, machine.l3_bytes
         self._cache_knots = (l1 / 2, 2 * l1, 0.75 * l2, 4 * l2, max(2 * l3, 8 * l2))
+        self._parts: dict[tuple[object, ...], _Part] = {}
         self._priced = cache(lambda cost: [*map(weights.cycles, (cost.per_point, cost.per_row, cost.per_tail))])
 
     def tile(self, group: GroupLoops, stage: int, ranges: Ranges, unstored: Collection[str] = ()) -> Tile:
@@ -51,28 +63,66 @@ class CpuCosts:
 
         `unstored` are members that their author computes further in, so that they take no room in the tile.
         """
-        facts = self._facts
         output, *members = group.stages
-        cost = group.stages[output][stage]
-        needs: Needs = {}
-        facts.regions.read(cost.body, ranges, needs)
-        needs.pop(output, None)
+        first = self._remembered(group, output, [group.stages[output][stage]], ranges.values(), ranges)
+        needs, cycles = {name: region for name, region in first.needs.items() if name != output}, first.cycles
         last_reader = dict.fromkeys(needs, output)
-        cycles = self.loops(cost, ranges, members)
-        cycles = cycles + self._writing(output, ranges, group.innermost) if cost.per_point else cycles
         computed, stored = {}, {}
         for name in filter(needs.__contains__, members):
-            costs, func = group.stages[name], facts.func(name, name in group.wrapped)
-            computed[name] = facts.regions.compute(func, needs[name], [each.body for each in costs], needs)
-            last_reader = dict.fromkeys(needs, name) | last_reader
-            del needs[name]
-            for each, loops in zip(costs, computed[name].loops, strict=True):
-                cycles = cycles + self.loops(each, loops, members)
-            stored[name] = 0 if name in unstored else self._bytes_of(name, computed[name].stored, costs[0])
-        cycles = cycles + len(computed) * self.weights.realization
+            part = self._remembered(group, name, group.stages[name], needs.pop(name))
+            for producer, region in part.needs.items():
+                if producer != name:
+                    needs[producer] = list(map(hull, needs[producer], region)) if producer in needs else region
+                    last_reader.setdefault(producer, name)
+            cycles, computed[name], stored[name] = (
+                cycles + part.cycles,
+                part.computed,
+                0 if name in unstored else part.bytes,
+            )
         for name, region in needs.items():
             cycles = cycles + self._reading(name, region, group.innermost)
         return Tile(cycles, computed, stored, _most_live(stored, last_reader))
+
+    def _remembered(
+        self,
+        group: GroupLoops,
+        name: str,
+        costs: Sequence[StageCost],
+        region: Iterable[Interval],
+        ranges: Ranges | None = None,
+    ) -> "_Part":
+        """The search changes one Func at a time, so most members of a group are priced as they were just before."""
+        region = list(region)
+        ends = hash(tuple(end.tobytes() if isinstance(end, np.ndarray) else end for pair in region for end in pair))
+        packed = [operand.name for cost in costs for operand in cost.operands if operand.name in group.stages]
+        key = (*costs, ends, ranges is None, *packed)
+        if (part := self._parts.pop(key, None)) is None:
+            part = (
+                self._output_part(group, name, costs[0], ranges, packed)
+                if ranges is not None
+                else self._member_part(group, name, region, packed)
+            )
+            if len(self._parts) > _REMEMBERED_PARTS:
+                del self._parts[next(iter(self._parts))]
+        self._parts[key] = part
+        return part
+
+    def _output_part(
+        self, group: GroupLoops, name: str, cost: StageCost, ranges: Ranges, packed: Collection[str]
+    ) -> "_Part":
+        needs: Needs = {}
+        self._facts.regions.read(cost.body, ranges, needs)
+        writing = self._writing(name, ranges, group.innermost) if cost.per_point else 0
+        return _Part(self.loops(cost, ranges, set(packed) - {name}) + writing, needs, Computed([], [ranges]), 0)
+
+    def _member_part(self, group: GroupLoops, name: str, region: Region, packed: Collection[str]) -> "_Part":
+        costs, needs = group.stages[name], {name: region}
+        func = self._facts.func(name, name in group.wrapped)
+        computed = self._facts.regions.compute(func, region, [cost.body for cost in costs], needs)
+        cycles = sum(self.loops(cost, loops, packed) for cost, loops in zip(costs, computed.loops, strict=True))
+        return _Part(
+            cycles + self.weights.realization, needs, computed, self._bytes_of(name, computed.stored, costs[0])
+        )
 
     def loops(self, cost: StageCost, ranges: Ranges, packed: Collection[str] | None = None) -> End:
         """Prices the loops of a stage over some ranges.

@@ -15,10 +15,12 @@ from schedopt.moves.place.move import RESTRICTIONS, Placing
 from schedopt.moves.place.relevel import relevelled
 from schedopt.moves.recompute.move import Recomputing
 from schedopt.problem.problem import Candidate, Problem
+from schedopt.sizing.obstacles import size_obstacles
 from schedopt.units import parse_limit
 from schedopt.verify import verify
 
 _SCRATCH_PER_THREAD = 512 << 10
+_LARGEST_BUFFER = 2**31 - 1  # without the target feature large_buffers
 _CLEAR_GAIN = 0.95  # What an author wrote stays, unless another plan is estimated to be this much faster.
 
 
@@ -58,7 +60,13 @@ class Competition:
 
     def best(self) -> Attempt:
         """Returns the fastest attempt that fits the limit, or else the smallest one."""
+        problem = self.problem
+        _refuse([why for case in problem.cases for why in size_obstacles(problem.graph, case, problem.target)])
         winner = self.first if self.fits(self.first) else self._best_of(list(self._fitting_attempts()))
+        if winner.result.candidate.obstacles and self._has_placed:
+            smaller = self.placing.within(min(_LARGEST_BUFFER, self.limit or _LARGEST_BUFFER))
+            winner = winner if smaller.result.candidate.obstacles else smaller
+        _refuse(winner.result.candidate.obstacles if self.fits(winner) else [])
         winner = self._verified(winner) if self._verify else winner
         return winner.noting(*notes_on(winner, self.problem, self.limit, "place" in self.allowed and self._has_placed))
 
@@ -170,3 +178,8 @@ class Competition:
         yield self.reordered
         for candidate in (self.baseline, self.problem.as_written):
             yield Attempt(with_orders(candidate, None, ordered(candidate, self.effort).best, 0.0))
+
+
+def _refuse(obstacles: list[str]) -> None:
+    if obstacles:
+        raise PipelineError(f"the plan cannot run: {'; '.join(dict.fromkeys(obstacles))}")

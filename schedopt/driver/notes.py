@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from schedopt.ir.graph import INLINE
 from schedopt.moves.attempt import Attempt
 from schedopt.problem.problem import Candidate, Problem
+from schedopt.sizing.param_ranges import ParamRanges
 
 _NAMED = 4
 _HEAVY_WORK = 1e6  # operations; less takes no time that anyone would notice
@@ -18,10 +19,22 @@ def notes_on(winner: Attempt, problem: Problem, limit: int | None, has_placed: b
         yield from _moved(problem.given, candidate)
     if has_placed or limit is not None:
         yield from _bounded(candidate, limit)
+    yield from _decided_by_params(candidate, limit)
     if not has_placed:
         yield from _left_scalar(candidate)
     if {"hvx", "hvx_128"} & set(problem.target.split("-")) and not problem.target.startswith("hexagon"):
         yield "nothing is offloaded to the Hexagon DSP; for HVX vectors, compile for a hexagon-32 target"
+
+
+def _decided_by_params(candidate: Candidate, limit: int | None) -> list[str]:
+    if not (deciding := candidate.lowered.deciding_inputs):
+        return []
+    problem, peaks = candidate.problem, [trace.peak_bytes for trace in candidate.traces]
+    case, constraints = problem.cases[peaks.index(max(peaks))], problem.hints.constraints
+    ranges = ParamRanges(
+        candidate.graph, constraints, case, deciding, lambda at: candidate.lowered.trace(at).peak_bytes
+    )
+    return list(ranges.notes(limit))
 
 
 def _moved(given: Candidate, candidate: Candidate) -> Iterator[str]:

@@ -29,8 +29,10 @@ from schedopt.replay.fitting import replayed
 from schedopt.results.footprint import Footprint, footprint
 from schedopt.schedule.directives import ORDERING, Directive
 from schedopt.sizing.cases import CaseMaker
+from schedopt.sizing.obstacles import obstacles
 from schedopt.sizing.sizes import read_cases, read_threads
 
+_UNBOUNDED = "nothing bounds the indices at which it is read"
 _QUICKLY_LOWERED = 12_000  # Halide lowers a stage of this many operations in a fraction of a second.
 
 
@@ -114,7 +116,10 @@ class Problem:
         names = [name for name in graph.order if graph.compute_level(name) == INLINE]
 
         def leaving_inline(inline: Collection[str]) -> Decided:
-            return replace(decided, inline_only={*decided.inline_only, *inline})
+            return replace(
+                decided,
+                inline_only=dict.fromkeys(inline, "storing it would need a larger input") | dict(decided.inline_only),
+            )
 
         def needs_no_more(stored: Collection[str]) -> bool:
             try:
@@ -130,7 +135,7 @@ class Problem:
         labels = {label for item in fixing for label in (item.funcs() if item.name in ORDERING else [item.func])}
         return Decided(
             placed={name for name, label in self.given.labels.of.items() if label in labels},
-            inline_only={*must_inline(self.given.graph), *self.hazards.stays_inline},
+            inline_only=dict.fromkeys(must_inline(self.given.graph), _UNBOUNDED) | self.hazards.stays_inline,
             never_inline=self.hazards.stays_stored,
         )
 
@@ -205,6 +210,12 @@ class Candidate:
     def peak(self) -> int:
         """The highest peak over the size cases."""
         return max(trace.peak_bytes for trace in self.traces)
+
+    @cached_property
+    def obstacles(self) -> list[str]:
+        """The reasons why it cannot run, such as a buffer of more than 2 GiB."""
+        pairs = zip(self.problem.cases, self.traces, strict=True)
+        return [why for case, trace in pairs for why in obstacles(self.graph, case, trace, self.problem.target)]
 
     @cached_property
     def cycles(self) -> dict[str, float]:

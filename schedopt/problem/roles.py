@@ -1,7 +1,7 @@
 """What the placement search may do with each Func, given what its author has already said."""
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import Enum
 
 from schedopt.analysis.bodies import is_pointwise_reduction
@@ -31,7 +31,7 @@ class Decided:
     """What is settled before the search starts. All are names of Funcs."""
 
     placed: Collection[str] = ()  # These stay where the schedule has them.
-    inline_only: Collection[str] = ()
+    inline_only: Mapping[str, str] = field(default_factory=dict)  # with the reason
     never_inline: Collection[str] = ()
     ours: Collection[str] = ()  # Any splits that these have come from our own rfactor.
     may_stage_inputs: bool = False
@@ -92,7 +92,7 @@ def _role(graph: Graph, func: Func, decided: Decided, encloses: bool, is_fused: 
         return only(State.FUSED)
     if level == INLINE and not func.extern:
         if name in decided.inline_only:
-            return only(State.INLINE, "storing it would need a region that nothing bounds, or a larger input")
+            return only(State.INLINE, decided.inline_only[name])
         if name in decided.placed or is_between:
             return only(State.INLINE)
         if is_input_wrapper(func):

@@ -6,14 +6,14 @@ from dataclasses import replace
 from functools import partial
 
 from schedopt.analysis.gpu_support import check_limits
-from schedopt.cost.machine import Machine
 from schedopt.cost.weights import CPU_WEIGHTS, CpuWeights, disturbed
 from schedopt.errors import PipelineError, ScheduleError
+from schedopt.ir.gpu import gpu_api
 from schedopt.ir.graph import INLINE
 from schedopt.moves.attempt import Attempt
 from schedopt.moves.order.move import ordered
 from schedopt.moves.place.backend import Restrictions, Written
-from schedopt.moves.place.cpu.rfactor import factorings
+from schedopt.moves.place.cpu.rfactor import factored
 from schedopt.moves.place.directives import write_grouping
 from schedopt.moves.place.grouping import Grouping
 from schedopt.moves.place.placer import Placer, local_search
@@ -97,27 +97,13 @@ class Placing:
 
     def search(self, restrictions: Restrictions, weights: CpuWeights = CPU_WEIGHTS) -> tuple[Candidate, LocalSearch]:
         """Returns a fresh search, and the candidate that it starts from, which has any rfactors applied."""
-        problem, start, facts, decided = self._problem, self._start, self._facts, self._problem.decided
-        graph = start.graph
-        if self._keeps_inlining:
-            inlined = (name for name in graph.order if graph.compute_level(name) == INLINE)
-            decided = replace(decided, placed={*decided.placed, *inlined})
-        if restrictions.helper_funcs and not Machine.of(problem.target, problem.threads).gpu:
-            left_alone = {*decided.placed, *decided.inline_only, *problem.hazards.not_unrolled}
-            left_alone |= {func.compute.func for func in graph.funcs.values()}
-            free = [
-                name for name in graph.order if name not in left_alone and not graph.funcs[name].has_loop_directives
-            ]
-            if directives := factorings(facts, free, start.labels, self._reassociate):
-                try:
-                    start = start.extended(directives)
-                except ScheduleError:  # Halide could not prove the reduction associative.
-                    directives = []
-                facts = problem.facts(start.graph)
-                factored = {label for item in directives for label in (item.func, item.result)}
-                decided = replace(decided, ours={name for name, label in start.labels.of.items() if label in factored})
+        problem, graph = self._problem, self._start.graph
+        inlined = [name for name in graph.order if self._keeps_inlining and graph.compute_level(name) == INLINE]
+        decided = replace(problem.decided, placed={*problem.decided.placed, *inlined}, may_stage_inputs=True)
+        start, facts = self._start, self._facts
+        if restrictions.helper_funcs and not gpu_api(problem.target):
+            start, facts, decided = factored(start, facts, decided, self._reassociate)
         inner_bytes = self._start.traces[problem.largest_case].scratch() if problem.is_author_scheduled else {}
-        decided = replace(decided, may_stage_inputs=True)
         return start, local_search(facts, decided, restrictions, inner_bytes, self._reassociate, weights)
 
     def attempt(self, start: Candidate, grouping: Grouping) -> Attempt:

@@ -35,7 +35,8 @@ def accumulators(facts: PipelineFacts, stage: Definition, block: Mapping[str, in
     """Returns the reductions to compute for each block of the stage, or None if one of them cannot be."""
     body, func = facts.bodies.of(*stage), facts.graph.funcs[stage.name]
     reductions = outer_reductions(body)
-    if reductions and stage.number != WRAPPER and func.stages[stage.number].rvars:
+    rvars = func.stages[stage.number].rvars if stage.number != WRAPPER else ()
+    if reductions and any(rvar.var not in block for rvar in rvars):
         return None
     found = []
     for term in reductions:

@@ -2,15 +2,16 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from schedopt.analysis.facts import PipelineFacts
-from schedopt.analysis.intervals import End
+from schedopt.analysis.intervals import End, Ranges
 from schedopt.cost.machine import Machine
+from schedopt.cost.stage import StageCost
 from schedopt.cost.tile import CpuCosts, GroupLoops, Tile, centred
 from schedopt.cost.weights import CpuWeights
 from schedopt.moves.place.backend import Fusion, Options, Restrictions, Written
@@ -36,12 +37,23 @@ class Priced(NamedTuple):
     scratch: End
 
 
+class _Grid(NamedTuple):
+    """The tile shapes that are tried for one stage. Each array has an entry for each shape."""
+
+    shapes: Sequence[Mapping[str, int]]
+    rows: Mapping[str, End]  # the Vars that windows may slide along, with their steps in one tile
+    ranges: Ranges  # of a tile in the middle
+    tiles: End
+    tasks: End
+
+
 class CpuBackend:
     def __init__(
         self, facts: PipelineFacts, machine: Machine, restrictions: Restrictions, reassociate: bool, weights: CpuWeights
     ) -> None:
         self._facts, self._machine, self._restrictions = facts, machine, restrictions
         self.costs = CpuCosts(facts, machine, weights)
+        self._grids: dict[tuple[object, ...], _Grid] = {}
         self.chooser = InnerLoopChooser(facts, machine, self.costs, restrictions, reassociate)
 
     def options(self, fusion: Fusion) -> Sequence[Options] | None:
@@ -60,7 +72,9 @@ class CpuBackend:
         costs, group = CpuCosts(self._facts, self._machine, weights), self.chooser.of(fusion)
         cycles = self._whole_buffer(costs, fusion.group_output)
         for stage, tiling in enumerate(tilings):
-            ways = self._priced(costs, group, stage, [tiling.sizes], [tiling.row] if tiling.row else [])[1]
+            rows, cost = [tiling.row] if tiling.row else [], group.stages[fusion.group_output][stage]
+            grid = self._grid(fusion.group_output, stage, cost, [tiling.sizes], rows)
+            ways = self._priced(costs, group, stage, grid, rows)[1]
             cycles = (
                 cycles + next(way for way in ways if (way.row, way.parallel) == (tiling.row, tiling.parallel)).cycles
             )
@@ -72,48 +86,62 @@ class CpuBackend:
         return costs.fresh_buffer(size) / self._machine.threads
 
     def _options(self, group: GroupLoops, stage: int) -> Options:
-        shapes, rows = self._shapes(group, stage)
-        tile, ways = self._priced(self.costs, group, stage, shapes, rows)
-        members, ones = frozenset(tile.computed), np.ones(len(shapes))
+        output, *members = group.stages
+        cost = group.stages[output][stage]
+        feeds = not cost.body.accesses.keys().isdisjoint(members)
+        key = (output, stage, cost.loops.vector, *cost.loops.block.items(), bool(cost.operands), feeds)
+        if key not in self._grids:
+            self._grids[key] = self._grid(output, stage, cost, *self._shapes(output, stage, cost, feeds))
+        grid = self._grids[key]
+        shapes, can_slide = grid.shapes, self._restrictions.sliding and feeds and len(group.stages[output]) == 1
+        tile, ways = self._priced(self.costs, group, stage, grid, grid.rows if can_slide else ())
+        read, ones = frozenset(tile.computed), np.ones(len(shapes))
         cycles, scratch = (np.concatenate([way[field] * ones for way in ways]) for field in (3, 4))  # type: ignore[operator]
         kinds = [way[:3] for way in ways]
-        if members and not self._facts.extents(next(iter(group.stages)), stage):
+        if read and not self._facts.extents(output, stage):
             cycles += math.inf  # There is no loop to compute them at.
-        return Options(cycles, scratch, lambda at: Tiling(shapes[at % len(shapes)], *kinds[at // len(shapes)], members))
+        return Options(cycles, scratch, lambda at: Tiling(shapes[at % len(shapes)], *kinds[at // len(shapes)], read))
 
-    def _priced(
-        self, costs: CpuCosts, group: GroupLoops, stage: int, shapes: Sequence[Mapping[str, int]], rows: Sequence[str]
-    ) -> tuple[Tile, list[Priced]]:
-        """Prices some tile shapes of one stage, with members for each tile and with windows along each of `rows`."""
-        facts, output = self._facts, next(iter(group.stages))
-        extents, block = facts.extents(output, stage), group.stages[output][stage].loops.block
+    def _grid(
+        self, output: str, stage: int, cost: StageCost, shapes: Sequence[Mapping[str, int]], rows: Sequence[str]
+    ) -> "_Grid":
+        facts, block = self._facts, cost.loops.block
+        extents = facts.extents(output, stage)
         sizes = {var: np.array([shape.get(var, extents[var]) for shape in shapes], float) for var in extents}
         counts = {var: np.ceil(extents[var] / size) for var, size in sizes.items()}
         split = {var: size for var, size in sizes.items() if np.any(counts[var] > 1)}
-        tile = costs.tile(group, stage, centred(facts.regions.whole[output].loops[stage], split))
         # The last tile is only as large as what is left, in whole blocks.
         covered = {var: math.ceil(extents[var] / block.get(var, 1)) * block.get(var, 1) for var in split}
         tiles = math.prod(
             np.where(counts[var] > 1, (3 * covered[var] / size + counts[var]) / 4, 1) for var, size in split.items()
         )
         tasks = math.prod((counts[var] for var in facts.graph.funcs[output].args if var in counts), start=np.ones(1))
+        steps = {row: sizes[row] / block.get(row, 1) for row in rows}
+        return _Grid(shapes, steps, centred(facts.regions.whole[output].loops[stage], split), tiles, tasks)
+
+    def _priced(
+        self, costs: CpuCosts, group: GroupLoops, stage: int, grid: "_Grid", rows: Iterable[str]
+    ) -> tuple[Tile, list[Priced]]:
+        """Prices the tile shapes of one stage, with members for each tile and with windows along each of `rows`."""
+        tile, tiles, tasks = costs.tile(group, stage, grid.ranges), grid.tiles, grid.tasks
         ways = []
         for row in (None, *rows):
             slid = self._windows(group, row) if row else {}
             if row and not slid:
                 continue
-            cycles, live = self._with_scratch(costs, tile, slid, sizes[row] / block.get(row, 1) if row else 0)
+            cycles, live = self._with_scratch(costs, tile, slid, grid.rows[row] if row else 0)
             ways.append(Priced(row, slid, False, cycles * tiles, live))
             if self._machine.threads > 1:
                 shared = costs.in_parallel(cycles * tiles, tasks)
                 ways.append(Priced(row, slid, True, shared, live * np.minimum(tasks, self._machine.threads)))
         return tile, ways
 
-    def _shapes(self, group: GroupLoops, stage: int) -> tuple[list[dict[str, int]], list[str]]:
-        """Returns the tile sizes to try, and the Vars that windows may slide along. A Var left out is not split."""
-        output, *members = group.stages
-        cost, func = group.stages[output][stage], self._facts.graph.funcs[output]
-        extents, block = self._facts.extents(output, stage), cost.loops.block
+    def _shapes(self, output: str, stage: int, cost: StageCost, feeds: bool) -> tuple[list[dict[str, int]], list[str]]:
+        """Returns the tile sizes to try, and the Vars that windows may slide along. A Var left out is not split.
+
+        `feeds` says that the stage reads members of its group.
+        """
+        func, extents, block = self._facts.graph.funcs[output], self._facts.extents(output, stage), cost.loops.block
         pure = [var for var in func.pure_vars(func.stages[stage]) if extents[var] > block.get(var, 1)]
         column = cost.loops.vector if cost.loops.vector in func.args else pure[0] if len(pure) > 1 else None
         rest = [var for var in pure if var != column]
@@ -129,7 +157,6 @@ class CpuBackend:
             even = [unit * math.ceil(blocks / math.ceil(blocks / max(1, size // unit))) for size in sizes]
             return [{}, *({var: size} for size in dict.fromkeys(even) if size < extents[var])]
 
-        feeds = not cost.body.accesses.keys().isdisjoint(members)
         narrow = [1] if cost.operands or not row or len(func.stages) > 1 or feeds else []
         wide = [size for size in (1 << 16, 1 << 14, 1 << 12) if size < extents.get(column or "", 0)]
         others = {var: block.get(var, 1) for var in rest if var not in (row, depth)}
@@ -142,8 +169,7 @@ class CpuBackend:
             splits(rvars[-1] if rvars and feeds and rvars[-1] not in block else None, _REDUCTION_STEPS),
         )
         shapes = [a | b | c | d | e for a, b, c, d, e in itertools.product(*choices)]
-        can_slide = self._restrictions.sliding and feeds and len(group.stages[output]) == 1
-        return shapes, [var for var in (row, depth, *list(others)[-1:]) if var and can_slide and extents[var] >= 8]
+        return shapes, [var for var in (row, depth, *list(others)[-1:]) if var and extents[var] >= 8]
 
     def _windows(self, group: GroupLoops, row: str) -> Mapping[str, Window]:
         output = next(iter(group.stages))

@@ -109,6 +109,8 @@ class InnerLoopChooser:
             and (across := self._across_lanes(stage, body))
         ):
             yield across
+        if has_rvars and any(term.name in facts.dot_products for term in reductions):
+            yield from self._dot_product_tiles(stage, body)
 
     def _vector_vars(self, stage: Definition, body: Body, innermost: Mapping[str, int]) -> list[str | None]:
         """Returns the Vars to try vectors along. None stands for scalar loops."""
@@ -146,15 +148,15 @@ class InnerLoopChooser:
         facts, number = self._facts, max(stage.number, 0)
         func, extents = facts.graph.funcs[stage.name], facts.extents(stage.name, number)
         others = [var for var in func.pure_vars(func.stages[number]) if var != loops.vector]
-        short: list[Unroll] = []
-        for var in others:
-            size = len(body.terms) * extents[var] * math.prod(loop.copies for loop in short)
-            is_fixed = var in facts.fixed[stage.name]
-            if 1 < extents[var] <= _LONGEST_CHANNEL_LOOP and size <= _MOST_UNROLLED_TERMS:
-                first = facts.regions.whole[stage.name].loops[number][var][0]
-                short.append(Unroll(var, extents[var], int(first) if is_fixed else None))
-        if short and self._shares_work(stage, body, tuple(short), loops.vector):
-            yield tuple(short)
+        for known in (facts.fixed[stage.name], facts.fixed[stage.name] | facts.fixed_by_channels[stage.name]):
+            short: list[Unroll] = []
+            for var in others:
+                size = len(body.terms) * extents[var] * math.prod(loop.copies for loop in short)
+                if 1 < extents[var] <= _LONGEST_CHANNEL_LOOP and size <= _MOST_UNROLLED_TERMS:
+                    first = facts.regions.whole[stage.name].loops[number][var][0]
+                    short.append(Unroll(var, extents[var], int(first) if var in known else None))
+            if short and self._shares_work(stage, body, tuple(short), loops.vector):
+                yield tuple(short)
         long = [var for var in others if extents[var] >= 32]
         if loops.reduces_inside and not loops.vector and long and not scatters(facts, stage.name, number):
             yield (Unroll(long[0], 4),)
@@ -211,6 +213,20 @@ class InnerLoopChooser:
                     loops = natural._replace(lanes=lanes, unrolled=(Unroll(rows, copies),))
                     if copies > 1 and lanes <= extents[natural.vector or ""] and self._can_unroll(stage, body, loops):
                         yield loops
+
+    def _dot_product_tiles(self, stage: Definition, body: Body) -> Iterator[InnerLoops]:
+        """Yields loops for the stage that adds up the lanes of some dot products, which share their operands."""
+        func, extents = self._facts.graph.funcs[stage.name], self._facts.extents(stage.name, stage.number)
+        lane, loads = func.stages[stage.number].rvars[0].var, [load for load in body.loads if load.name != stage.name]
+        sharing = [var for var in func.args if extents[var] > 1 and any(var not in load.vars for load in loads)]
+        half = self._machine.vector_registers // 2
+        for copies in ((half // 2, 2), (2, half // 2), (2, 2), (2,), (4,)):
+            unrolled = tuple(
+                Unroll(var, min(count, extents[var])) for var, count in zip(sharing or func.args, copies, strict=False)
+            )
+            loops = InnerLoops(lane, extents[lane], unrolled, reduces_inside=True, reduces_across_lanes=True)
+            if unrolled and accumulators(self._facts, stage, loops.block):
+                yield loops
 
     def _across_lanes(self, stage: Definition, body: Body) -> InnerLoops | None:
         """Returns loops that are vectorized along the first RVar, if the order of its steps is immaterial."""

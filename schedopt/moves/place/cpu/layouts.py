@@ -46,6 +46,8 @@ def scatters(facts: PipelineFacts, name: str, number: int) -> bool:
 
 def _natural_dims(facts: PipelineFacts, func: Func) -> list[int]:
     """Returns the first dimension that is long enough for vectors and that no update scans along."""
+    if func.name in facts.dot_products:
+        return [len(func.args) - 1]
     extents = facts.whole_extents[func.name]
     long = [dim for dim, extent in enumerate(extents) if extent >= 2 * NARROWEST_VECTOR]
     if not long and any(stage.rvars for stage in func.stages):  # An accumulator must be dense to stay in a register.
@@ -54,4 +56,5 @@ def _natural_dims(facts: PipelineFacts, func: Func) -> list[int]:
     dims = [dim for dim in long if all(func.args[dim] in func.pure_vars(stage) for stage in scans)] or long
     if not dims:
         return [0]
-    return dims[: 2 if extents[dims[0]] < _COMFORTABLE_EXTENT and extents[dims[0]] % 8 else 1]
+    is_awkward = extents[dims[0]] < _COMFORTABLE_EXTENT and extents[dims[0]] % 8
+    return [dims[0], *[dim for dim in dims if is_awkward and extents[dim] >= 4 * _COMFORTABLE_EXTENT][:1]]

@@ -94,7 +94,7 @@ class GroupWriter:
             tail = self._tails.choose(stage, cost.loops.block)
             if tail.strategy == SHIFT_INWARDS and not (regions and _holds_a_block(regions[at], cost.loops)):
                 tail = Tail()
-            self._stage(stage, cost, TileLoops(parallel_rows=parallel), tail, ())
+            self._stage(stage, cost, TileLoops(parallel_rows=parallel), tail)
 
     def _output_stage(self, stage: Definition, tiling: Tiling, tile_cycles: float, ranges: Ranges) -> str:
         """Writes one stage of the group's output, and returns its innermost loop over tiles."""
@@ -110,9 +110,7 @@ class GroupWriter:
             is_costly = extents[var] % block[var] and self._costs.tails(cost, ranges) > _COSTLY_TAIL * whole_rows
             tail = tail if is_costly or (not tiling.members and cost.per_tail["tail_lane"]) else Tail()
         tiles = self._tile_loops(stage, tiling, block)
-        needed = [each for name in (stage.name, *tiling.members) for each in self._conditions_of(name, stage)]
-        may_specialize = all(facts.may_unroll(*each) for each in self._fusion.funcs.items())
-        return self._stage(stage, cost, tiles, tail, sorted(set(needed)) if may_specialize else [])
+        return self._stage(stage, cost, tiles, tail)
 
     def _tile_loops(self, stage: Definition, tiling: Tiling, block: Mapping[str, int]) -> TileLoops:
         facts, sizes, row = self._facts, dict(tiling.sizes), tiling.row
@@ -130,27 +128,14 @@ class GroupWriter:
             tiles = tiles._replace(capped=self._formula(Condition(cap[0], "extent", cap[1], sizes[row], "min")))
         return tiles._replace(shifted=row) if cap else tiles
 
-    def _conditions_of(self, name: str, stage: Definition) -> Iterable[Condition]:
-        """Yields what must be known at compile time for a Func's vectors to be as dense as they were priced."""
-        costs = self._group.stages[name]
-        for cost in [costs[max(stage.number, 0)]] if name == stage.name else costs:
-            yield from cost.conditions
-            if name in self._facts.graph.outputs and cost.per_point.get("shuffle"):
-                args, strides = self._facts.graph.funcs[name].args, self._facts.strides[name]
-                for dim in (args.index(loop.var) for loop in cost.loops.unrolled):
-                    if abs(strides[dim]) < abs(strides[args.index(cost.loops.vector or "")]):  # It is interleaved.
-                        fields = ("min", "extent", "stride")
-                        yield from (each for field in fields for each in self._facts.unless_fixed(name, field, dim))
-
-    def _stage(
-        self, stage: Definition, cost: StageCost, tiles: TileLoops, tail: Tail, shape: Sequence[Condition]
-    ) -> str:
-        """Writes a stage, with a fast path for `shape` and for its tail. Returns its innermost loop over tiles."""
+    def _stage(self, stage: Definition, cost: StageCost, tiles: TileLoops, tail: Tail) -> str:
+        """Writes a stage, with a fast path for its planned layout and its tail. Returns its innermost loop over tiles."""
         facts, number, label = self._facts, max(stage.number, 0), self.stored_as[stage.name]
         func = facts.func(stage.name, stage.name in self._fusion.wrapped)
         has_accumulators = self._has_accumulators(stage, cost)
         rvars = list(short_rvars(facts, stage.name, number)) if cost.loops.unrolls_rvars and number else []
         constant = facts.constant[stage.name]
+        shape = sorted(cost.conditions) if facts.may_unroll(stage.name, stage.inlined) else []
 
         def write(branch: Specialization | None, loops: InnerLoops, strategy: str, partitions: bool = False) -> str:
             own = StageLoops(func, number, label, branch)
@@ -199,7 +184,9 @@ class GroupWriter:
         facts, name, label = self._facts, accumulator.name, self._labels[accumulator.name]
         func, block = facts.graph.funcs[name], {var: loops.block[at] for at, var in accumulator.follows.items()}
         vector = accumulator.follows.get(loops.vector or "")
-        at_block = arg_label(facts.graph.funcs[stage.name], loops.vector or "")
+        at_block = arg_label(
+            facts.graph.funcs[stage.name], loops.unrolled[0].var if loops.reduces_across_lanes else loops.vector or ""
+        )
         self._add([Directive(label, "compute_at", (consumer, at_block))])
         self._add(_storage_order(func, func.args.index(vector) if vector else 0, label))
         self._add(Directive(label, "bound_storage", (arg_label(func, var), size)) for var, size in block.items())
@@ -209,10 +196,14 @@ class GroupWriter:
             for var in sorted(block, key=lambda var: var != vector):
                 rounds = self._tails.can_round_up(Definition(name, number, inlined), {var: block[var]})
                 inner[var] = own.split(var, None, own.fresh(var, "in"), block[var], ROUND_UP if rounds else GUARD)[1]
-            own.reorder([*inner.values(), *own.names.values()])
+            pair = [own.names.pop(facts.dot_products[name])] if number and name in facts.dot_products else []
+            own.reorder([*pair, *inner.values(), *own.names.values()])
+            if pair:  # Halide turns a vectorized sum of two products into one instruction, such as pmaddwd.
+                own.add("atomic")
+                own.add("vectorize", *pair)
             for var, loop in inner.items():
                 own.add("vectorize" if var == vector else "unroll", loop)
-            for var in short_rvars(facts, name, number) if loops.unrolls_rvars else ():
+            for var in short_rvars(facts, name, number) if loops.unrolls_rvars and not pair else ():
                 own.add("unroll", own.names[var])
             self._add(own.directives)
         tile = "x".join(map(str, block.values())) or "1"
