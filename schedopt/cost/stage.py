@@ -1,6 +1,7 @@
 """What the innermost loops of one stage cost on a CPU, for each point and for each row."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,10 +11,12 @@ from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.intervals import Ranges
 from schedopt.analysis.regions import Needs, lengths
 from schedopt.analysis.strides import Condition
+from schedopt.analysis.terms import distinct
 from schedopt.cost.machine import Machine
 from schedopt.cost.operations import Counts, OperationCounter, clamped_loads, repeats
 
 _LONGEST_UNROLLED_REDUCTION = 12
+_ADDRESS_REGISTERS = 10
 _FLOAT_LATENCY, _MEMORY_LATENCY = 4, 9  # cycles from one step of a reduction to the next
 _ISSUE_CYCLES = 0.4  # An instruction fills about this much of such a wait.
 _OVERLAPPED_STEPS = 16  # The processor overlaps this many steps of one point's reduction with the next point's.
@@ -117,6 +120,8 @@ def stage_cost(
         at_edges = min(1, 2 * loops.lanes / extents[loops.vector])
         counts["edge_lane"] += at_edges * loops.lanes * sum(repeats(facts, load.vars) for load in clamped)
     rows_read = {(load.name, *(index for index in load.args if loops.vector not in index.vars)) for load in block.loads}
+    counts["address_spill"] += max(0, len(rows_read) - _ADDRESS_REGISTERS)
+    counts["spill"] += max(0, _reused_vectors(machine, block, loops) - machine.vector_registers)
     tail_lanes = counter.unmasked_accesses * loops.lanes
     rereads = most_steps > _LONGEST_UNROLLED_REDUCTION or (loops.reduces_inside and own_steps > 1)
     operands = _operands(facts, machine, innermost, stage, loops) if rereads or counter.crosses_rows else ()
@@ -136,6 +141,14 @@ def stage_cost(
         * (2 if conditions else 1)
         + 25,
     )
+
+
+def _reused_vectors(machine: Machine, block: Body, loops: InnerLoops) -> int:
+    """Returns the vectors that are computed once and used several times. Those inside reductions are left out."""
+    terms = distinct(block.values, lambda term: () if term.op == "reduce" else term.args)
+    uses = Counter(arg for term in terms if term.op != "reduce" for arg in term.args)
+    reused = [term for term, count in uses.items() if count > 1 and term.reads and loops.vector in term.vars]
+    return sum(machine.vectors(loops.lanes, term.type.size) for term in reused)
 
 
 def _paired(facts: PipelineFacts, counter: OperationCounter, block: Body) -> Counts:

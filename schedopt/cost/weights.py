@@ -31,6 +31,7 @@ class CpuWeights:
     shuffle: Weight  # to reverse, interleave or deinterleave
     upsampled_load: Weight  # of f(x / 2) and the like
     vector_store: Weight
+    spill: Weight  # a value that is used more than once, and finds no register
     horizontal_reduction: Weight  # of the lanes of a vector to one value
     # These are counted for each lane, or for each scalar.
     library_call: Weight  # sin, tanh and others that go to libm
@@ -47,6 +48,7 @@ class CpuWeights:
     stall: Weight  # a cycle in which a reduction waits for its previous step
     row: Weight  # entering an innermost loop
     row_address: Weight  # for each row that such a loop reads
+    address_spill: Weight  # in each iteration, for each such row that finds no register for its address
     realization: Weight  # the bounds and the allocation of a Func that is computed inside a loop
     sliding_step: Weight  # the same for one step of a sliding window
     launch: Weight  # waking the thread pool

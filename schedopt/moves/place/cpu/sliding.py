@@ -24,6 +24,7 @@ _LONGEST_GUARDED_CHAIN = 2
 class Window(NamedTuple):
     dim: int
     rows: int  # that are live at once
+    needs_explicit_fold: bool = False
 
     @property
     def folded_rows(self) -> int:
@@ -35,7 +36,9 @@ def windows(facts: PipelineFacts, group: GroupLoops, row: str, *, is_guarded: bo
     output, *members = group.stages
     step = group.stages[output][0].loops.block.get(row, 1)
     sliding_var, lead, oldest, chain = {output: row}, {output: step - 1}, {output: 0}, {output: 0}
+    earliest = {output: 0}  # the first row that one step would need if nothing slid
     dims: dict[str, int] = {}
+    uneven: set[str] = set()
     whole: set[str] = set()
     for name, stages in group.stages.items():
         func, var = facts.func(name, name in group.wrapped), sliding_var.get(name)
@@ -57,13 +60,23 @@ def windows(facts: PipelineFacts, group: GroupLoops, row: str, *, is_guarded: bo
                     continue
                 dim, low, high = found
                 newest, first = lead[name] + high, lead[name] - (step - 1) + low
-                if is_guarded and lead.get(producer, newest) != newest:  # Halide would not fold it.
-                    whole.add(producer)
+                uneven |= (
+                    {producer}
+                    if lead.get(producer, newest) != newest or oldest.get(producer, first) != first
+                    else set()
+                )
+                earliest[producer] = min(earliest.get(producer, earliest[name] + low), earliest[name] + low)
                 sliding_var[producer] = facts.graph.funcs[producer].args[dim]
                 lead[producer] = max(lead.get(producer, newest), newest)
                 oldest[producer] = min(oldest.get(producer, first), first)
                 chain[producer] = max(chain.get(producer, 0), chain[name] + (high > low))
-    return {name: Window(dims[name], lead[name] - oldest[name] + 1) for name in members if name not in whole}
+    # If two readers warm up at different steps, Halide cannot see that a window only moves forward, and does not fold
+    # it. It checks an explicit fold at run time instead, which cannot fail if the fold holds all that one step needs.
+    return {
+        name: Window(dims[name], lead[name] - (earliest if name in uneven else oldest)[name] + 1, name in uneven)
+        for name in members
+        if name not in whole
+    }
 
 
 def _rows_read(facts: PipelineFacts, name: str, body: Body, producer: str, row: str) -> tuple[int, int, int] | None:

@@ -221,6 +221,9 @@ class GroupWriter:
             reason = f"computed for each step of {level} in {output}, which costs less than storing it whole"
             if window.rows > self._group.stages[self._fusion.group_output][0].loops.block.get(tiling.row or "", 1):
                 self._add([Directive(label, "store_at", (output, tile_loop))])
+                func = self._facts.graph.funcs[name]
+                fold = Directive(label, "fold_storage", (arg_label(func, func.args[window.dim]), window.folded_rows))
+                self._add([fold] * window.needs_explicit_fold)
                 reason = f"a window of {window.rows} rows slides along {level} in each {tiling} of {output}"
         self._add([Directive(label, "compute_at", (output, level))])
         self.written.reasons[label] = reason
