@@ -3,24 +3,20 @@
 import numpy as np
 from photo_app import App, Job
 
-import schedopt
+from schedopt.large_images import map_blocks
 from schedopt_pipelines import deconvolution
 
 
-def deblur(job: Job) -> tuple[np.ndarray, schedopt.Plan]:
+def deblur(job: Job) -> np.ndarray:
     built = deconvolution.build(steps=job.flags.blur, **job.options)
-    plan = schedopt.optimize_schedule(built.pipeline, sizes=job.extents, **job.search)
-
-    observed = job.frames[0]
-    white = np.iinfo(observed.dtype).max
-    estimate = observed / np.float32(white)
-    gradient = np.empty_like(estimate)
+    observed, estimate, gradient = job.frames[0], job.blank(np.float32), job.blank(np.float32)
+    inputs, white = {"observed": observed, "estimate": estimate}, np.iinfo(observed.dtype).max
+    job.prepare(built, inputs, gradient)
+    map_blocks(lambda pixels: pixels / np.float32(white), estimate, observed)
     for _ in range(job.flags.iterations):
-        estimate -= job.realize(plan, built, {"observed": observed, "estimate": estimate}, gradient)
-        np.clip(estimate, 0, 1, out=estimate)
-    del gradient
-    estimate *= white
-    return np.rint(estimate, out=estimate).astype(observed.dtype), plan
+        job.apply(built, inputs, gradient)
+        map_blocks(lambda old, slope: np.clip(old - slope, 0, 1), estimate, estimate, gradient)
+    return map_blocks(lambda unit: np.rint(unit * white).astype(observed.dtype), job.blank(), estimate)
 
 
 if __name__ == "__main__":

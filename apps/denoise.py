@@ -3,15 +3,13 @@
 import numpy as np
 from photo_app import App, Job
 
-import schedopt
 from schedopt_pipelines import nl_means
 
 
-def denoise(job: Job) -> tuple[np.ndarray, schedopt.Plan]:
+def denoise(job: Job) -> np.ndarray:
     built = nl_means.build(search_radius=job.flags.radius, **job.options)
     built.params["strength"].set(job.flags.strength)
-    plan = schedopt.optimize_schedule(built.pipeline, sizes=job.extents, **job.search)
-    return job.realize(plan, built, {"input": job.frames[0]}), plan
+    return job.apply(built, {"input": job.frames[0]})
 
 
 if __name__ == "__main__":

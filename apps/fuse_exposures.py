@@ -3,16 +3,14 @@
 import numpy as np
 from photo_app import App, Job
 
-import schedopt
 from schedopt_pipelines import exposure_fusion
 
 
-def fuse_exposures(job: Job) -> tuple[np.ndarray, schedopt.Plan]:
+def fuse_exposures(job: Job) -> np.ndarray:
     # Too few levels leave halos, so the coarsest is about 8 pixels high, as far as 8 levels reach.
     levels = job.flags.levels or int(np.clip(min(job.extents[:2]).bit_length() - 3, 1, 8))
     built = exposure_fusion.build(frames=len(job.frames), levels=levels, **job.options)
-    plan = schedopt.optimize_schedule(built.pipeline, sizes=job.extents, **job.search)
-    return job.realize(plan, built, dict(zip(built.inputs, job.frames, strict=True))), plan
+    return job.apply(built, dict(zip(built.inputs, job.frames, strict=True)))
 
 
 if __name__ == "__main__":

@@ -3,15 +3,13 @@
 import numpy as np
 from photo_app import App, Job
 
-import schedopt
 from schedopt_pipelines import unsharp
 
 
-def sharpen(job: Job) -> tuple[np.ndarray, schedopt.Plan]:
+def sharpen(job: Job) -> np.ndarray:
     built = unsharp.build(sigma=job.flags.sigma, **job.options)
     built.params["amount"].set(job.flags.amount)
-    plan = schedopt.optimize_schedule(built.pipeline, sizes=job.extents, **job.search)
-    return job.realize(plan, built, {"input": job.frames[0]}), plan
+    return job.apply(built, {"input": job.frames[0]})
 
 
 if __name__ == "__main__":

@@ -3,16 +3,14 @@
 import numpy as np
 from photo_app import App, Job
 
-import schedopt
 from schedopt_pipelines import local_laplacian
 
 
-def tone_map(job: Job) -> tuple[np.ndarray, schedopt.Plan]:
+def tone_map(job: Job) -> np.ndarray:
     built = local_laplacian.build(**job.options)
     built.params["detail"].set(job.flags.detail)
     built.params["contrast"].set(job.flags.contrast)
-    plan = schedopt.optimize_schedule(built.pipeline, sizes=job.extents, **job.search)
-    return job.realize(plan, built, {"input": job.frames[0]}), plan
+    return job.apply(built, {"input": job.frames[0]})
 
 
 if __name__ == "__main__":

@@ -1,15 +1,19 @@
 import struct
 import tracemalloc
+import warnings
 import zlib
 
 import numpy as np
 import PIL.Image
+import PIL.ImageCms
 import PIL.ImageOps
 import pytest
+import pyvips
 from numpy.testing import assert_allclose, assert_array_equal
 
 from schedopt.errors import SchedoptError, SchedoptWarning
 from schedopt.images import Image, read_frames, read_image, resized, to_depth, write_image
+from schedopt.large_images import ImageFile, write_planes
 
 
 def noise(shape, dtype=np.uint8):
@@ -117,7 +121,7 @@ def test_a_deep_tiff_in_which_zero_is_white_is_inverted(tmp_path):
     assert_array_equal(read_image(tmp_path / "scan.tif").pixels, 65535 - grey)
 
 
-def test_a_deep_tiff_with_separate_planes_is_refused(tmp_path):
+def test_a_deep_tiff_that_lacks_its_separate_planes_is_refused(tmp_path):
     write_image(tmp_path / "planes.tif", Image(noise((3, 4, 3), np.uint16)))
     retag(tmp_path / "planes.tif", 284, 1, 2)
     with pytest.raises(SchedoptError, match=r"planes.tif: .*stored apart"):
@@ -203,7 +207,7 @@ def test_a_profile_for_ink_is_not_given_to_rgb(tmp_path):
     assert read_image(tmp_path / "print.jpg").profile is None
 
 
-def test_deep_colour_warns_of_a_lost_profile(tmp_path):
+def test_deep_colour_warns_when_it_loses_a_profile_that_is_not_valid(tmp_path):
     with pytest.warns(SchedoptWarning, match="colour profile"):
         write_image(tmp_path / "a.png", Image(noise((3, 4, 3), np.uint16), profile=b"wide gamut"))
 
@@ -216,3 +220,61 @@ def test_decoding_makes_one_array(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1.5 * pixels.nbytes
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_deep_colour_keeps_its_profile(tmp_path, name):
+    profile = PIL.ImageCms.ImageCmsProfile(PIL.ImageCms.createProfile("sRGB")).tobytes()
+    write_image(tmp_path / name, Image(noise((3, 4, 3), np.uint16), profile=profile))
+    file = ImageFile(tmp_path / name)
+    write_planes(tmp_path / f"copy of {name}", file.planes(), like=file)
+    assert read_image(tmp_path / name).profile == read_image(tmp_path / f"copy of {name}").profile == profile
+
+
+@pytest.mark.parametrize(("magic", "channels"), [("P6", 3), ("P5", 1), ("P3", 3)])
+@pytest.mark.parametrize("white", [65535, 4369])
+def test_deep_netpbm_keeps_every_bit(tmp_path, magic, channels, white):
+    samples = noise((3, 4, channels), np.uint16) % white
+    body = " ".join(map(str, samples.flat)).encode() if magic == "P3" else samples.astype(">u2").tobytes()
+    (tmp_path / "a.ppm").write_bytes(f"{magic}\n# a scan\n4 3\n{white}\n".encode() + body)
+    assert_array_equal(read_image(tmp_path / "a.ppm").pixels, samples * (65535 // white), strict=True)
+
+
+def test_a_deep_avif_keeps_its_depth(tmp_path):
+    picture = pyvips.Image.new_from_array(np.full((16, 16, 3), 0x4080, np.uint16), interpretation="rgb16")
+    picture.heifsave(tmp_path / "a.avif", bitdepth=12, lossless=True)
+    assert_allclose(read_image(tmp_path / "a.avif").pixels, 0x4080, atol=32)
+
+
+@pytest.mark.parametrize("name", ["a.jp2", "a.j2k"])
+def test_deep_colour_in_jpeg_2000_is_not_cut_in_silence(tmp_path, name):
+    PIL.Image.fromarray(noise((8, 8, 3))).save(tmp_path / name)
+    with warnings.catch_warnings(action="error"):
+        assert_array_equal(read_image(tmp_path / name).pixels, noise((8, 8, 3)))
+    data = (tmp_path / name).read_bytes()
+    assert data.count(b"\x07\x01\x01" * 3) == 1  # the depth, less one, and the sampling of each channel
+    (tmp_path / name).write_bytes(data.replace(b"\x07\x01\x01" * 3, b"\x0f\x01\x01" * 3))
+    with pytest.warns(SchedoptWarning, match="more than 8 bits"):
+        read_image(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("mode", "name", "orientation"),
+    [
+        *[("RGB", "a.jpg", orientation) for orientation in range(1, 9)],
+        *[("RGBA", "a.png", 6), ("LA", "a.png", 1), ("P", "a.png", 1), ("1", "a.png", 1), ("RGB", "a.tif", 7)],
+        *[("1", "a.tif", 1), ("P", "a.tif", 1), ("CMYK", "a.jpg", 6), ("RGB", "a.bmp", 1), ("RGBA", "a.webp", 1)],
+    ],
+)
+def test_a_streamed_image_is_the_one_read_in_memory(tmp_path, monkeypatch, mode, name, orientation):
+    monkeypatch.setattr("schedopt.large_images._STRIP_BYTES", 100)
+    picture = PIL.Image.fromarray(noise((24, 16, 4))).convert("RGB" if mode == "P" else mode).convert(mode)
+    picture.save(tmp_path / name, exif=exif(orientation))
+    expected, file = read_image(tmp_path / name), ImageFile(tmp_path / name)
+    planes, alpha = file.planes(lambda samples: Image.of(samples).pixels.transpose(2, 0, 1)), file.alpha()
+    file.decode()
+    write_planes(tmp_path / "copy.png", planes, alpha)
+    found = read_image(tmp_path / "copy.png")
+    assert file.size == expected.size
+    assert_allclose(found.pixels, expected.pixels, atol=2 * (name == "a.jpg"))
+    assert_array_equal(found.alpha, expected.alpha)

@@ -100,7 +100,7 @@ def by_output(snapshot: Snapshot, value: Any) -> dict[str, Any]:
     """Returns a value for each output, from one for all or a mapping from their names."""
     outputs = read_dataflow(snapshot).algorithm.graph.outputs
     if isinstance(value, Mapping) and not any(isinstance(key, int) for key in value):  # Dask's chunks may map axes
-        return {_find(key, outputs, "output"): item for key, item in value.items()}
+        return {find_name(key, outputs, "output"): item for key, item in value.items()}
     return dict.fromkeys(outputs, value)
 
 
@@ -120,7 +120,7 @@ def unwritten_outputs(snapshot: Snapshot, shapes: Any) -> dict[str, list[Unwritt
     return found
 
 
-def _find(key: Any, names: Iterable[str], kind: str) -> str:
+def find_name(key: Any, names: Iterable[str], kind: str) -> str:
     """Returns the name that a key means. A key is a name, with or without Halide's `$n`, or the named object."""
     wanted, names = key.name() if hasattr(key, "name") else str(key), list(names)
     plain = {name: ".".join([base_name(name.partition(".")[0]), *name.split(".")[1:]]) for name in names}
@@ -143,7 +143,7 @@ def _inputs(snapshot: Snapshot, flow: Dataflow, hints: Hints, inputs: Any) -> di
         for name, array in snapshot.bound_arrays().items()
         if name in images
     }
-    found |= {_find(key, images, "input"): placed(array) for key, array in (inputs or {}).items()}
+    found |= {find_name(key, images, "input"): placed(array) for key, array in (inputs or {}).items()}
     for name, item in images.items():
         if name in found:
             _check_array(f"the input {base_name(name)}", found[name].array, item.type, item.dimensions)
@@ -157,7 +157,7 @@ def _outputs(graph: Graph, outputs: Any) -> dict[str, Placed]:
     owners = {buffer: (name, at) for name in graph.outputs for at, buffer in enumerate(graph.buffers_of(name))}
     found: dict[str, Any] = {}
     for key, value in outputs.items() if isinstance(outputs, Mapping) else [(None, outputs)]:
-        name = None if key is None else _find(key, dict.fromkeys([*graph.outputs, *owners]), "output")
+        name = None if key is None else find_name(key, dict.fromkeys([*graph.outputs, *owners]), "output")
         buffers = [buffer for buffer, (owner, _) in owners.items() if name in (None, buffer, owner)]
         arrays = _flattened(value)
         if len(arrays) != len(buffers):
@@ -184,7 +184,7 @@ def _outputs(graph: Graph, outputs: Any) -> dict[str, Placed]:
 
 
 def _flattened(value: Any) -> list[Any]:
-    return [array for item in value for array in _flattened(item)] if isinstance(value, list | tuple) else [value]
+    return [array for item in value for array in _flattened(item)] if type(value) in (list, tuple) else [value]
 
 
 def _check_array(what: str, array: Any, kind: Type, rank: int) -> None:

@@ -69,12 +69,23 @@ def test_exposures_of_mixed_formats_are_fused(run):
     assert_output_is("exposure_fusion", frames, levels=2)
 
 
-def test_deblurring_comes_closer_to_the_sharp_photograph(run):
+@pytest.mark.parametrize("flags", [[], ["--memory-limit", "64KiB"]], ids=["in memory", "streamed"])
+def test_deblurring_comes_closer_to_the_sharp_photograph(run, flags):
     soft = gaussian_filter(BADGE.astype(float), (0.85, 0.85, 0), mode="nearest").round().astype(np.uint8)
     write_image("soft.png", Image(soft))
-    assert run("deblur", "soft.png", "--blur", "2")[0] == 0
+    assert run("deblur", "soft.png", "--blur", "2", *flags)[0] == 0
     before, after = (np.std(pixels - BADGE.astype(float)) for pixels in (soft, read_image("out.png").pixels))
     assert after < 0.75 * before
+
+
+def test_an_app_streams_under_a_limit_that_is_smaller_than_its_image(run):
+    photo = to_depth(read_image(PHOTO).pixels[:200, :300], np.dtype(np.uint16))
+    write_image("deep.tif", Image(photo, photo[..., 1]))
+    status, out, _ = run("sharpen", "deep.tif", "--memory-limit", "256KiB")
+    assert status == 0
+    assert re.search(r"within the limit of 256.0 KiB: .*B saved.*\n.*at most .*B resident", out)
+    assert_output_is("unsharp", {"input": photo})
+    assert_array_equal(read_image("out.png").alpha, photo[..., 1])
 
 
 def test_a_turned_photograph_keeps_its_alpha_and_profile(run):
@@ -109,6 +120,8 @@ def test_a_saved_schedule_gives_the_same_peak_and_picture(run):
     [
         (["sharpen", "gone.png"], 2, "gone.png"),
         (["sharpen", "cut.png"], 2, "cut.png"),
+        (["sharpen", "cut.png", "--memory-limit", "1MiB"], 2, "cut.png"),
+        (["sharpen", "in.png", "--memory-limit", "4"], 3, "least memory"),
         (["sharpen", "in.png", "small.png"], 2, "small.png"),
         (["fuse_exposures", "in.png", "small.png", "in.png"], 2, "small.png is 67x9"),
         (["fuse_exposures", *["in.png"] * 17], 2, "limit of 16"),

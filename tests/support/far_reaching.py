@@ -1,5 +1,6 @@
 """Small pipelines that a naive tiling gets wrong, and the whole run that streaming must equal."""
 
+import random
 from typing import NamedTuple
 
 import halide as hl
@@ -250,3 +251,48 @@ def embedded_table():
     table.set_min([-128])
     noise = hl.random_uint() % 5
     return of_one(source, func("out", (x, y), table[hl.i32(source[x, y]) - 128] + hl.i16(noise)))
+
+
+def random_sample(seed, steps=4):
+    """A chain of random integer steps, near and far-reaching, over a square image of a random size."""
+    rng = random.Random(seed)
+    side = rng.choice([rng.randint(1, 9), *rng.sample(range(70, 140), 5)])
+    source = image()
+    size, funcs = source.width(), [func("first", (x, y), hl.u32(source[x, y]))]
+    for number in range(steps):
+        condition = rng.choice(["repeat_edge", "mirror_image", "mirror_interior", "repeat_image"])
+        a = getattr(hl.BoundaryConditions, condition if side > 1 else "repeat_edge")(funcs[-1], [(0, size), (0, size)])
+        b, step = rng.choice(funcs), hl.Func(f"step_{chr(97 + number)}")
+        dx, dy, r, line = rng.randint(-4, 4), rng.randint(-4, 4), hl.RDom([(0, size)] * 2), hl.RDom([(1, size - 1)]).x
+        match rng.choice(["stencil", "sum", "resample", "turn", "scan", "histogram", "rows", "gather", "tuple"]):
+            case "stencil":
+                step[x, y] = a[x + dx, y] * 3 + a[x, y + dy] - b[x, y]
+            case "sum":
+                near = hl.RDom([(dx, 3), (dy, 2)])
+                step[x, y] = hl.sum(a[x + near.x, y + near.y])
+            case "resample":
+                step[x, y] = a[x * rng.randint(1, 3) / rng.randint(1, 3) + dx, y * 2 / rng.randint(1, 4)]
+            case "turn":
+                step[x, y] = b[x, y] + 5 * a[rng.choice([(y, x), (size - 1 - x, y), (x, size - y), (x + size / 2, y)])]
+            case "scan":
+                here, before = rng.choice([(line, line - 1), (size - 1 - line, size - line)])
+                at = (lambda along: (x, along)) if rng.random() < 0.5 else (lambda along: (along, y))
+                step[x, y] = b[x, y]
+                step[at(here)] = step[at(before)] * 3 + a[at(here)]
+            case "histogram":
+                counts = func(f"counts_{number}", x, hl.u32(number))
+                counts[hl.i32(a[r.x, r.y] % 32)] += b[r.x, r.y]
+                step[x, y] = counts[hl.i32(a[x, y] % 32)] + a[x, y]
+            case "rows":
+                totals = func(f"totals_{number}", y, hl.u32(0))
+                totals[y] = totals[y] * 7 + a[line, y]
+                step[x, y] = a[x, y] - totals[rng.choice([x, y])]
+            case "gather":
+                step[x, y] = a[x + hl.i32(b[x, y] % 5), y - hl.i32(b[x, y] % 3)]
+            case "tuple":
+                pair = func(f"pair_{number}", (x, y), (a[x, y], hl.u8(b[x, y])))
+                pair[line, y] = (pair[line - 1, y][0] + pair[line, y][1], hl.u8(pair[line, y][0]))
+                step[x, y] = pair[x, y][0] + pair[x, y][1]
+        funcs.append(step)
+    outputs = [func(f"out_{at}", (x, y), funcs[-1 - at][x, y]) for at in range(rng.choice([1, 1, 2]))]
+    return Sample(outputs, {source: pixels((side, side), seed=seed)}, [(side, side)] * len(outputs))

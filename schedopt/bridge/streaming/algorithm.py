@@ -19,11 +19,10 @@ from schedopt.ir.graph import Graph
 
 IMAGE_CALL, FUNC_CALL = 0, 4  # of Halide's CallType
 _REQUIREMENTS, _CONDITION = 2, 0  # slots of the pipeline, and of one of its assertions
-_OPERANDS = (slots.FIRST_OPERAND, slots.SECOND_OPERAND, slots.THIRD_OPERAND)
 _OPERAND_SLOTS = {
-    **dict.fromkeys(TAGS[TAGS.index("add") : TAGS.index("or") + 1], _OPERANDS[:2]),
-    **dict.fromkeys(("cast", "reinterpret", "not"), _OPERANDS[:1]),
-    "select": _OPERANDS,
+    **dict.fromkeys(TAGS[TAGS.index("add") : TAGS.index("or") + 1], slots.OPERANDS[:2]),
+    **dict.fromkeys(("cast", "reinterpret", "not"), slots.OPERANDS[:1]),
+    "select": slots.OPERANDS,
     "let": (slots.LET_VALUE, slots.LET_BODY),
 }
 
@@ -58,7 +57,7 @@ def placed(array: Any) -> Placed:
     """Returns an hl.Buffer as a NumPy view with its mins. Any other array has no coordinates of its own."""
     if isinstance(array, hl.Buffer):
         return Placed(np.asarray(array), tuple(low for low, _ in box_of(array)))
-    return Placed(array)
+    return array if isinstance(array, Placed) else Placed(array)
 
 
 def dtype_of(kind: Type, name: str) -> np.dtype:
