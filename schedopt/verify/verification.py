@@ -31,12 +31,11 @@ from schedopt.schedule.names import base_name
 from schedopt.verify.difference import Rounding, difference
 from schedopt.verify.trials import Pixels, Trial, cropped, noise, points_of, trials_for
 
-_QUICK_TO_COMPILE = 25_000  # operations in a stage of the pipeline as written
+_QUICK_TO_COMPILE = 3000  # operations in a stage of the pipeline as written
 _WAIT_SECONDS = 7200  # the children limit their own CPU time, so this only ends a deadlock
 _TRIAL_SECONDS, _OPTIONAL_SECONDS = 4.0, 0.5  # the most CPU time that a trial is expected to take
 _MOST_POINTS, _MOST_OPTIONAL_POINTS = 1 << 26, 1 << 23  # in one buffer
 _QUERIES = 5
-_AT_ROOT = "the plan was compared with every Func at root, as Halide cannot inline them all"
 
 
 @deep
@@ -81,7 +80,7 @@ def _compared(candidate: Candidate, target: str, on_cpu: str, may_need_more: boo
                 compiling.result()
                 trials = _SideBySide(candidate, written, plan, _rounding(candidate, target), may_need_more)
                 try:
-                    return [_AT_ROOT] * (reference is not problem.snapshot) + trials.run()
+                    return trials.run()
                 except _DifferenceError as error:
                     found = error  # raised below, so that both children are kept for the next build
                     break
@@ -92,11 +91,21 @@ def _compared(candidate: Candidate, target: str, on_cpu: str, may_need_more: boo
 
 
 def _references(problem: Problem) -> Iterator[Snapshot]:
-    """Yields the pipeline as written, and then what stands in for it if Halide cannot compile that."""
-    if problem.graph.is_scheduled or not oversized(problem.graph, _QUICK_TO_COMPILE):
+    """Yields the pipeline as written, and then what stands in for it if Halide cannot compile that quickly.
+
+    With no schedule, Halide would compute a whole histogram or scan again for each pixel that reads it. A Func with
+    updates goes through memory wherever it is, so putting those at root saves that time and changes no expression.
+    """
+    if problem.graph.is_scheduled:
         yield problem.snapshot
-    if not problem.graph.is_scheduled:
-        yield problem.reference.snapshot
+        return
+    reference, funcs = problem.reference, problem.graph.funcs
+    updated = {label for name, label in reference.labels.of.items() if name in funcs and len(funcs[name].stages) > 1}
+    roots = [item for item in reference.directives if item.name == "compute_root" and item.func in updated]
+    written = Candidate(problem, roots)
+    if not oversized(written.graph, _QUICK_TO_COMPILE):
+        yield written.snapshot
+    yield reference.snapshot
 
 
 def _portable(snapshot: Snapshot, target: str) -> Portable:

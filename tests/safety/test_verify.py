@@ -123,8 +123,19 @@ def test_a_pipeline_too_deep_to_inline_is_compared_at_root():
         step = hl.Func(f"step_{chr(97 + index)}")
         step[x] = sum(last[x + offset] for offset in range(5))
         last = step
-    [note] = verify(candidate(last, "step_b.compute_root()\nstep_d.compute_root()\nstep_f.compute_root()", (99,)))
-    assert "every Func at root" in note
+    roots = "step_b.compute_root()\nstep_d.compute_root()\nstep_f.compute_root()"
+    assert verify(candidate(last, roots, (99,))) == ()
+    with pytest.raises(schedopt.RunError, match="larger region of step_g"):
+        verify(candidate(last, f"{roots}\nstep_g.vectorize(x, 8)", (99,)))
+
+
+def test_a_histogram_is_not_taken_again_for_each_pixel():
+    source, (counts, out) = hl.ImageParam(hl.UInt(8), 2, "image"), hl.funcs("counts out")
+    r = hl.RDom(source)
+    counts[x] = 0
+    counts[source[r.x, r.y]] += 1
+    out[x, y] = counts[source[x, y]]
+    assert verify(candidate(out, "counts.compute_root()", (8000, 3000))) == ()
 
 
 def test_a_pipeline_that_refuses_every_input_is_not_called_verified():
