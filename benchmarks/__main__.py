@@ -14,6 +14,8 @@ BENCHMARKS = {
     "built_ins": [],
     "recompute": [],
     "scaling": [],
+    "isolation": [],
+    "plan_cache": [],
     "locality": [],
     "order_search": GRAPHS,
     "graph_recompute": GRAPHS,
