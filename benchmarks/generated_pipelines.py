@@ -27,9 +27,10 @@ def _func(name: str, value: hl.Expr, *variables: hl.Var) -> hl.Func:
 
 
 def _weighted(rng: random.Random, values: list[hl.Expr]) -> hl.Expr:
+    values = [value + 0 for value in values]  # This turns a call into an Expr.
     kind = values[0].type()
     total = sum((value * rng.randint(1, 5) for value in values[1:]), values[0])
-    return total * 0.07 if kind.is_float() else total >> 3 if rng.random() < 0.7 else total / 13
+    return total * hl.f32(0.07) if kind.is_float() else total >> 3 if rng.random() < 0.7 else total / 13
 
 
 def _filters(rng: random.Random) -> Generated:
@@ -50,10 +51,10 @@ def _filters(rng: random.Random) -> Generated:
             case "box":
                 value = _weighted(rng, [last[x + i, y + j, z] for i in span[:5] for j in span[:5]])
             case "curve":
-                curve = rng.choice([hl.sqrt, hl.exp, hl.log, lambda v: hl.pow(v, 0.4), lambda v: 9 / v, hl.sin])
+                curve = rng.choice([hl.sqrt, hl.exp, hl.log, lambda v: hl.pow(v, 0.375), lambda v: 9 / v, hl.sin])
                 value = hl.cast(kind, hl.min(curve(hl.f32(last[x, y, z]) / 64 + 1), 200))
             case "mix":
-                value = hl.select(last[x, y, z] > other[x + 1, y, z], hl.max(last[x, y, z], 3), other[x, y - 1, z])
+                value = hl.select(last[x, y, z] > other[x + 1, y, z], hl.max(last[x, y, z], hl.cast(kind, 3)), other[x, y - 1, z])
             case _:
                 grey = _func(f"grey{index}", _weighted(rng, [last[x, y, c] for c in range(size[2])]), x, y)
                 value = grey[x, y] + grey[x + 1, y + 1] + other[x, y, z]
@@ -99,7 +100,7 @@ def _lookups(rng: random.Random) -> Generated:
     """Tables, warps and histograms."""
     size, image = rng.choice(_IMAGE_SIZES), hl.ImageParam(hl.UInt(8), 2, "image")
     source = hl.BoundaryConditions.repeat_edge(image)
-    level = _func("level", hl.u8(hl.f32(source[x, y]) * 0.6 + hl.f32(source[x + 1, y]) * 0.3), x, y)
+    level = _func("level", hl.u8(hl.f32(source[x, y]) * 0.625 + hl.f32(source[x + 1, y]) * 0.25), x, y)
     table = _func("table", hl.i32(hl.sqrt(hl.f32(x))) * 9, x)
     if rng.random() < 0.6:
         r = hl.RDom([(0, image.width()), (0, image.height())])

@@ -58,13 +58,19 @@ class InnerLoopChooser:
         # The caches decide whether an update's RVars go inside its rows. To the other choices, the tiles can adapt.
         packed = () if stage.number > 0 else None
         cycles = [
-            float(self._costs.loops(each, whole, packed)) / self._machine.threads + self._costs.code(each)
+            float(self._costs.loops(each, whole, packed)) / self._busy_threads(stage, each.loops) + self._costs.code(each)
             for each in candidates
         ]
         best = 0
         for index, each in enumerate(cycles):
             best = index if each < _CLEAR_GAIN * cycles[best] else best
         return candidates[best]
+
+    def _busy_threads(self, stage: Definition, loops: InnerLoops) -> int:
+        """A block that covers most of a small stage leaves nothing to share among threads."""
+        extents, args = self._facts.extents(stage.name, max(stage.number, 0)), self._facts.graph.funcs[stage.name].args
+        blocks = math.prod(-(-extents[var] // loops.block.get(var, 1)) for var in args if var in extents)
+        return max(1, min(blocks, self._machine.threads))
 
     def candidates(self, stage: Definition, innermost: Mapping[str, int]) -> list[StageCost]:
         """Returns the arrangements that are worth pricing, the most natural first."""

@@ -1,7 +1,7 @@
 """Writes the loops of one stage on a CPU. From the outside in, they are:
 
 parallel tile:              # the outermost loops over tiles, fused until there are enough tasks
-    for each further tile:  # The innermost of these is always called `tile`.
+    for each further tile:  # Members are computed at the innermost of these, called `tile`.
         for row:            # the Var that windows slide along, then the other Vars
             for x:          # the vectorized Var, a block at a time
                 one block   # see InnerLoops
@@ -26,6 +26,7 @@ class TileLoops(NamedTuple):
     shifted: str | None = None  # the Var whose last tile shifts inwards; the others are guarded
     capped: Formula | None = None  # the size of its tiles, where the image may be smaller than one
     threads: int = 1
+    holds_members: bool = False
     parallel_rows: bool = False  # for a stage that has no tiles, whether its outermost loop is parallel
 
 
@@ -62,7 +63,7 @@ def write_loops(
             split_block(var)
 
     vectors = [vector] if vector and not loops.reduces_across_lanes else []
-    rest = sorted((var for var in stage.pure if var not in (*whole, *vectors)), key=lambda var: var == tiles.row)
+    rest = sorted((var for var in stage.pure if var in stage.names and var not in (*whole, *vectors)), key=lambda var: var == tiles.row)
     middle = [*stage.rvars, *vectors] if loops.reduces_inside else [*vectors, *stage.rvars]
     lanes_first = sorted(inner, key=lambda var: var != vector)
     stage.reorder([*map(inner.__getitem__, lanes_first), *(stage.names[var] for var in (*middle, *rest)), *outer])
@@ -103,6 +104,9 @@ def _split_tiles(
     outer: list[str] = []
     for var in order:
         is_innermost = not outer and not len(shared) == len(order) > 1
+        if sizes[var] == 1 and var in stage.pure and var not in (vector, tiles.row) and not (is_innermost and tiles.holds_members):
+            outer.append(stage.names.pop(var))  # The loop itself runs over the tiles.
+            continue
         name = stage.fresh("" if is_innermost else var, "tile")
         inner = stage.fresh(var, "in") if var in stage.rvars else None
         factor, tail = (tiles.capped or sizes[var], SHIFT_INWARDS) if var == tiles.shifted else (sizes[var], GUARD)

@@ -119,7 +119,7 @@ class GroupWriter:
             last = row or [var for var in extents if var not in block or len(block) == len(extents)][-1]
             sizes[last] = -(-extents[last] // block.get(last, 1)) * block.get(last, 1)
         counts = {var: -(-extents[var] // size) for var, size in sizes.items()}
-        tiles = TileLoops(sizes, counts, row, threads=facts.case.threads if tiling.parallel else 1)
+        tiles = TileLoops(sizes, counts, row, threads=facts.case.threads if tiling.parallel else 1, holds_members=bool(tiling.members))
         slides = any(window.rows > 1 for window in tiling.windows.values())
         if not (row and row in sizes and slides and self._tails.restrictions.shifting_inwards):
             return tiles

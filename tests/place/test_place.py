@@ -60,7 +60,7 @@ def assert_regions_match_halides(pipeline, sizes):
     assert lowered == {name: pytest.approx(regions.stored_bytes(name), abs=24) for name in lowered}
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize("name", sorted(set(EXAMPLES) - {"matmul"}))  # It has no intermediate buffer.
 def test_our_regions_are_halides_on_every_built_in(name):
     assert_regions_match_halides(EXAMPLES[name].build((333, 211), scheduled=False).pipeline, None)
 
@@ -78,11 +78,10 @@ def test_every_built_in_matches_its_reference_far_from_the_estimate(name):
     assert not moved_nothing(plan)
     for size in [(1, 1), (67, 41)]:
         inputs = example.make_inputs(resized(read_image(PHOTO).pixels, size))
-        buffers = {key: hl.Buffer(array) for key, array in inputs.items()}
+        buffers = built.input_buffers(inputs)
         for key, buffer in buffers.items():
             built.inputs[key].set(buffer)
-        shapes = example.build(size, scheduled=False).output_sizes
-        outputs = [hl.Buffer(f.type(), list(shape)) for f, shape in zip(plan.pipeline.outputs(), shapes, strict=True)]
+        outputs = example.build(size, scheduled=False).output_buffers()
         plan.pipeline.realize(outputs)
         assert_close(name, [np.array(output) for output in outputs], reference(name, inputs))
 

@@ -1,0 +1,113 @@
+"""The cost model is held to things that are plainly true, whatever its weights."""
+
+import math
+
+import halide as hl
+import numpy as np
+import pytest
+from support.halide_runs import x, y
+
+import schedopt
+from schedopt.cost.machine import Machine
+from schedopt.cost.weights import CPU_WEIGHTS, disturbed
+from schedopt.moves.place.backend import Restrictions
+from schedopt.moves.place.move import Placing
+from schedopt.moves.place.placer import Placer
+from schedopt.problem.problem import Problem
+
+AVX2, SSE, ARM = "x86-64-linux-sse41-avx-avx2-fma", "x86-64-linux-sse41", "arm-64-linux"
+F32 = hl.Float(32)
+
+
+def product():
+    a, b, k = hl.ImageParam(F32, 2, "a"), hl.ImageParam(F32, 2, "b"), hl.RDom([(0, 512)])
+    total, out = hl.funcs("total out")
+    total[x, y] = 0.0
+    total[x, y] += a[k.x, y] * b[x, k.x]
+    out[x, y] = hl.max(total[x, y], 0)
+    return out
+
+
+def blur():
+    image, (rows, out) = hl.ImageParam(F32, 2, "image"), hl.funcs("rows out")
+    rows[x, y] = hl.sqrt(image[x, y] + image[x + 1, y] + image[x + 2, y])
+    out[x, y] = rows[x, y] + rows[x, y + 1] + rows[x, y + 2]
+    return out, rows
+
+
+def fastest(pipeline, sizes, target, threads):
+    search = Placing(Problem(pipeline, sizes, None, target, threads).given, 1).search(Restrictions())[1]
+    return next(Placer(search, 1).groupings())
+
+
+def tiling_of(grouping):
+    ((options, index),) = grouping.taken(grouping.search.facts.graph.outputs[0])
+    return options.tiling(index)
+
+
+@pytest.mark.parametrize(
+    ("target", "vector_bytes", "registers"),
+    [
+        (SSE, 16, 16),
+        (AVX2, 32, 16),
+        (f"{AVX2}-avx512-avx512_skylake", 64, 32),
+        (ARM, 16, 32),
+        ("arm-32-linux", 16, 16),
+        ("hexagon-32-noos-hvx", 128, 32),
+    ],
+)
+def test_the_machine_has_the_vectors_that_halide_gives_the_target(target, vector_bytes, registers):
+    machine = Machine.of(target, 1)
+    assert (machine.vector_bytes, machine.vector_registers) == (vector_bytes, registers)
+    assert hl.Target(target).natural_vector_size(hl.UInt(8)) == vector_bytes
+
+
+def test_more_registers_allow_a_larger_tile_of_accumulators():
+    def accumulators(target):
+        grouping = fastest(product(), (960, 960), target, 1)
+        fusion = grouping.groups[grouping.search.facts.graph.outputs[0]].fusion
+        loops = grouping.search.backend_of(fusion).chooser.of(fusion).stages[fusion.group_output][0].loops
+        return math.prod(loops.block.values()) // 4
+
+    assert 8 <= accumulators(SSE) < 16 < accumulators(ARM) < 32
+
+
+@pytest.mark.parametrize("threads", [4, 64])
+def test_every_thread_gets_tasks(threads):
+    tiling = tiling_of(fastest(blur()[0], (4000, 3000), AVX2, threads))
+    assert tiling.parallel
+    assert math.prod(math.ceil({"x": 4000, "y": 3000}[var] / size) for var, size in tiling.sizes.items()) >= 2 * threads
+
+
+def test_a_tiny_image_wakes_no_threads():
+    assert not tiling_of(fastest(blur()[0], (32, 16), AVX2, 8)).parallel
+
+
+def test_wider_vectors_and_more_threads_are_predicted_to_be_faster():
+    times = [fastest(blur()[0], (1920, 1080), *machine).cycles for machine in [(SSE, 1), (AVX2, 1), (AVX2, 4)]]
+    assert times[0] > times[1] > 2 * times[2]
+
+
+def test_the_features_of_a_plan_times_the_weights_are_its_cycles():
+    grouping, weights = fastest(product(), (500, 300), AVX2, 2), disturbed(CPU_WEIGHTS, 1, 1.0)
+    units = CPU_WEIGHTS.replaced(list(np.eye(len(CPU_WEIGHTS.flattened()))))
+    for output, group in grouping.groups.items():
+        backend, tilings = grouping.search.backend_of(group.fusion), [o.tiling(at) for o, at in grouping.taken(output)]
+        features = backend.cycles_under(units, group.fusion, tilings)
+        assert features.min() >= 0
+        expected = backend.cycles_under(weights, group.fusion, tilings)
+        assert features @ list(weights.flattened().values()) == pytest.approx(float(np.sum(expected)))
+
+
+@pytest.mark.parametrize("target", [AVX2, "x86-64-linux-cuda"])
+def test_the_estimate_for_whole_plans_ranks_plain_schedules(target):
+    def cycles(text):
+        pipeline = blur()[0]
+        directives = schedopt.Schedule.parse(text).directives
+        return sum(Problem(pipeline, (1920, 1080), None, target, 4, directives).given.cycles.values())
+
+    loops = "gpu_tile(x, y, xi, yi, 16, 16)" if "cuda" in target else "vectorize(x, 8).parallel(y)"
+    scalar = cycles("rows.compute_root()")
+    half = cycles(f"rows.compute_root()\nout.{loops}")
+    both = cycles(f"rows.compute_root().{loops}\nout.{loops}")
+    assert both < min(half, scalar / 2)
