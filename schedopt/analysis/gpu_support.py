@@ -1,4 +1,4 @@
-"""What a GPU target can run."""
+"""Says what a GPU target can run."""
 
 from collections.abc import Callable, Iterable
 
@@ -11,7 +11,7 @@ from schedopt.ir.graph import Func
 from schedopt.ir.trace import Trace
 
 _WIDE_AND_NARROW = ("int8", "int16", "int64", "float16", "float64")
-# The feature that each type needs in a kernel; None if there is no such feature.
+# These are the target features that each type needs in a kernel. None means that the API cannot have the type.
 _FEATURES: dict[str | None, dict[str, str | None]] = {
     "opencl": {"float64": "cl_doubles", "float16": "cl_half"},
     "metal": {"int64": None, "float64": None},
@@ -23,7 +23,7 @@ _HOST_CALLS = ("require",)
 
 
 def why_on_host(func: Func, nodes: Iterable[Expr | Term], target: str) -> str:
-    """`nodes` are those of all its stages. Empty if it can be a kernel."""
+    """Returns the reason why a Func cannot run in a kernel, or "" if it can. `nodes` come from all its stages."""
     if func.is_memoized or func.is_async or func.is_traced:
         return "it is memoized, async or traced, which only the host can do"
     features, api = _FEATURES.get(gpu_api(target), {}), gpu_api(target)
@@ -39,12 +39,14 @@ def why_on_host(func: Func, nodes: Iterable[Expr | Term], target: str) -> str:
 
 
 def check_limits(trace: Callable[[Case], Trace], cases: Iterable[Case], target: str) -> None:
+    """Raises a ScheduleError if, in any of the cases, a kernel asks for more than the target allows."""
     for use in (trace(case).gpu for case in cases if gpu_api(target)):
         for kernel in use.kernels if use else ():
             if not kernel.fits(limits := limits_of(target)):
                 raise ScheduleError(
-                    f"a block of {kernel.func} takes {kernel.threads} threads and {kernel.shared_bytes:,} bytes of "
-                    f"shared memory, and the target allows {limits.threads} and {limits.shared_bytes:,}"
+                    f"a block of {kernel.func} takes {kernel.threads} threads, as {kernel.block}, and "
+                    f"{kernel.shared_bytes:,} bytes of shared memory, on a grid of {kernel.grid}; the target allows "
+                    f"{limits.threads}, as {limits.block}, and {limits.shared_bytes:,}, on a grid of {limits.grid}"
                 )
 
 
@@ -53,5 +55,8 @@ def has_atomics(element: Type, target: str) -> bool:
 
 
 def shares_several_types(target: str) -> bool:
-    """On Vulkan each type has an array of its own, and Halide's runtime can size only one for a kernel."""
+    """Returns whether one kernel may keep elements of several types in shared memory.
+
+    On Vulkan each type has an array of its own, and Halide's runtime can size only one array for a kernel.
+    """
     return gpu_api(target) != "vulkan"

@@ -1,4 +1,8 @@
-"""Interval arithmetic on Terms. An end is a float, or a NumPy array that holds one for each candidate tile."""
+"""Interval arithmetic on Terms.
+
+An end of an interval is a float, or a NumPy array with an entry for each candidate tile. So one pass over a Term bounds
+it for all the tile shapes at once.
+"""
 
 import math
 from collections.abc import Mapping
@@ -12,8 +16,8 @@ from schedopt.ir.case import Case
 from schedopt.ir.expr import Type
 
 End = Any
-Interval = tuple[End, End]  # both ends included
-Ranges = Mapping[str, Interval]  # of variables
+Interval = tuple[End, End]  # Both ends are included.
+Ranges = Mapping[str, Interval]  # by the name of a variable
 EVERYTHING: Interval = (-math.inf, math.inf)
 
 _MONOTONE = {"floor": np.floor, "ceil": np.ceil, "round": np.rint, "trunc": np.trunc, "exp": np.exp}
@@ -21,11 +25,12 @@ _TRANSPARENT = (*LIKELY, "strict_float", "memoize_expr")
 
 
 def hull(first: Interval, second: Interval) -> Interval:
+    """Returns the smallest interval that contains both."""
     return np.minimum(first[0], second[0]), np.maximum(first[1], second[1])
 
 
 def range_of_type(kind: Type) -> Interval:
-    """As in Halide, wide types count as unbounded."""
+    """Returns the values that a type can hold. As in Halide, floats and wide integers count as unbounded."""
     if kind.is_float or kind.bits > 16:
         return EVERYTHING
     low = -(2 ** (kind.bits - 1)) if kind.code == "int" else 0
@@ -33,6 +38,8 @@ def range_of_type(kind: Type) -> Interval:
 
 
 class Intervals:
+    """Bounds the Terms of one pipeline, for the sizes and Params of one case."""
+
     def __init__(self, bodies: Bodies, case: Case) -> None:
         self._bodies = bodies
         self._params = {name: float(value) for name, value in case.params.items()}
@@ -44,7 +51,7 @@ class Intervals:
         self._values: dict[tuple[str, int], Interval] = {}
 
     def of(self, term: Term, ranges: Ranges, known: dict[Term, Interval]) -> Interval:
-        """`known` keeps results for as long as `ranges` stays the same."""
+        """Returns the interval of a Term. `known` caches results, and is valid only while `ranges` stays the same."""
         if term.op == "var":
             return ranges.get(term.name) or self._inner_range(term.name)
         cache = known if term.vars else self._fixed
@@ -53,7 +60,7 @@ class Intervals:
         return cache[term]
 
     def point(self, term: Term) -> float:
-        """The value of a bound or an extent; 1 where only a run would tell."""
+        """Returns the value of a min or an extent, or 1 if only a run could tell."""
         low, high = self.of(term, {}, {})
         return float(high if math.isfinite(high) else low if math.isfinite(low) else 1)
 
@@ -77,7 +84,7 @@ class Intervals:
         if op == "func":
             return self._values_of(term.name, int(term.value))
         if op == "image" and not term.vars:
-            return 0.0, 0.0  # one fixed pixel moves a region, but does not widen it
+            return 0.0, 0.0  # An index read from one fixed pixel moves a region, but does not widen it.
         if term.type.bits == 1 or op in ("image", "reduce", "accumulator", "reinterpret", "effect"):
             return range_of_type(term.type)
         operands = [self.of(arg, ranges, known) for arg in term.args]
@@ -86,6 +93,7 @@ class Intervals:
         return _within_type(result, term.type)
 
     def _values_of(self, name: str, element: int) -> Interval:
+        """Returns the interval of the values that one element of a Func can take."""
         if (name, element) not in self._values:
             func = self._bodies.graph.funcs[name]
             self._values[name, element] = range_of_type(func.types[element])
@@ -102,7 +110,7 @@ def _operate(term: Term, operands: list[Interval]) -> Interval:
         case "sub":
             return a[0] - b[1], a[1] - b[0]
         case "mul":
-            return _corners([np.nan_to_num(p * q, nan=0, posinf=math.inf, neginf=-math.inf) for p in a for q in b])
+            return _corners([_nan_to_zero(p * q) for p in a for q in b])
         case "div":
             return _quotient(a, b, term.type)
         case "mod":
@@ -154,6 +162,13 @@ def _call(term: Term, operands: list[Interval]) -> Interval:
     return EVERYTHING
 
 
+def _nan_to_zero(end: End) -> End:
+    """Takes 0 * inf and inf / inf as 0. np.nan_to_num would too, but it is slow on plain numbers."""
+    if isinstance(end, np.ndarray):
+        return np.where(np.isnan(end), 0.0, end)
+    return 0.0 if math.isnan(end) else end
+
+
 def _corners(ends: list[End]) -> Interval:
     low = high = ends[0]
     for end in ends[1:]:
@@ -165,7 +180,7 @@ def _quotient(a: Interval, b: Interval, kind: Type) -> Interval:
     if isinstance(b[0], int | float) and b[0] == b[1] > 0:
         low, high = a[0] / b[0], a[1] / b[0]
     elif np.all(b[0] * b[1] > 0):
-        low, high = _corners([np.nan_to_num(p / q, nan=0, posinf=math.inf, neginf=-math.inf) for p in a for q in b])
+        low, high = _corners([_nan_to_zero(p / q) for p in a for q in b])
     else:
         largest = math.inf if kind.is_float else np.maximum(abs(a[0]), abs(a[1]))
         return -largest, largest
@@ -173,7 +188,7 @@ def _quotient(a: Interval, b: Interval, kind: Type) -> Interval:
 
 
 def _within_type(ends: Interval, kind: Type) -> Interval:
-    """Narrow and unsigned integers wrap, so a result that may overflow could be any value."""
+    """Widens an interval to its whole type if it may overflow, since narrow and unsigned integers wrap."""
     if kind.is_float or (kind.code == "int" and kind.bits >= 32):
         return ends
     low, high = range_of_type(kind) if kind.bits <= 16 else (0, 2.0**kind.bits - 1)

@@ -1,4 +1,13 @@
-"""States one loop level as an ordering problem."""
+"""States one loop level as an ordering problem.
+
+Each fused group at the level is a step, and each allocation at the level is a buffer. Whatever a group allocates inside
+its own loops is that step's scratch. An inner level has one more step, which always comes last:
+
+    for y:                      the level (out, y)
+      produce a                 step 0
+      produce b                 step 1
+      for x: out(x, y) = ...    step 2, the rest of the loop body
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -12,15 +21,15 @@ from schedopt.ir.loop_nest import FusedGroup, LoopNest
 from schedopt.ir.trace import Allocation, Trace
 from schedopt.solvers.steps import Buffer, Step, StepProblem
 
-_HOST = ""  # the last step of an inner level: the rest of the host's loop body
+_LOOP_BODY = ""  # This stands in for a leader's name in the last step of an inner level.
 EDGE = "an ordering edge that the pipeline already has puts it after another group, and edges cannot be removed"
 _ASYNC = "it is async, and what runs beside it depends on its place"
 _SLIDING = "it is a sliding window: a Func moved ahead of it would run in the warm-up and need a larger input"
 _EFFECTS = "it prints, traces or has another side effect, so it keeps its order among such groups"
 
 
-class Sizes:
-    """One trace, indexed."""
+class TracedSizes:
+    """The bytes in one trace, indexed by level and by Func. `memory` says which kinds of memory count."""
 
     def __init__(self, nest: LoopNest, trace: Trace, case: Case, memory: Sequence[str] = ()) -> None:
         graph = nest.graph
@@ -46,12 +55,16 @@ class Sizes:
 
 
 class LevelSteps:
-    """A level's groups as steps, numbered with no regard to their names or, where it is free, their given order."""
+    """The groups of one level, as the steps of an ordering problem.
+
+    The numbers of the steps do not depend on the Funcs' names, nor on the current order where that is free to change.
+    So renaming a Func cannot change the search. `given` is the current order, in those numbers.
+    """
 
     def __init__(self, nest: LoopNest, level: Level) -> None:
         self.nest, self.level = nest, level
         given = nest.levels[level]
-        self.held: dict[str, str] = {}  # why a group may not move, by its leader
+        self.held: dict[str, str] = {}  # the reason why a group may not move, by its leader
         self._owner = {name: group.leader for group in given for name in group.funcs}
         self._needs = self._dependencies(given, edges=False)
         self._must_follow = self._dependencies(given, edges=True)
@@ -63,21 +76,27 @@ class LevelSteps:
         self.given = (*(self._number[group.leader] for group in given), *([len(given)] if level != ROOT else []))
 
     def groups(self, order: Sequence[int]) -> list[FusedGroup]:
-        return [self.nest.groups[self.leaders[step]] for step in order if self.leaders[step] != _HOST]
+        """Returns the groups that an order of steps stands for."""
+        return [self.nest.groups[self.leaders[step]] for step in order if self.leaders[step] != _LOOP_BODY]
 
     def step_of(self, func: str) -> int:
-        return self._number[self._owner.get(func, _HOST)]
+        """Returns the step in which a Func is computed."""
+        return self._number[self._owner.get(func, _LOOP_BODY)]
 
-    def problem(self, sizes: Sizes, saved: Mapping[str, int], rest: int = 0, *, free: bool = False) -> StepProblem:
-        """`saved`: by how much reordering has lowered each group's inner peak. `rest`: the peak of deeper levels.
+    def problem(
+        self, sizes: TracedSizes, saved: Mapping[str, int], rest: int = 0, *, free: bool = False
+    ) -> StepProblem:
+        """Returns the level's problem at the sizes of one trace.
 
-        With `free`, only true dependencies order the steps, so that a bound on it holds for every order.
+        `saved` gives the bytes by which reordering has already lowered the peak inside each group. `rest` is the peak
+        of the levels further inside the same loop nest. With `free`, only real reads order the steps, so a lower bound
+        on that problem holds even for orders that the held groups forbid.
         """
         order = self._needs if free else self._must_follow
         steps = []
         for leader in self.leaders:
             after = tuple(sorted(self._number[name] for name in order.predecessors(leader)))
-            if leader == _HOST:
+            if leader == _LOOP_BODY:
                 steps.append(Step(scratch=rest, after=after, repeatable=False))
                 continue
             group = self.nest.groups[leader]
@@ -93,11 +112,11 @@ class LevelSteps:
         buffers = tuple(self._buffer(sizes, allocation) for allocation in sizes.allocations.get(self.level, ()))
         return StepProblem(tuple(steps), buffers)
 
-    def _buffer(self, sizes: Sizes, allocation: Allocation) -> Buffer:
+    def _buffer(self, sizes: TracedSizes, allocation: Allocation) -> Buffer:
         writer = self.step_of(allocation.func)
-        users = {host for func in sizes.readers.get(allocation.name, ()) for host in self.nest.computed_in(func)}
+        users = {user for func in sizes.readers.get(allocation.name, ()) for user in self.nest.computed_in(func)}
         readers = {step for step in map(self.step_of, users) if step > writer}
-        # A fork lasts to the end of the level, and holds whatever is used inside it.
+        # The fork of an async Func lasts to the end of the level, and holds every buffer that is used inside it.
         forks = [self._number[leader] for leader, reason in self.held.items() if reason == _ASYNC]
         kept = bool(forks) and max(readers, default=writer) >= min(forks)
         return Buffer(allocation.bytes, writer, tuple(sorted(readers)), kept)
@@ -113,8 +132,8 @@ class LevelSteps:
                 (other.leader, group.leader) for other in given[:position] if other.leader in producers
             )
         if self.level != ROOT:
-            order.add_node(_HOST)
-            order.add_edges_from((group.leader, _HOST) for group in given)
+            order.add_node(_LOOP_BODY)
+            order.add_edges_from((group.leader, _LOOP_BODY) for group in given)
         return order
 
     def _note_edges(self) -> None:
@@ -123,15 +142,16 @@ class LevelSteps:
                 self.held[then] = EDGE
 
     def _hold_in_place(self, given: Sequence[FusedGroup]) -> None:
+        """Pins the groups that must not move, and keeps those with side effects in their sequence."""
         for position, group in enumerate(given):
             if reason := self._why_fixed(group):
                 self.held[group.leader] = reason
                 self._must_follow.add_edges_from((other.leader, group.leader) for other in given[:position])
                 self._must_follow.add_edges_from((group.leader, other.leader) for other in given[position + 1 :])
         effectful = [name for name in self.nest.graph.order if self.nest.graph.funcs[name].has_effects]
-        hosts = {self._owner.get(host) for name in effectful for host in self.nest.computed_in(name)}
-        noisy = [group.leader for group in given if group.leader in hosts]
-        for first, then in pairwise(noisy):
+        leaders = {self._owner.get(stored) for name in effectful for stored in self.nest.computed_in(name)}
+        with_effects = [group.leader for group in given if group.leader in leaders]
+        for first, then in pairwise(with_effects):
             self._must_follow.add_edge(first, then)
             self.held.setdefault(then, _EFFECTS)
 

@@ -1,8 +1,12 @@
-"""All loop levels of a pipeline at one size: an inner level's peak counts in its group's step."""
+"""Joins the ordering problems of all the loop levels of a pipeline, at one size.
+
+The peak of an inner level is part of the scratch of the step that encloses it. So the levels are solved from the inside
+out, and what is saved in one shows up in the problem of the next.
+"""
 
 from collections.abc import Mapping, Sequence
 
-from schedopt.analysis.level_problem import LevelSteps, Sizes
+from schedopt.analysis.level_problem import LevelSteps, TracedSizes
 from schedopt.ir.case import Case
 from schedopt.ir.graph import ROOT, Level
 from schedopt.ir.loop_nest import LoopNest
@@ -14,25 +18,29 @@ Orders = Mapping[Level, Sequence[int]]
 
 
 def level_steps(nest: LoopNest) -> dict[Level, LevelSteps]:
-    """Inner levels first."""
+    """Returns the steps of every level, with inner levels first."""
     return {level: LevelSteps(nest, level) for level in nest.bottom_up()}
 
 
 class NestProblem:
-    """Call `settle` for each level, inner ones first; `problem` then reflects the orders chosen inside."""
+    """The problems of all levels. Call `settle` on each level, inner ones first, to fix its order.
+
+    `problem` then reflects the orders that were chosen further inside.
+    """
 
     def __init__(self, levels: Mapping[Level, LevelSteps], trace: Trace, case: Case) -> None:
         self.levels = levels
         self._nest = levels[ROOT].nest
-        self._sizes = Sizes(self._nest, trace, case)
-        self._inner_given: dict[Level | str, int] = {}  # peak just inside a level, or inside a group's loops
+        self._sizes = TracedSizes(self._nest, trace, case)
+        # These hold the peak just inside a level or a group's loops, in the given orders and in the chosen ones.
+        self._inner_given: dict[Level | str, int] = {}
         self._inner_now: dict[Level | str, int] = {}
         self.peaks: dict[Level, int] = {}
         self._distances: list[tuple[float, int]] = []
 
     @classmethod
     def settled(cls, levels: Mapping[Level, LevelSteps], trace: Trace, case: Case, orders: Orders) -> "NestProblem":
-        """Under `orders`, and the given order at every level that it leaves out."""
+        """Returns the nest with every level settled, in `orders` or else in the order that it already has."""
         whole = cls(levels, trace, case)
         for level, steps in levels.items():
             whole.settle(level, orders.get(level, steps.given))
@@ -59,6 +67,6 @@ class NestProblem:
 
     @property
     def reuse_distance(self) -> float:
-        """The mean over the levels, weighted by the bytes that one pass through each reads."""
+        """The mean reuse distance of the levels, weighted by the bytes that one pass through each reads."""
         total = sum(read for _, read in self._distances)
         return sum(distance * read for distance, read in self._distances) / total if total else 0.0

@@ -1,4 +1,9 @@
-"""The region of each Func that its consumers need. It shares nothing with Halide's bounds inference."""
+"""Infers the region of each Func that its consumers need, independently of Halide's own bounds inference.
+
+It starts from the outputs and visits consumers before producers. For each Func, it bounds every index that the Func
+reads while its loops cover its own region, and widens the producer's region to include that. The placement search takes
+the same steps from one tile in place of a whole output.
+"""
 
 import math
 from collections.abc import Collection, Iterable, Sequence
@@ -18,6 +23,8 @@ Needs = dict[str, Region]
 
 
 class Computed(NamedTuple):
+    """What it takes to compute a region of a Func: the region that is stored, and the ranges of the loops."""
+
     stored: Region
     loops: list[Ranges]  # of each stage
 
@@ -31,7 +38,11 @@ def volume(region: Iterable[Interval]) -> End:
 
 
 class Regions:
-    """`whole` holds each Func's region when all are stored whole. One that has no finite region must be inlined."""
+    """The regions of a pipeline in one case.
+
+    `whole` holds the region of each Func when all of them are computed at root. The Funcs in `unbounded` have no finite
+    region, so they must be inlined.
+    """
 
     def __init__(self, bodies: Bodies, case: Case) -> None:
         self.bodies, self.graph, self.case = bodies, bodies.graph, case
@@ -42,16 +53,21 @@ class Regions:
         needs: Needs = {name: [(low, low + n - 1) for low, n in box] for name, box in case.outputs.items()}
         for name in reversed(self.graph.order):
             func = self.graph.funcs[name]
-            region = needs.get(name) or [(0, 0)] * len(func.args)  # nothing needs it once constants are folded
+            # Nothing needs a Func whose every use was folded away.
+            region = needs.get(name) or [(0, 0)] * len(func.args)
             self.whole[name] = self.compute(func, region, [bodies.of(name, n) for n in range(len(func.stages))], needs)
             if not all(map(math.isfinite, lengths(self.whole[name].stored))):
                 self.unbounded.add(name)
-            for argument in func.reads if func.extern else ():  # taken to be needed where the extern is
+            # An extern stage is assumed to read the same region that it writes.
+            for argument in func.reads if func.extern else ():
                 rank = len(self.graph.funcs[argument].args)
-                _extend(needs, argument, (self.whole[name].stored + [(0, 0)] * rank)[:rank])
+                extend(needs, argument, (self.whole[name].stored + [(0, 0)] * rank)[:rank])
 
     def compute(self, func: Func, region: Region, bodies: Sequence[Body], needs: Needs) -> Computed:
-        """Computes `region` of `func`, and adds what that reads to `needs`."""
+        """Returns what it takes to compute `region` of `func`, and adds the regions that this reads to `needs`.
+
+        The stages are visited last to first, since an update may read more of the Func than its consumers do.
+        """
         region = self._bounded(func, region)
         stored = region
         loops: list[Ranges] = []
@@ -68,9 +84,10 @@ class Regions:
         return Computed(stored, loops[::-1])
 
     def read(self, body: Body, ranges: Ranges, needs: Needs) -> dict[Term, Interval]:
+        """Adds what a body reads over `ranges` to `needs`, and returns the intervals that were found on the way."""
         known: dict[Term, Interval] = {}
         for name, dims in body.accesses.items():
-            _extend(needs, name, [self._span(indices, ranges, known) for indices in dims])
+            extend(needs, name, [self._span(indices, ranges, known) for indices in dims])
         return known
 
     def reduction_ranges(self, stage: Stage) -> Ranges:
@@ -95,6 +112,7 @@ class Regions:
         return span
 
     def _bounded(self, func: Func, region: Region) -> Region:
+        """Returns the region after the Func's `bound` directives have been applied."""
         region = list(region)
         for bound in func.bounds:
             if bound.extent:
@@ -104,7 +122,8 @@ class Regions:
         return region
 
 
-def _extend(needs: Needs, name: str, region: Region) -> None:
+def extend(needs: Needs, name: str, region: Region) -> None:
+    """Widens what is needed of a Func so that it includes `region`."""
     needs[name] = list(map(hull, needs[name], region)) if name in needs else region
 
 
@@ -146,7 +165,10 @@ def _is_constant(index: Term, constants: set[str]) -> bool:
 
 
 def must_inline(graph: Graph) -> set[str]:
-    """Funcs read at indices that nothing bounds. Sizes do not affect which they are."""
+    """Returns the Funcs that must be inlined because nothing bounds the indices at which they are read.
+
+    The answer does not depend on the sizes, so arbitrary ones are used.
+    """
     outputs = {name: ((0, 64),) * len(graph.funcs[name].args) for name in graph.outputs}
     inputs = {name: ((0, 64),) * item.dimensions for name, item in graph.inputs.items() if item.is_buffer}
     with np.errstate(all="ignore"):

@@ -1,4 +1,8 @@
-"""Expressions after inlining, in a normal form, so that f(x + 1 - 1) and f(x) are seen to be one value."""
+"""Expressions after inlining, in a normal form in which f(x + 1 - 1) and f(x) are the same object.
+
+Index arithmetic is gathered into sums of multiples, constants are folded, and each distinct Term is made only once.
+Counting the distinct Terms of a body then counts its work after Halide has removed common subexpressions.
+"""
 
 import operator
 from collections.abc import Callable, Iterable
@@ -6,7 +10,7 @@ from typing import Any
 
 from schedopt.ir.expr import BOOL, INT32, Type
 
-_FOLDS: dict[str, Callable[[float, float], float]] = {
+_CONSTANT_FOLDS: dict[str, Callable[[float, float], float]] = {
     "eq": operator.eq,
     "ne": operator.ne,
     "lt": operator.lt,
@@ -22,10 +26,10 @@ LIKELY = ("likely", "likely_if_innermost")
 
 
 class Term:
-    """As Expr, with two more kinds of node.
+    """A node like an Expr, with two more kinds of `op`.
 
-    sum     of 32-bit integers: `value`, plus each of `args` times its entry in `factors`
-    reduce  an inlined reduction over the variables in `factors`; `args` are the values of its stages
+    A `sum` of 32-bit integers is `value`, plus each of `args` times its entry in `factors`. A `reduce` is an inlined
+    reduction over the variables in `factors`, and its `args` are the values of its stages.
     """
 
     __slots__ = ("args", "factors", "is_likely", "name", "op", "reads", "serial", "type", "value", "vars")
@@ -46,12 +50,12 @@ class Term:
         if op == "reduce":
             self.vars = self.vars.difference(factors)
         self.reads: bool = op in ("func", "image") or any(arg.reads for arg in args)
-        # Marks a value that loop partitioning takes for granted in the steady state.
+        # Loop partitioning assumes that a likely value is the one chosen in the steady state.
         self.is_likely: bool = name in LIKELY or (op in ("min", "max", "sum") and any(arg.is_likely for arg in args))
 
 
 class Terms:
-    """Makes each distinct Term once."""
+    """A factory that makes each distinct Term once, so that Terms can be compared by identity."""
 
     def __init__(self) -> None:
         self._made: dict[tuple[object, ...], Term] = {}
@@ -65,6 +69,7 @@ class Terms:
         value: float = 0,
         factors: tuple[Any, ...] = (),
     ) -> Term:
+        """Returns the Term with exactly these fields, without simplifying it."""
         key = (op, type_, args, name, value, factors)
         term = self._made.get(key)
         if term is None:
@@ -78,6 +83,7 @@ class Terms:
         return self.raw("var", INT32, name=name)
 
     def make(self, op: str, type_: Type, args: tuple[Term, ...], name: str = "", value: float = 0) -> Term:
+        """Returns the Term for an operation, in normal form."""
         if not args:
             return self.raw(op, type_, args, name, value)
         first, last = args[0], args[-1]
@@ -92,17 +98,20 @@ class Terms:
                 return args[1] if first.value else last
             if name == "mux":
                 return args[int(first.value) + 1] if 0 <= first.value < len(args) - 1 else last
-            if op in _FOLDS and last.op == "const":
-                return self.constant(+_FOLDS[op](first.value, last.value), type_ if op in ("min", "max") else BOOL)
+            if op in _CONSTANT_FOLDS and last.op == "const":
+                return self.constant(
+                    +_CONSTANT_FOLDS[op](first.value, last.value), type_ if op in ("min", "max") else BOOL
+                )
         return self.raw(op, type_, args, name, value)
 
     def split_offset(self, term: Term) -> tuple[Term, int]:
-        """`term` as a Term with no constant part, and that part."""
+        """Splits a Term into a Term with no constant part, and that constant."""
         if term.op not in ("sum", "const") or not term.value:
             return term, 0
         return self.sum(zip(term.args, term.factors, strict=True)), int(term.value)
 
     def sum(self, parts: Iterable[tuple[Term, int]], offset: int = 0) -> Term:
+        """Returns `offset` plus each Term times its factor, with nested sums flattened and like terms gathered."""
         factors: dict[Term, int] = {}
         for term, scale in parts:
             if term.op in ("sum", "const"):
@@ -119,7 +128,7 @@ class Terms:
         return self.raw("sum", INT32, atoms, value=offset, factors=tuple(factors[atom] for atom in atoms))
 
     def _divided(self, op: str, term: Term, divisor: int) -> Term:
-        """Whole multiples of the divisor are taken out: (2x + 3) / 2 is x + 1."""
+        """Returns a quotient or remainder with whole multiples of the divisor taken out: (2x + 3) / 2 is x + 1."""
         is_sum = term.op in ("sum", "const")
         parts = list(zip(term.args, term.factors, strict=True)) if is_sum else [(term, 1)]
         quotient, remainder = divmod(int(term.value) if is_sum else 0, divisor)
@@ -138,6 +147,7 @@ class Terms:
 def distinct(
     roots: Iterable[Term], operands: Callable[[Term], Iterable[Term]] = operator.attrgetter("args")
 ) -> list[Term]:
+    """Returns every Term under `roots` once."""
     found = dict.fromkeys(roots)
     pending = list(found)
     while pending:
@@ -149,7 +159,7 @@ def distinct(
 
 
 def steady(term: Term) -> Term:
-    """What a boundary condition comes to, away from the boundary."""
+    """Returns what a Term comes to in the steady state, where a boundary condition takes its likely branch."""
     while True:
         if term.op == "call" and term.name in LIKELY:
             term = term.args[0]

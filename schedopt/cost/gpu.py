@@ -1,4 +1,4 @@
-"""What a kernel costs on a GPU, from the operations of its threads and the bytes that it moves."""
+"""Estimates the time of a GPU kernel, from the operations of its threads and the bytes that it moves."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -19,6 +19,8 @@ from schedopt.schedule.gpu_loops import WARP, Axes
 
 
 class KernelCosts:
+    """Counts the operations of stages, and remembers the counts."""
+
     def __init__(self, facts: PipelineFacts) -> None:
         self._facts = facts
         self._known: dict[tuple[object, ...], float] = {}
@@ -26,7 +28,8 @@ class KernelCosts:
     def operations(self, stage: tuple[str, int], funcs: Mapping[str, frozenset[str]], axes: Axes, output: str) -> float:
         """Returns the operations in one iteration of a stage's loops.
 
-        `funcs` are those of the kernel, with what is inlined into each. All but its `output` are near at hand.
+        `funcs` maps each Func of the kernel to what is inlined into it. All of them but `output` are in shared memory
+        or registers, where an access is cheap.
         """
         facts, (name, number) = self._facts, stage
         reads = facts.bodies.of(name, number, funcs[name]).accesses
@@ -40,7 +43,11 @@ class KernelCosts:
 
 
 def _operations(facts: PipelineFacts, name: str, body: Body, across: str, near: Collection[str]) -> float:
-    """Neighbouring threads differ in the Var `across`."""
+    """Returns the weighted operations of a body, when neighbouring threads differ in the Var `across`.
+
+    An access to device memory is cheaper if those threads touch neighbouring addresses. The buffers in `near` are not
+    in device memory.
+    """
 
     def access(buffer: str, indices: Sequence[Term]) -> float:
         if buffer in near:
@@ -78,6 +85,11 @@ def thread_slots(ranges: Ranges, axes: Axes, counts: Sequence[End]) -> tuple[End
 
 
 def kernel_cycles(operations: End, longest_thread: End, moved_bytes: End, shared_bytes: End = 0) -> End:
+    """Returns the cycles of one launch.
+
+    Computing is limited by the device's throughput or by its longest thread. Shared memory slows it, since fewer blocks
+    then fit on a core. Computing and moving bytes overlap, though not perfectly.
+    """
     weights = GPU_WEIGHTS
     computing = np.maximum(operations / weights.operations_per_cycle, longest_thread * weights.latency)
     computing = computing * (1 + shared_bytes / weights.shared_bytes_per_core)
@@ -86,18 +98,25 @@ def kernel_cycles(operations: End, longest_thread: End, moved_bytes: End, shared
 
 
 def whole_func_cycles(operations: float, moved_bytes: float, launches: float) -> float:
+    """Returns the cycles of a Func that is computed whole, in the given number of launches."""
     return float(kernel_cycles(operations, 0, moved_bytes) + (launches - 1) * GPU_WEIGHTS.launch)
 
 
 def contention_cycles(updates: float, addresses: float, points: float) -> float:
-    """Prices atomic updates. The threads that run at once belong to few of the `points`, and meet at addresses."""
+    """Returns the cycles that atomic updates lose by waiting for each other.
+
+    The threads that run at once work on only some of the `points`, so they compete for only that share of the
+    `addresses`.
+    """
     running = min(points, max(1, GPU_WEIGHTS.resident_threads * points / updates))
     return GPU_WEIGHTS.contention * updates / max(1, addresses * running / points)
 
 
 def transfer_cycles(size: float) -> float:
+    """Returns the cycles to copy `size` bytes between the host and the device."""
     return GPU_WEIGHTS.launch + size / GPU_WEIGHTS.bus_bytes_per_cycle
 
 
 def whole_buffer_toll(size: float) -> float:
+    """Returns the cycles charged for storing a buffer whole, so that a near tie goes to the smaller plan."""
     return PREFERENCES.device_buffer_moves * size / GPU_WEIGHTS.bytes_per_cycle

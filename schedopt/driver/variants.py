@@ -1,6 +1,7 @@
-"""Where the best order flips with the size, and a callable that follows it."""
+"""Finds the sizes at which the best order changes, and builds a callable that picks the order at run time."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -16,6 +17,10 @@ _BISECTIONS = 24
 
 
 def find_flips(result: Ordered) -> list[Flip]:
+    """Returns the point between each two neighbouring size cases at which the second one's order becomes better.
+
+    It bisects along the straight line between the two cases. A pair is passed over if one order suits both.
+    """
     source = result.unordered
 
     def peaks(case: Case, *indices: int) -> list[int]:
@@ -36,6 +41,8 @@ def find_flips(result: Ordered) -> list[Flip]:
 
 
 def _between(first: Case, second: Case, share: float) -> Case:
+    """Returns the case that lies `share` of the way from `first` to `second`, with all else as in `first`."""
+
     def mix(a: Any, b: Any) -> Any:
         return a + (b - a) * share if isinstance(a, float) else round(a + (b - a) * share)
 
@@ -45,13 +52,14 @@ def _between(first: Case, second: Case, share: float) -> Case:
         }
 
     params = {name: mix(value, second.params[name]) for name, value in first.params.items()}
-    return Case(boxes(first.outputs, second.outputs), boxes(first.inputs, second.inputs), params, first.threads)
+    outputs, inputs = boxes(first.outputs, second.outputs), boxes(first.inputs, second.inputs)
+    return replace(first, outputs=outputs, inputs=inputs, params=params)
 
 
 class Dispatcher:
     """Holds one compiled variant for each order, and runs the one with the lowest peak for the actual buffers.
 
-    Call it as an hl.Callable: the values of `argument_names`, then the output buffers.
+    Call it like an hl.Callable, with the values of `argument_names` and then the output buffers.
     """
 
     def __init__(self, variants: Sequence[Candidate]) -> None:
@@ -74,7 +82,7 @@ class Dispatcher:
 
     @deep
     def choose(self, *arguments: Any) -> int:
-        """The index of the variant that these arguments would run."""
+        """Returns the index of the variant that these arguments would run."""
         case = self._compiled[0].case_of(arguments, self._variants[0].problem.threads)
         if repr(case) not in self._choices:
             peaks = [variant.lowered.trace(case).peak_bytes for variant in self._variants]

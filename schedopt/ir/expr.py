@@ -1,4 +1,4 @@
-"""Halide expressions, as a graph in which equal subexpressions are one node."""
+"""Halide's Exprs, held as a graph in which equal subexpressions are one node."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ class Type(NamedTuple):
 
     @property
     def size(self) -> int:
+        """The bytes that one element takes in a buffer."""
         return (self.bits + 7) // 8
 
     @property
@@ -27,7 +28,7 @@ INT32 = Type("int", 32)
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
 class Expr:
-    """One node. `op` is an operator (add, min, lt, select, cast, ...) or one of:
+    """One node of an expression. `op` is an operator (add, min, lt, select, cast, ...) or one of these:
 
     const   `value`
     var     a pure or reduction variable, `name`
@@ -49,7 +50,7 @@ class Expr:
 
 
 def postorder(roots: Iterable[Expr]) -> list[Expr]:
-    """Every distinct node, operands first."""
+    """Returns every distinct node under `roots`, each after its operands."""
     seen: set[Expr] = set()
     nodes = []
     stack = [(root, False) for root in reversed(list(roots))]

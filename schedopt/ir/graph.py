@@ -1,4 +1,4 @@
-"""A pipeline's Funcs, with their definitions and their schedule as it stands."""
+"""A pipeline's Funcs, with their definitions and their current schedule."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from schedopt.ir.expr import Expr, Type, postorder
 
 
 class Level(NamedTuple):
-    """Where a Func is computed or stored: a loop of another Func. Stage -1 is any stage."""
+    """A loop of some Func, at which another Func is computed or stored. Stage -1 means any stage."""
 
     func: str
     var: str
@@ -23,6 +23,8 @@ OUTERMOST = "__outermost"
 
 @dataclass(frozen=True)
 class Loop:
+    """One loop of a stage, after its splits and reorders."""
+
     var: str  # with the names it was split from, as in y.yo
     kind: str  # serial, parallel, vectorized, unrolled, extern, gpu_block, gpu_thread or gpu_lane
     is_rvar: bool
@@ -35,6 +37,8 @@ class Loop:
 
 @dataclass(frozen=True)
 class Split:
+    """A split, rename or fuse of a stage's Vars, as Halide records it."""
+
     kind: str  # split, rename or fuse
     old: str
     outer: str
@@ -45,6 +49,8 @@ class Split:
 
 @dataclass(frozen=True)
 class Range:
+    """The min and extent that an RDom, a bound or an estimate gives to a Var."""
+
     var: str
     min: Expr | None
     extent: Expr | None
@@ -75,27 +81,28 @@ class Stage:
         )
 
     def loop_index(self, var: str) -> int | None:
+        """Returns the position of a loop, counting from the innermost, or None if there is no such loop."""
         return next((i for i, loop in enumerate(self.loops) if var in (loop.var, loop.name)), None)
 
 
 @dataclass(frozen=True, eq=False)
 class Func:
-    """Calls name the Func that is really read, after wrappers and clones have been substituted."""
+    """A Func and its schedule. Its calls name the Funcs that are really read, with wrappers and clones substituted."""
 
     name: str
     args: tuple[str, ...]
     types: tuple[Type, ...]
     stages: tuple[Stage, ...]  # empty for an extern stage
     reads: tuple[str, ...]
-    written_calls: tuple[str, ...]  # as the definition names them, in the order Halide meets them
-    origin: str = ""  # differs from the name in a clone
-    after: tuple[str, ...] = ()  # ordering edges: realized first, but never read
+    written_calls: tuple[str, ...]  # the Funcs that the definition names, in the order in which Halide meets them
+    origin: str = ""  # In a clone, this names the Func that was cloned.
+    after: tuple[str, ...] = ()  # the Funcs that ordering edges put first, although they are never read
     compute: Level = INLINE
     store: Level = INLINE
     hoist: Level = INLINE
     bounds: tuple[Range, ...] = ()
     estimates: tuple[Range, ...] = ()
-    wrappers: Mapping[str, str] = field(default_factory=dict)  # by consumer; "" for a global wrapper
+    wrappers: Mapping[str, str] = field(default_factory=dict)  # by consumer, with "" for a global wrapper
     storage_order: tuple[str, ...] = ()
     has_storage_directives: bool = False  # aligned, bounded or folded by hand
     memory: str = "Auto"
@@ -110,16 +117,24 @@ class Func:
         return sum(element.size for element in self.types)
 
     def pure_vars(self, stage: Stage) -> list[str]:
-        """Those that the stage loops over: an update may put another expression in a Var's place."""
+        """Returns the Vars that a stage loops over. An update may put another Expr in a Var's place."""
         return [var for var, arg in zip(self.args, stage.args, strict=True) if arg.op == "var" and arg.name == var]
 
     @cached_property
     def has_effects(self) -> bool:
         return self.is_traced or any(node.op == "effect" for stage in self.stages for node in stage.nodes)
 
+    @property
+    def merges_partial_results(self) -> bool:
+        """Whether an update merges the intermediate Func of an `rfactor`, which Halide names with "_intm".
+
+        Such a Func must not be cloned. In Halide 21 the clone's update reads its running value from the original.
+        """
+        return len(self.stages) > 1 and any("_intm" in name for name in self.written_calls)
+
     @cached_property
     def has_loop_directives(self) -> bool:
-        """Whether any loop is split, reordered or not serial. A specialization alone does not count."""
+        """Whether any loop is split, reordered, fused or not serial. A specialization alone is not."""
 
         def is_changed(stage: Stage) -> bool:
             natural = [*(rvar.var for rvar in stage.rvars), *self.pure_vars(stage), OUTERMOST]
@@ -135,6 +150,8 @@ class Func:
 
 @dataclass(frozen=True)
 class Input:
+    """An ImageParam or a scalar Param."""
+
     name: str
     type: Type
     dimensions: int
@@ -143,6 +160,8 @@ class Input:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
+    """All the Funcs of a pipeline, by name, with its inputs and outputs."""
+
     funcs: Mapping[str, Func]
     outputs: tuple[str, ...]
     inputs: Mapping[str, Input]
@@ -163,13 +182,14 @@ class Graph:
 
     @cached_property
     def is_scheduled(self) -> bool:
+        """Whether any Func has been given a loop directive or a compute level."""
         return any(
             func.has_loop_directives or (func.compute != INLINE and func.name not in self.outputs and not func.extern)
             for func in map(self.funcs.__getitem__, self.order)
         )
 
     def buffers_of(self, name: str) -> list[str]:
-        """Halide gives each element of a Tuple its own buffer."""
+        """Returns the names of a Func's buffers. Halide gives each element of a Tuple its own."""
         count = len(self.funcs[name].types)
         return [name] if count == 1 else [f"{name}.{index}" for index in range(count)]
 
@@ -184,7 +204,7 @@ class Graph:
 
 
 def depth_first(roots: Iterable[str], children: Callable[[str], Iterable[str]]) -> Iterator[str]:
-    """Postorder, visiting children in the order given."""
+    """Yields each node that can be reached from `roots`, after its children. These are visited in the order given."""
     seen: set[str] = set()
     stack: list[tuple[str | None, Iterator[str]]] = [(None, iter(roots))]
     while stack:

@@ -1,4 +1,12 @@
-"""The tree of loop levels, and the fused groups that are realized one after another at each."""
+"""The tree of loop levels, and the fused groups that are realized one after another at each level.
+
+produce a                   The root level has the groups of a and out.
+produce out:
+  for y:                    The level (out, y) has the groups of b and c,
+    produce b               and both of them are `inside` the group of out.
+    produce c
+    for x: out(x, y) = ...
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -10,9 +18,12 @@ from schedopt.ir.graph import INLINE, ROOT, Graph, Level, depth_first
 
 @dataclass(frozen=True)
 class FusedGroup:
-    """Funcs that share loops through compute_with, and all that is computed inside those loops."""
+    """Funcs that share their loops through compute_with, and all that is computed inside those loops.
 
-    members: tuple[str, ...]  # the one that owns the loops comes first
+    Most groups have one member. The first member, the leader, owns the loops and gives the group its name.
+    """
+
+    members: tuple[str, ...]  # The leader comes first.
     inside: tuple[str, ...]
 
     @property
@@ -25,8 +36,10 @@ class FusedGroup:
 
 
 class LoopNest:
+    """Says where each Func of a graph is computed and stored, and which groups each level holds."""
+
     def __init__(self, graph: Graph, produced: Sequence[str] | None = None) -> None:
-        """`produced` is the order in which Halide realizes the Funcs; it leaves out those that it finds dead."""
+        """`produced` lists the Funcs in the order in which Halide realizes them, without those it finds dead."""
         self.graph = graph
         sequence = [name for name in produced or graph.order if name in graph.consumers]
         self._present = set(sequence)
@@ -34,8 +47,8 @@ class LoopNest:
         self.stored = [name for name in sequence if self.path(name)]
         inside: dict[str, list[str]] = {}
         for name in self.stored:
-            for host in self.path(name)[:-1]:
-                inside.setdefault(host, []).append(name)
+            for outer in self.path(name)[:-1]:
+                inside.setdefault(outer, []).append(name)
         self.groups = {
             name: FusedGroup(self._members[name], tuple(inside.get(name, ())))
             for name in self.stored
@@ -57,7 +70,7 @@ class LoopNest:
         return self._canonical(self.graph.storage_level(name))
 
     def path(self, name: str) -> list[str]:
-        """The leaders of the groups around `name`, outermost first; empty if it has no level of its own."""
+        """Returns the leaders of the groups around a Func, from the outermost to its own. An inline Func has none."""
         path = []
         while name in self._present and (level := self.graph.compute_level(name)) != INLINE and name not in path:
             path.append(self.leader(name))
@@ -67,7 +80,7 @@ class LoopNest:
         return []
 
     def parent(self, level: Level) -> Level | None:
-        """The next level out in the same loop nest, if the host has one."""
+        """Returns the next level outwards among the loops of the same Func, or None if there is none."""
         outer = [
             (depth, other)
             for other in self.levels
@@ -76,21 +89,24 @@ class LoopNest:
         return min(outer)[1] if outer else None
 
     def bottom_up(self) -> list[Level]:
-        """Each level after all the levels inside it."""
+        """Returns the levels, each after all the levels inside it."""
 
         def depth(level: Level) -> tuple[int, int]:
-            hosted = sum(self._loops_between(level, other) > 0 for other in self.levels if other.func == level.func)
-            return len(self.path(level.func)), hosted
+            enclosing = sum(self._loops_between(level, other) > 0 for other in self.levels if other.func == level.func)
+            return len(self.path(level.func)), enclosing
 
         return [*sorted((level for level in self.levels if level != ROOT), key=depth, reverse=True), ROOT]
 
     def producers(self, name: str, *, edges: bool = False) -> set[str]:
-        """The stored Funcs that `name` reads, through any that are inlined; with `edges`, also those it follows."""
+        """Returns the stored Funcs that a Func reads, directly or through inline Funcs.
+
+        With `edges`, it adds those that ordering edges put before it.
+        """
         funcs = self.graph.funcs
         return self._nearest_stored(name, lambda at: funcs[at].reads + (funcs[at].after if edges else ()))
 
     def computed_in(self, name: str) -> set[str]:
-        """`name` itself if it is stored, else the stored Funcs that it is inlined into."""
+        """Returns the Func itself if it is stored, or else the stored Funcs that it is inlined into."""
         return {name} if self.path(name) else self._nearest_stored(name, lambda at: self.graph.consumers.get(at, ()))
 
     def _nearest_stored(self, start: str, neighbours: Callable[[str], Iterable[str]]) -> set[str]:

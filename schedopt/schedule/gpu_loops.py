@@ -1,4 +1,4 @@
-"""Writes the directives of kernels."""
+"""Writes the directives that turn the loops of a stage into a GPU kernel."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,35 +15,49 @@ WARP = 32
 
 @dataclass(frozen=True)
 class Axes:
-    """How the loops of a stage are spread. The rest of its pure Vars go to blocks, or in a member run in turn."""
+    """Says which loops of a stage are spread over threads, and which are unrolled.
 
-    threads: tuple[str, ...]  # at most two; neighbouring threads lie along the first
+    Its other pure Vars are spread over blocks. In a member of a kernel they run serially instead.
+    """
+
+    threads: tuple[str, ...]  # There are at most two. Neighbouring threads lie along the first.
     unrolled: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Launch:
+    """The shape of a kernel: the threads of one block, and the tile that the block computes."""
+
     axes: Axes
     threads: tuple[int, ...]
     tile: tuple[int, ...]  # the points of one block, along each axis
     atomic: bool = False
     flat_grid: bool = False  # All blocks lie along x, since a grid allows few along y and z.
-    lanes: int = 0  # above 0, the first RVar is dealt out to this many partial results
+    lanes: int = 0  # If this is above 0, the first RVar is dealt out to this many partial results.
 
     def __str__(self) -> str:
         return f"block of {'x'.join(map(str, self.tile)) or 1}"
 
 
 @dataclass
-class Levels:
-    """The loops at which other Funcs can be computed."""
+class KernelLevels:
+    """The directives of a stage, and the loops in it at which other Funcs can be computed."""
 
     block: str = ""
-    point: str = ""  # holds all that one thread does for one point
+    point: str = ""  # the loop whose body is all that one thread does for one point
     directives: list[Directive] = field(default_factory=list)
 
 
-def kernel_loops(func: Func, number: int, label: str, launch: Launch) -> Levels:
+def kernel_loops(func: Func, number: int, label: str, launch: Launch) -> KernelLevels:
+    """Schedules one stage as a kernel. Its loops, from the outside in, are:
+
+    gpu_blocks: the other pure Vars, fused into one loop
+      gpu_blocks: the tiles                                 the level `block`
+        gpu_threads
+          for each step, if a tile is larger than a block   the level `point`
+            for the RVars
+              unrolled Vars
+    """
     loops = StageLoops(func, number, label)
     axes = launch.axes
     if launch.atomic:
@@ -51,7 +65,7 @@ def kernel_loops(func: Func, number: int, label: str, launch: Launch) -> Levels:
     if not axes.threads:
         _finish(loops, axes, [], [])
         loops.add("gpu_single_thread")
-        return Levels(directives=loops.directives)
+        return KernelLevels(directives=loops.directives)
     blocks = [loops.fresh(var, "block") for var in axes.threads]
     tiles_at_once = launch.tile == launch.threads and not launch.atomic and not launch.flat_grid
     if tiles_at_once:
@@ -72,11 +86,14 @@ def kernel_loops(func: Func, number: int, label: str, launch: Launch) -> Levels:
     if outer := rest if tiles_at_once else [*blocks, *rest]:
         loops.add("gpu_blocks", *outer)
     loops.add("never_partition_all")
-    return Levels(blocks[0], [*steps, *threads][0], loops.directives)
+    return KernelLevels(blocks[0], [*steps, *threads][0], loops.directives)
 
 
-def shared_loops(func: Func, number: int, label: str, axes: Axes, counts: Sequence[int]) -> Levels:
-    """The block's threads step over the region, so that their number does not depend on its size."""
+def shared_loops(func: Func, number: int, label: str, axes: Axes, counts: Sequence[int]) -> KernelLevels:
+    """Schedules one stage of a Func that a block computes in shared memory.
+
+    The block's threads step across the region, so the number of threads does not depend on the region's size.
+    """
     loops = StageLoops(func, number, label)
     steps, threads = _deal_out(loops, axes, counts, axes.threads)
     rest = [loops.names[var] for var in loops.pure if var not in (*axes.threads, *axes.unrolled)]
@@ -84,10 +101,11 @@ def shared_loops(func: Func, number: int, label: str, axes: Axes, counts: Sequen
     if threads:
         loops.add("gpu_threads", *threads)
     loops.add("never_partition_all")
-    return Levels(point=next(iter(steps), ""), directives=loops.directives)
+    return KernelLevels(point=next(iter(steps), ""), directives=loops.directives)
 
 
 def _deal_out(loops: StageLoops, axes: Axes, counts: Sequence[int], stepped: Sequence[str]) -> tuple[list[str], ...]:
+    """Splits each `stepped` Var into steps and threads. Returns the step loops and the thread loops."""
     steps = []
     for var, count in zip(axes.threads, counts, strict=False):
         if var in stepped:
@@ -97,7 +115,7 @@ def _deal_out(loops: StageLoops, axes: Axes, counts: Sequence[int], stepped: Seq
 
 
 def _fused(loops: StageLoops, names: Sequence[str]) -> list[str]:
-    """At most one loop, since blocks have only three dimensions."""
+    """Fuses the loops, since a grid has only three dimensions. Returns a list of at most one loop."""
     names = list(names)
     while len(names) > 1:
         loops.add("fuse", names[0], names[1], fused := loops.fresh("", f"slice{len(names)}"))
@@ -106,6 +124,7 @@ def _fused(loops: StageLoops, names: Sequence[str]) -> list[str]:
 
 
 def _finish(loops: StageLoops, axes: Axes, middle: Sequence[str], outer: Sequence[str]) -> None:
+    """Orders the loops: the unrolled Vars innermost, then the serial RVars, then `middle`, and then `outer`."""
     serial = [var for var in loops.rvars if var not in axes.threads]
     order = [*(loops.names[var] for var in (*axes.unrolled, *serial)), *middle, *outer]
     if len(order) > 1:
@@ -115,7 +134,14 @@ def _finish(loops: StageLoops, axes: Axes, middle: Sequence[str], outer: Sequenc
 
 
 def partial_results(func: Func, number: int, labels: tuple[str, str], launch: Launch) -> list[Directive]:
-    """One kernel in which neighbouring threads reduce neighbouring values, and one that merges their results."""
+    """Spreads a reduction over threads with `rfactor`. `labels` names the Func and its partial results.
+
+    Neighbouring threads reduce neighbouring values, and a further kernel merges their results:
+
+        for each lane, in parallel:
+          for each round: partial(lane) += value(round * lanes + lane)
+        for each lane: result += partial(lane)
+    """
     label, partial = labels
     loops = StageLoops(func, number, label)
     lane = loops.fresh("", "lane")
@@ -132,7 +158,7 @@ def partial_results(func: Func, number: int, labels: tuple[str, str], launch: La
         own.add("gpu_blocks", block, *_fused(own, rest))
         own.add("never_partition_all")
         directives += [replace(directive, stage=stage) for directive in own.directives]
-    merge = StageLoops(func, 0, label)  # it runs over every Var, even where the update scattered
+    merge = StageLoops(func, 0, label)  # The merge loops over every Var, even where the update scattered.
     blocks = _fused(merge, [merge.names[var] for var in merge.pure])
     merge.add("gpu_blocks" if blocks else "gpu_single_thread", *blocks)
     return [*directives, *(replace(directive, stage=number) for directive in merge.directives)]
@@ -141,7 +167,10 @@ def partial_results(func: Func, number: int, labels: tuple[str, str], launch: La
 def plain_kernels(
     graph: Graph, labels: Labels, names: Sequence[str], stored: Collection[str], target: str
 ) -> list[Directive]:
-    """A kernel for each stage of each of `names`, whatever the sizes. `stored` are all that are not inlined."""
+    """Makes a kernel of each stage of the Funcs in `names`, in a way that suits any size.
+
+    `stored` holds all the Funcs that are not inlined. A Func that no kernel can compute is left on the host.
+    """
     rows = limits_of(target).threads // WARP
     directives = []
     for func in map(graph.funcs.__getitem__, names):

@@ -1,24 +1,28 @@
-"""How far data travels between being written and being read."""
+"""Measures locality: how much other memory is touched between the writing of a buffer and each reading of it."""
 
 from collections.abc import Sequence
 
 from schedopt.solvers.steps import StepProblem
 
-CACHE_BYTES = (32 << 10, 1 << 20, 32 << 20)  # fixed rather than probed, so that plans repeat across machines
+# These are fixed rather than probed, so that an order is the same on every machine.
+CACHE_BYTES = (32 << 10, 1 << 20, 32 << 20)
 _L1, _L2, _L3 = CACHE_BYTES
 
 
 def seen_by_caches(distance: float) -> float:
-    """About `distance` while that fits the first cache; each cache stops counting once it is far exceeded."""
+    """Returns a distance in bytes, damped so that it stops growing once the data has left every cache.
+
+    A cache of c bytes sees the distance d as d * c / (d + c), and the result is the mean over the caches.
+    """
     return distance * (_L1 / (_L1 + distance) + _L2 / (_L2 + distance) + _L3 / (_L3 + distance)) / 3
 
 
 class ReuseMeter:
-    """Measures many orders of one problem."""
+    """Measures the reuse distance of many orders of one problem, from tables that it builds once."""
 
     def __init__(self, problem: StepProblem) -> None:
         self.touched = [step.traffic + step.scratch for step in problem.steps]
-        self.reads: list[dict[int, int]] = [{} for _ in problem.steps]  # for each step: writer -> bytes read
+        self.reads: list[dict[int, int]] = [{} for _ in problem.steps]  # for each step, the bytes read from each writer
         for buffer in problem.buffers:
             self.touched[buffer.writer] += buffer.size
             for reader in set(buffer.readers) - {buffer.writer}:
@@ -40,9 +44,10 @@ class ReuseMeter:
 
 
 def reuse_distance(problem: StepProblem, order: Sequence[int]) -> float:
-    """The bytes that other steps touch between a buffer's writing and each reading, as the caches see them.
+    """Returns the mean number of bytes that other steps touch between a buffer's writing and its reading.
 
-    It is the mean over all readings, weighted by the bytes read: 0 when every buffer is read by the very next step,
-    and always under the mean of CACHE_BYTES. A step may appear again; a reader takes the latest copy.
+    Each reading is weighted by its bytes, and each distance is damped by `seen_by_caches`. The result is 0 when every
+    buffer is read by the very next step, and it is always under the mean of CACHE_BYTES. A step may appear more than
+    once, and a reader then takes the latest copy.
     """
     return ReuseMeter(problem).distance(order)

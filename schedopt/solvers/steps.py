@@ -1,4 +1,4 @@
-"""An ordering problem: steps that write and read buffers."""
+"""The problem that every solver works on: steps that write and read buffers, and the bytes that an order holds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Step:
+    """One unit of work, such as realizing a Func."""
+
     scratch: int = 0  # bytes live only while the step runs
-    after: tuple[int, ...] = ()  # steps that must come first, although it reads nothing of theirs
+    after: tuple[int, ...] = ()  # the steps that must come first, although this one reads nothing of theirs
     traffic: int = 0  # bytes touched outside the problem's buffers: the pipeline's inputs and outputs
     cost: float = 1.0
     repeatable: bool = True
@@ -15,7 +17,10 @@ class Step:
 
 @dataclass(frozen=True)
 class Buffer:
-    """Lives from the start of its writer's step to the end of its last reader's, or to the end if `kept`."""
+    """Memory that lives from the start of its writer's step to the end of its last reader's step.
+
+    A `kept` buffer lives to the end of the whole order.
+    """
 
     size: int
     writer: int
@@ -25,14 +30,20 @@ class Buffer:
 
 @dataclass(frozen=True)
 class StepProblem:
-    """Steps are numbered so that 0, 1, 2, ... is a valid order. A step may write any number of buffers."""
+    """Steps and their buffers. The steps are numbered so that 0, 1, 2, ... is a valid order.
+
+    A step may write any number of buffers.
+    """
 
     steps: tuple[Step, ...]
     buffers: tuple[Buffer, ...]
 
 
 def live_bytes(problem: StepProblem, order: Sequence[int]) -> list[int]:
-    """The bytes live at each position of `order`. A step may appear again; a reader takes the latest copy."""
+    """Returns the bytes that are live at each position of `order`.
+
+    A step may appear more than once, and a reader then takes the latest copy of each buffer.
+    """
     written: list[list[int]] = [[] for _ in problem.steps]
     read: list[list[int]] = [[] for _ in problem.steps]
     for index, buffer in enumerate(problem.buffers):

@@ -10,7 +10,14 @@ from schedopt.schedule.directives import Directive
 def order_directives(
     nest: LoopNest, level: Level, groups: Sequence[FusedGroup], labels: Mapping[str, str]
 ) -> list[Directive]:
-    """A Func stored here but computed further in is allocated at its own turn, so it is held back as well."""
+    """Returns the directives that make Halide realize the groups of a level in the order given.
+
+    A run of groups becomes one `order` directive. The run is broken where a group reads the one before it, since that
+    needs no edge. It is also broken where a wrapper would redirect the edge, which then takes `after_unwrapped`.
+
+    A Func that is stored at this level but computed further in is allocated at its own turn in Halide's order. So it
+    gets an edge too, or it would be allocated too early.
+    """
     directives = []
     chain: list[str] = []
     waiting = [name for name in nest.stored if nest.storage_level(name) == level != nest.compute_level(name)]

@@ -11,22 +11,27 @@ from schedopt.problem.problem import Candidate
 from schedopt.schedule.directives import Directive
 from schedopt.units import format_bytes
 
-_AGREEMENT = 0.001  # the model takes each buffer at its largest, and leaves out a few bytes of Halide's own
+_AGREEMENT = 0.001  # The model takes each buffer at its largest, and leaves out a few bytes of Halide's own.
 
 
 @dataclass(frozen=True)
 class Ordered:
+    """A candidate after ordering, together with the candidate that it was made from."""
+
     candidate: Candidate
     unordered: Candidate
     best: tuple[Ordering, ...]  # for each size case by itself
     notes: tuple[str, ...] = ()
 
     def is_best(self, index: int) -> bool:
-        """Whether no order was found that suits this size case better."""
+        """Returns whether no order was found that suits this size case better."""
         return agrees(self.candidate.traces[index].peak_bytes, self.best[index].peak)
 
     def lower_bound(self, index: int) -> int:
-        """The model's bound, or the lowered peak where the two meet."""
+        """Returns a peak that no order can go below in this size case.
+
+        If the search proved its order the best, this is the peak of the lowered code.
+        """
         peak, bound = self.candidate.traces[index].peak_bytes, self.best[index].lower_bound
         if self.best[index].peak == bound and self.is_best(index):
             return peak
@@ -40,6 +45,7 @@ def agrees(peak: int, predicted: int) -> bool:
 
 
 def ordered(candidate: Candidate, effort: float, locality: float = 0.0) -> Ordered:
+    """Searches for the best order for the candidate's size cases, and applies it."""
     levels, traces, cases = candidate.levels, candidate.traces, candidate.problem.cases
     best = tuple(lowest_peak(levels, *pair, effort, locality) for pair in zip(traces, cases, strict=True))
     orders = best[0].orders
@@ -49,10 +55,13 @@ def ordered(candidate: Candidate, effort: float, locality: float = 0.0) -> Order
 
 
 def with_orders(candidate: Candidate, orders: Orders | None, best: tuple[Ordering, ...], slack: float) -> Ordered:
-    """Keeps the order as it stands if `orders` is None, or if Halide does not do as asked."""
+    """Applies `orders` and checks the lowered code. `slack` is the share by which the peak may rise.
+
+    The candidate keeps its order if `orders` is None. It also does if the check fails, and a note then says why.
+    """
     if orders is None:
         return Ordered(candidate, candidate, best)
-    # In a schedule of our own making, a group that is held is news only if that costs memory.
+    # In a schedule that schedopt wrote, a held group is worth a note only if it may cost memory.
     is_news = candidate.problem.is_author_scheduled or any(ordering.lower_bound < ordering.peak for ordering in best)
     notes = _held_notes(candidate) if is_news else []
     predicted = [
@@ -102,6 +111,12 @@ def _allocates_early(candidate: Candidate) -> bool:
 
 
 def _fault(before: Candidate, after: Candidate, orders: Orders, predicted: list[int], slack: float) -> str | None:
+    """Returns the reason to reject the reordered candidate, or None if there is none.
+
+    Halide must realize the Funcs in the order asked for, and need no more of any input and no more shared memory. In
+    each size case the peak must be lower than before, or else no higher than predicted. With a single case, it may also
+    rise by no more than `slack`.
+    """
     position = {after.labels.of.get(name): index for index, name in enumerate(after.nest.stored)}
     for level, order in orders.items():
         found = [position.get(before.labels.of[group.leader], -1) for group in before.levels[level].groups(order)]

@@ -1,4 +1,4 @@
-"""The `order` move: the best order of the fused groups at every loop level."""
+"""Finds the best order of the fused groups at every loop level, from the innermost level outwards."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,18 +14,23 @@ from schedopt.solvers.reuse import reuse_distance
 from schedopt.solvers.steps import StepProblem, peak_bytes
 
 Levels = Mapping[Level, LevelSteps]
-_WORTHWHILE_LOCALITY = 0.98  # a smaller gain in reuse distance is a tie, which the given order wins
+_WORTHWHILE_LOCALITY = 0.98  # A smaller gain in reuse distance counts as a tie, which the given order wins.
 
 
 @dataclass(frozen=True)
 class Ordering:
-    orders: Orders  # of the levels that change
+    """The best orders found for one size case, with their predicted peak."""
+
+    orders: Orders  # only for the levels whose order changes
     peak: int
-    lower_bound: int  # on every order, even those that the held groups forbid
+    lower_bound: int  # This bounds every order, even those that the held groups forbid.
 
 
 def lowest_peak(levels: Levels, trace: Trace, case: Case, effort: float, locality: float = 0.0) -> Ordering:
-    """The lowest peak, and among orders within `locality` of it, the shortest reuse distance."""
+    """Returns the orders with the lowest peak found, and among those the shortest reuse distance.
+
+    `locality` is the share by which each level's peak may rise in return for a shorter distance.
+    """
     whole = NestProblem(levels, trace, case)
     orders: dict[Level, tuple[int, ...]] = {}
     gap = 0
@@ -49,7 +54,7 @@ def lowest_peak(levels: Levels, trace: Trace, case: Case, effort: float, localit
 
 
 def lowest_regret(levels: Levels, traces: Sequence[Trace], cases: Sequence[Case], effort: float) -> Orders:
-    """One order for several sizes: the least worst-case ratio to each size's own lowest peak."""
+    """Returns one order for several sizes, with the least worst ratio to each size's own lowest peak."""
     wholes = [NestProblem(levels, trace, case) for trace, case in zip(traces, cases, strict=True)]
     orders = {}
     for level, steps in levels.items():
@@ -62,14 +67,14 @@ def lowest_regret(levels: Levels, traces: Sequence[Trace], cases: Sequence[Case]
         orders[level] = min(regrets, key=regrets.__getitem__)
         for whole in wholes:
             whole.settle(level, orders[level])
-    if traces[0].gpu:  # the order inside blocks suits all sizes alike
+    if traces[0].gpu:  # The order inside a block suits all sizes alike.
         inner = refined(levels, orders, wholes[0].problem(ROOT), traces[0], cases[0], effort)
         return _changed(levels, {**inner, ROOT: orders[ROOT]})
     return _changed(levels, orders)
 
 
 def locality_trade_off(levels: Levels, trace: Trace, case: Case, lowest: Orders, effort: float) -> list[Orders]:
-    """Orders of the root level that give up peak for a shorter reuse distance."""
+    """Returns orders of the root level that accept a higher peak for a shorter reuse distance."""
     root = NestProblem.settled(levels, trace, case, lowest).problem(ROOT)
     return [_changed(levels, {**lowest, ROOT: order}) for order in trade_off(root, effort)]
 
@@ -77,6 +82,7 @@ def locality_trade_off(levels: Levels, trace: Trace, case: Case, lowest: Orders,
 def _most_local(
     problem: StepProblem, given: tuple[int, ...], start: tuple[int, ...], limit: int, effort: float
 ) -> tuple[int, ...]:
+    """Returns the most local order found within `limit`, or the given one if that is about as good."""
     found = most_local(problem, start, limit, effort) if len(given) > 2 else start
     given_peak, given_distance = peak_bytes(problem, given), reuse_distance(problem, given)
     distance = reuse_distance(problem, found)

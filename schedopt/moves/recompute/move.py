@@ -1,4 +1,8 @@
-"""Meets a limit by recomputing, and checks the result in Halide's lowered code."""
+"""Meets a memory limit by recomputing, and checks the result in Halide's lowered code.
+
+The solver gives a sequence of the root level's steps, in which some run more than once. Each further run becomes a set
+of clones, and ordering edges put all the runs in that sequence.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -18,6 +22,8 @@ _TIGHTENINGS = 3
 
 
 class Recomputing:
+    """Makes plans that recompute, starting from one attempt. It plans for the size case with the highest peak."""
+
     def __init__(self, start: Attempt, effort: float) -> None:
         self._start, self._effort = start, effort
         self._source = source = start.result.unordered
@@ -27,7 +33,11 @@ class Recomputing:
         self._steps = with_repeatable_steps(whole.problem(ROOT), source.levels[ROOT], source.cycles)
 
     def within(self, limit: int) -> Attempt:
-        """The least added work found that fits, or else the smallest plan."""
+        """Returns the plan with the least added work found that fits `limit`, or else the smallest plan.
+
+        If the lowered code takes more than the solver predicted, the solver is asked again with a limit that is lower
+        by the excess.
+        """
         attempts, aim = [self._start], limit
         for _ in range(_TIGHTENINGS):
             found = fit(self._steps, aim, self._effort)
@@ -38,7 +48,7 @@ class Recomputing:
         return min(attempts, key=lambda attempt: attempt.peak)
 
     def descent(self, count: int) -> Iterator[Attempt]:
-        """Up to `count` plans, evenly spaced down to the smallest."""
+        """Returns up to `count` plans, for limits that are evenly spaced down to the smallest peak."""
         lowest = fit(self._steps, 0, self._effort).peak
         limits = {lowest + (self._start.peak - lowest) * step // count for step in range(count)}
         sequences = dict.fromkeys(fit(self._steps, limit, self._effort).order for limit in sorted(limits))
@@ -57,6 +67,7 @@ class Recomputing:
         return Attempt(result, {**self._start.reasons, **made.reasons}, self._start.notes)
 
     def _in_order(self, cloned: Candidate, runs: Sequence[dict[str, str]]) -> Candidate:
+        """Orders the runs at root, and gives each run's clones the inner order of their originals."""
         nest, names = LoopNest(cloned.graph), {label: name for name, label in cloned.labels.of.items()}
         leaders = [names[next(iter(run.values()))] for run in runs]
         groups = [nest.groups[nest.leader(name)] for name in leaders if name in nest.graph.consumers]

@@ -1,4 +1,4 @@
-"""The `recompute` move: drops whole buffers and computes them again, with their producers where need be."""
+"""Decides which steps can run again, and turns a sequence that repeats steps into clones."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,13 +15,15 @@ from schedopt.solvers.steps import StepProblem
 
 @dataclass(frozen=True)
 class Repeats:
-    directives: list[Directive]  # the clones, with no order yet
-    runs: list[dict[str, str]]  # for each step in turn, the labels of its own copies of its group's Funcs
+    """The clones that carry out a sequence."""
+
+    directives: list[Directive]  # These make and place the clones, but do not order them.
+    runs: list[dict[str, str]]  # for each run, the label of its own copy of each Func in its group
     reasons: dict[str, str]
 
 
 def with_repeatable_steps(problem: StepProblem, root: LevelSteps, cycles: Mapping[str, float]) -> StepProblem:
-    """Gives each step its estimated time as its cost, and says whether it can be run again."""
+    """Returns the problem with each step's estimated time as its cost, and marks which can run again."""
     groups = [root.nest.groups[leader] for leader in root.leaders]
     steps = [
         replace(step, cost=sum(cycles.get(name, 0.0) for name in group.funcs), repeatable=_can_repeat(root, group))
@@ -31,20 +33,22 @@ def with_repeatable_steps(problem: StepProblem, root: LevelSteps, cycles: Mappin
 
 
 def _can_repeat(root: LevelSteps, group: FusedGroup) -> bool:
+    """Returns whether the group can be cloned, together with the inline Funcs around it."""
     nest, graph = root.nest, root.nest.graph
 
     def unstored(names: Sequence[str]) -> list[str]:
         return [name for name in names if not nest.path(name)]
 
     # The inline Funcs on either side may have to be cloned with it.
-    readers = depth_first(unstored(graph.consumers[group.leader]), lambda name: unstored(graph.consumers[name]))
+    readers = list(depth_first(unstored(graph.consumers[group.leader]), lambda name: unstored(graph.consumers[name])))
     inlined = list(depth_first(group.funcs, lambda name: unstored(graph.funcs[name].reads)))
     is_transfer = is_copy(graph, group.leader) and bool(nest.producers(group.leader))
     return (
         len(group.members) == 1
-        and not is_transfer  # computing a copy again only keeps its source alive in its place
+        and not is_transfer  # Computing a plain copy again only keeps its source alive in its place.
         and all(can_clone(graph, name) for name in (*group.funcs, *readers))
         and not any(graph.funcs[name].has_effects for name in inlined)
+        and not any(graph.funcs[name].merges_partial_results for name in (*inlined, *readers))
         and all(can_clone(graph, name) for name in inlined if nest.producers(name))
         and all(len(nest.groups[nest.leader(name)].members) == 1 for name in group.inside)
         and all(_loop_of(nest, level) for name in group.inside for level in _levels(nest, name).values())
@@ -58,20 +62,27 @@ def _levels(nest: LoopNest, name: str) -> dict[str, Level]:
 
 
 def _loop_of(nest: LoopNest, level: Level) -> str | None:
-    """The label of the level's loop; None at root, or if it cannot be named."""
+    """Returns the label of the level's loop, or None at root or if the loop cannot be named."""
     if level == ROOT or (level.stage != -1 and len(nest.graph.funcs[level.func].stages) > 1):
         return None
     if level.var == OUTERMOST:
         return "outermost"
-    host = nest.graph.funcs[level.func]
-    for number, stage in reversed(list(enumerate(host.stages))):
+    outer = nest.graph.funcs[level.func]
+    for number, stage in reversed(list(enumerate(outer.stages))):
         if (index := stage.loop_index(level.var)) is not None:
-            return loop_label(host, number, stage.loops[index])
+            return loop_label(outer, number, stage.loops[index])
     return None
 
 
 def repeats(root: LevelSteps, sequence: Sequence[int], labels: Labels) -> Repeats:
-    """A reader takes the latest copy. An inline Func is cloned only where what it reads differs."""
+    """Returns the clones that give each run in `sequence` its own copy of its group's Funcs.
+
+    Copy 0 of a Func is the original, and a reader takes the latest copy. An inline Func between two stored ones must be
+    cloned too, but only once for each combination of copies that it reads:
+
+        sequence:  a  b  a  c               b and c both read a through the inline Func i
+        reads:     b -> i -> a              c -> clone of i -> clone of a
+    """
     nest, funcs = root.nest, root.nest.graph.funcs
     latest: dict[str, int] = {}
     inline_copies: dict[str, dict[tuple[int, ...], int]] = {}

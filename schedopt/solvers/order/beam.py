@@ -1,4 +1,4 @@
-"""Beam search over sets of placed nodes."""
+"""A beam search over sets of placed nodes."""
 
 import heapq
 from typing import Any
@@ -7,9 +7,11 @@ from schedopt.solvers.order.walk import Walk
 
 
 def beam(walk: Walk, limit: int, free: int, budget: float) -> list[int] | None:
-    """An order within `limit`, found by keeping the lightest few sets of each size; `budget` sets how many.
+    """Returns an order that peaks within `limit`, or None if the search finds none.
 
-    Peaks up to `free` count as equal, which leaves the bytes still live to rank the sets.
+    Each round extends every kept set by one node, and keeps the new sets with the lowest peak so far. Peaks up to
+    `free` count as equal, and the bytes still live break ties. The number of sets that are kept is chosen afresh in
+    each round, so that `budget` lasts to the end.
     """
     count = len(walk.graph)
     stop = walk.work + budget

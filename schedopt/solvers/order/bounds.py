@@ -1,4 +1,4 @@
-"""Lower bounds on the peak."""
+"""Lower bounds on the peak, which let the search prove that an order is the best."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +10,10 @@ from schedopt.solvers.steps import StepProblem
 
 
 def peak_floor(problem: StepProblem) -> int:
-    """Bytes that any sequence holds at some point, whatever it repeats: one step's buffers, or all the kept ones."""
+    """Returns a peak that no sequence can go below, even if it repeats steps.
+
+    Each step needs all of its buffers at once, and the end needs all the kept ones.
+    """
     held = [step.scratch for step in problem.steps]
     for buffer in problem.buffers:
         for step in {buffer.writer, *buffer.readers}:
@@ -19,9 +22,15 @@ def peak_floor(problem: StepProblem) -> int:
 
 
 def lightest_set(graph: LiveGraph, inside: int, outside: int) -> tuple[int, int]:
-    """The fewest bytes live once a set of nodes is done that holds `inside` and none of `outside`, and that set.
+    """Finds the set of finished nodes that leaves the fewest bytes live, and returns those bytes and the set.
 
-    `inside` includes its ancestors and `outside` its descendants. This is a minimum cut: the source's side is done.
+    The set must contain `inside` and nothing of `outside`. `inside` must include its own ancestors, and `outside` its
+    own descendants.
+
+    This is a minimum cut in which the source's side is finished. A node that adds bytes has an edge to the sink, which
+    is paid if the node is finished. A node or a shared buffer that frees bytes has an edge from the source, which is
+    paid if it is not. Edges of unlimited capacity keep a node from finishing before its predecessors, and a buffer from
+    being freed before its readers finish.
     """
     free = ((1 << len(graph)) - 1) & ~inside & ~outside
     live = graph.base + sum(graph.delta[node] for node in nodes_of(inside))
@@ -45,11 +54,13 @@ def lightest_set(graph: LiveGraph, inside: int, outside: int) -> tuple[int, int]
 
 
 def cut_bound(graph: LiveGraph, order: list[int], known: int, budget: float) -> int:
-    """A node runs after its ancestors and before its descendants, so on top of the lightest set between the two.
+    """Returns a lower bound on the peak that is at least `known`.
 
-    `budget` counts the nodes of the cuts. The result is at least `known`.
+    Every order runs a node after its ancestors and before its descendants. So the node's hill is at least its own need
+    on top of the lightest set that lies between the two. The nodes with the highest hills in `order` are tried first,
+    until the cuts have covered `budget` nodes in all.
     """
-    # Every set met on the way is one that a node might run on, so it caps what that node's cut can give.
+    # A node's hill in any valid order caps the bound that its cut can give, so most cuts can be skipped.
     caps = dict(zip(order, graph.hills(order), strict=True))
     while caps and budget > 0:
         node = max(caps, key=caps.__getitem__)
@@ -67,11 +78,12 @@ def cut_bound(graph: LiveGraph, order: list[int], known: int, budget: float) -> 
 
 
 def core(graph: LiveGraph, nodes: Sequence[int]) -> LiveGraph:
-    """A smaller problem about `nodes`, whose lowest peak is no higher than the graph's.
+    """Returns a smaller problem around `nodes`, whose lowest peak is a lower bound for the whole graph.
 
-    While one of them runs, their common ancestors are done and their common descendants are not. Adding to such a set
-    the lightest one that stops short of `nodes`, or cutting it down to the lightest that holds them, makes it no
-    heavier. So only what lies between those two needs ordering.
+    While one of `nodes` runs, their common ancestors are finished and their common descendants are not. Let `start` be
+    the lightest set that stops short of `nodes`, and `end` the lightest that contains them. Adding `start` to such a
+    set of finished nodes, or cutting it down to `end`, leaves no more bytes live. So only the nodes between `start` and
+    `end` need to be ordered.
     """
     done = waiting = -1
     upstream = downstream = mask_of(nodes)
@@ -84,7 +96,7 @@ def core(graph: LiveGraph, nodes: Sequence[int]) -> LiveGraph:
     _, end = lightest_set(graph, start | upstream, waiting)
     between = list(nodes_of(end & ~start))
     window = graph.window(between, base, ~end)
-    # A node that might run outside that time is left free to peak as it likes.
+    # The argument does not cover a node that may run earlier or later than that, so its hill is ignored.
     unbounded = -graph.base - sum(graph.need)
     is_bound = [not (done & ~graph.ancestors[node] or waiting & ~graph.descendants[node]) for node in between]
     return replace(

@@ -1,18 +1,26 @@
-"""Branch and bound: is there an order within a given peak?"""
+"""Decides by branch and bound whether any order stays within a given peak."""
 
 from schedopt.solvers.order.walk import Walk
 
 
 class ExactSearch:
-    """Depth-first search over sets of placed nodes. Successive calls must not raise the limit."""
+    """A depth-first search over sets of placed nodes, which tries the move that leaves the fewest bytes first.
+
+    It remembers each set from which no order can be finished. Such a set is also a dead end under any lower limit, so
+    the memory carries over from call to call, provided that the limit never rises.
+    """
 
     def __init__(self, walk: Walk) -> None:
         self.walk = walk
-        self.exhausted = False  # proved: no order is within the last limit
-        self._dead: set[int] = set()  # a set that cannot be finished within one limit cannot within a lower one
+        self.exhausted = False  # True once it is proved that no order is within the last limit.
+        self._dead: set[int] = set()  # the sets from which no order can be finished
 
     def within(self, limit: int, budget: float) -> list[int] | None:
-        """An order that peaks at `limit` or lower; None if there is none, or once `budget` moves were weighed."""
+        """Returns an order that peaks at `limit` or lower.
+
+        It returns None if there is no such order, and then sets `exhausted`. It also returns None once it has weighed
+        `budget` moves.
+        """
         walk, dead = self.walk, self._dead
         stop = walk.work + budget
         first = walk.moves(0, walk.first_live, walk.first_ready, limit, limit)

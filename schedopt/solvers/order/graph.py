@@ -1,4 +1,13 @@
-"""The form of a problem that the searches work on: what each node does to the live bytes."""
+"""The form of a problem that the searches work on, which says what each node does to the live bytes.
+
+A node's hill is the number of bytes live while it runs, and the peak of an order is its highest hill. Between two
+nodes, the live bytes fall to a valley:
+
+           +------+ hill = live + need
+           | node |
+           |      +------ live + delta, less any shared buffer that this node was the last to read
+    live --+
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -6,15 +15,15 @@ from functools import cached_property
 
 from schedopt.solvers.steps import StepProblem
 
-Shared = tuple[int, tuple[int, ...]]  # a buffer's size and its readers; whichever runs last frees it
+Shared = tuple[int, tuple[int, ...]]  # A buffer's size and its readers. The reader that runs last frees it.
 
 
 @dataclass(frozen=True)
 class LiveGraph:
-    """Nodes are numbered in a valid order. Sets of nodes are integers, one bit a node.
+    """A graph whose nodes are numbered in a valid order. A set of nodes is an integer with one bit for each node.
 
-    The live bytes depend only on the set of finished nodes, and a node frees no less for running later.
-    Every rule of the search rests on these two facts.
+    Every rule of the search rests on two facts. The live bytes depend only on the set of finished nodes, and not on
+    their order. And a node that runs later frees at least as much as it would have freed earlier.
     """
 
     need: Sequence[int]  # bytes on top of the live ones while the node runs
@@ -40,7 +49,7 @@ class LiveGraph:
 
     @cached_property
     def reads(self) -> list[list[int]]:
-        """For each node, its indices into `shared`."""
+        """For each node, the indices in `shared` of the buffers that it reads."""
         reads: list[list[int]] = [[] for _ in self.need]
         for index, (_, readers) in enumerate(self.shared):
             for reader in readers:
@@ -56,7 +65,7 @@ class LiveGraph:
         return _reachable(self.succs, reversed(range(len(self))))
 
     def levels(self, order: Sequence[int]) -> list[int]:
-        """The live bytes before each position of `order`, and after the last."""
+        """Returns the bytes that are live before each position of `order`, and after the last one."""
         unread = [len(readers) for _, readers in self.shared]
         live = self.base
         levels = [live]
@@ -70,14 +79,17 @@ class LiveGraph:
         return levels
 
     def hills(self, order: Sequence[int]) -> list[int]:
-        """The live bytes while each node of `order` runs."""
+        """Returns the bytes that are live while each node of `order` runs."""
         return [live + self.need[node] for live, node in zip(self.levels(order), order, strict=False)]
 
     def peak(self, order: Sequence[int]) -> int:
         return max(self.hills(order), default=self.base)
 
     def window(self, nodes: Sequence[int], base: int, later: int) -> "LiveGraph":
-        """The problem of ordering `nodes`, a stretch of a valid order, with the set `later` still to come."""
+        """Returns the smaller problem of ordering `nodes`, which are consecutive in some valid order.
+
+        `base` bytes are live before them, and the nodes in the set `later` run after them.
+        """
         number = {node: index for index, node in enumerate(nodes)}
         touched = sorted({index for node in nodes for index in self.reads[node]})
         buffers = [
@@ -96,7 +108,10 @@ def assemble(
     buffers: Iterable[tuple[int, Iterable[int]]],
     base: int = 0,
 ) -> LiveGraph:
-    """A graph in which buffers with the same readers are one, and a buffer with one reader is part of its delta."""
+    """Builds a graph from buffers that are given as a size and its readers.
+
+    Buffers with the same readers are merged. A buffer with one reader becomes part of that reader's `delta`.
+    """
     delta = list(delta)
     sizes: dict[tuple[int, ...], int] = {}
     for size, read_by in buffers:
@@ -109,6 +124,7 @@ def assemble(
 
 
 def graph_of(problem: StepProblem) -> LiveGraph:
+    """Returns the graph that has one node for each step of the problem."""
     need = [step.scratch for step in problem.steps]
     delta = [0] * len(need)
     preds = [set(step.after) for step in problem.steps]

@@ -1,4 +1,4 @@
-"""Orders that take next to no time, however wide the graph."""
+"""Greedy orders. They are quick to find however wide the graph is, and they give the other searches a start."""
 
 import heapq
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from schedopt.solvers.order.graph import LiveGraph
 
 
 def greedy_orders(graph: LiveGraph, bound: int) -> list[list[int]]:
+    """Returns the listed order and several greedy ones. `bound` is a peak that no order can go below."""
     listed = list(range(len(graph)))
     forward = [_lightest_first(graph, float(peak)) for peak in (0, bound, graph.base + sum(graph.need))]
     steepest = sorted(listed, key=lambda node: graph.delta[node] - graph.need[node])
@@ -17,7 +18,7 @@ def greedy_orders(graph: LiveGraph, bound: int) -> list[list[int]]:
 
 
 def depth_first(graph: LiveGraph, priority: Sequence[int]) -> list[int]:
-    """Puts each node off until a reader asks for it. Among siblings, the order `priority` decides."""
+    """Returns an order that runs each node only when a successor needs it. `priority` orders the siblings."""
     position = {node: index for index, node in enumerate(priority)}
     order: dict[int, None] = {}
     stack = [node for node in reversed(priority) if not graph.succs[node]]
@@ -30,10 +31,10 @@ def depth_first(graph: LiveGraph, priority: Sequence[int]) -> list[int]:
 
 
 def _lightest_first(graph: LiveGraph, peak: float) -> list[int]:
-    """Runs the ready node that leaves the fewest bytes live, among those that raise `peak` least."""
+    """Always runs the ready node that leaves the fewest bytes live, among those that raise `peak` least."""
     change = np.array(graph.delta, float)
     waiting = [len(preds) for preds in graph.preds]
-    need = np.where(waiting, np.inf, np.array(graph.need, float))  # finite for the ready nodes alone
+    need = np.where(waiting, np.inf, np.array(graph.need, float))  # It is infinite unless the node is ready.
     unread = [set(readers) for _, readers in graph.shared]
     order, live = [], float(graph.base)
     for _ in range(len(graph)):
@@ -53,7 +54,7 @@ def _lightest_first(graph: LiveGraph, peak: float) -> list[int]:
 
 
 def _lightest_last(graph: LiveGraph) -> list[int]:
-    """From the end, always places the node that has the fewest bytes live before it."""
+    """Works from the end, and always places the node that has the fewest bytes live before it."""
     change = [
         sum(graph.shared[i][0] for i in reads) - delta for reads, delta in zip(graph.reads, graph.delta, strict=True)
     ]

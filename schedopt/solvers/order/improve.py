@@ -1,4 +1,10 @@
-"""Lowering the peak of one graph and raising its bound, in rounds that each get twice the work of the last."""
+"""Lowers the peak of one graph and raises its lower bound, until the two meet or the caller stops asking.
+
+The work comes in rounds, and each round gets twice as much as the one before. A round runs a beam search and an exact
+search from each end. Later rounds also solve windows around the peak afresh, and try three ways to raise the bound:
+minimum cuts, the core around the peak, and refuting much lower peaks. A graph of up to EXACT_NODES nodes gets only the
+exact search.
+"""
 
 import itertools
 import random
@@ -14,9 +20,9 @@ from schedopt.solvers.order.walk import BackwardWalk, Walk
 
 EXACT_NODES = 20
 
-# Work is counted in moves weighed by a Walk. These are the prices of the other operations, for each node.
+# Work is counted in the moves that a Walk weighs. These are the prices of the other operations, for each node.
 _FIRST_ROUND = 60
-_LARGEST_FIRST_ROUND = 60_000  # in all
+_LARGEST_FIRST_ROUND = 60_000  # This one is for the whole graph.
 _CUT_WORK = 300
 _WINDOW_SETUP = 200
 _WINDOW_SEARCH = 150
@@ -24,18 +30,21 @@ _SCAN_WORK = 4
 
 _SMALLEST_WINDOW = 12
 _LARGEST_WINDOW = 600
-_LARGEST_CUT = 1200  # nodes; a larger graph gets one cut, for its bound
+_LARGEST_CUT = 1200  # A graph with more nodes gets only one round of cuts, for its bound.
 
 
 class Improver:
-    """The stages do not depend on the effort, which only says when to stop; so more effort is never worse."""
+    """Holds the best order and bound found so far. Each `next(stages)` does one more piece of work.
+
+    The sequence of stages is fixed, and the effort only decides when to stop. So more effort is never worse.
+    """
 
     def __init__(self, graph: LiveGraph, bound: int) -> None:
         self.graph = graph
         self.order = list(range(len(graph)))
         self.peak = graph.peak(self.order)
-        self.bound = bound  # holds for the whole problem: a lower peak here would gain nothing
-        self.stages = self._stages()  # each yields the work that it took
+        self.bound = bound  # It holds for the whole problem, so a lower peak in this piece would gain nothing.
+        self.stages = self._stages()  # Each stage yields the work that it took.
         self._random = random.Random(0)
 
     def _offer(self, order: list[int] | None) -> None:
@@ -65,11 +74,13 @@ class Improver:
                 yield self._probe(searches[round_ % 2].walk, work / 2)
 
     def _sweep(self, walk: Walk, work: float) -> float:
+        """Runs a beam search, and returns the work spent."""
         started = walk.work
         self._offer(beam(walk, self.peak, self.bound, work))
         return walk.work - started
 
     def _descend(self, search: ExactSearch, work: float) -> float:
+        """Asks the exact search for ever lower peaks, and returns the work spent."""
         walk, started = search.walk, search.walk.work
         while self.peak > self.bound and (order := search.within(self.peak - 1, started + work - walk.work)):
             self._offer(order)
@@ -78,7 +89,7 @@ class Improver:
         return walk.work - started
 
     def _probe(self, walk: Walk, work: float) -> float:
-        """Asks for far lower peaks. They are refuted sooner, and each one refuted raises the bound."""
+        """Bisects between the bound and the peak. A low limit is refuted quickly, and that raises the bound."""
         started, undecided = walk.work, self.peak
         while self.bound < min(undecided, self.peak) and walk.work < started + work:
             limit = (self.bound + min(undecided, self.peak) - 1) // 2
@@ -91,7 +102,11 @@ class Improver:
         return walk.work - started
 
     def _solve_core(self, work: float) -> Iterator[float]:
-        """With room to spare on both sides, a search from either end drowns in choices before it meets the peak."""
+        """Raises the bound by solving only the nodes around the peak.
+
+        When the peak is in the middle of the order, a search from either end spends its budget on choices that do not
+        matter before it gets there.
+        """
         graph = self.graph
         top, reach = self.order[graph.hills(self.order).index(self.peak)], self._random.randint(2, 10)
         nearby = range(max(0, top - reach), min(len(graph), top + reach + 1))
@@ -110,7 +125,7 @@ class Improver:
             yield spent
 
     def _rework_window(self) -> float:
-        """Solves afresh a stretch of the order around a highest point, and again while that lowers it."""
+        """Solves afresh a stretch of the order around its highest hill, and repeats while that helps."""
         graph, order, spent = self.graph, self.order, 0.0
         hills = graph.hills(order)
         if self._random.random() < 0.15 and len(graph) <= _LARGEST_CUT:
@@ -131,14 +146,17 @@ class Improver:
         return spent
 
     def _regrouped(self, top: int) -> list[int]:
-        """A jump that no window makes: the order, led through the lightest set for a node near the peak."""
+        """Returns the order rearranged to pass through the lightest set for some node near the peak.
+
+        This moves nodes farther than any window can.
+        """
         graph, reach = self.graph, len(self.graph) // 20
         node = self._random.choice(self.order[max(0, top - reach) : top + reach + 1])
         _, done = lightest_set(graph, graph.ancestors[node], graph.descendants[node] | 1 << node)
         return sorted(self.order, key=lambda other: not done >> other & 1)
 
     def _stretch(self, top: int, levels: list[int]) -> tuple[int, int]:
-        """A stretch of random length around `top`. Its ends stay fixed, so they are put in valleys."""
+        """Picks a stretch of random length around `top`. Its ends cannot move, so they are put in valleys."""
         count = len(self.graph)
         size = self._random.randint(_SMALLEST_WINDOW, min(count, _LARGEST_WINDOW))
         size = self._random.randint(_SMALLEST_WINDOW, size)
@@ -150,6 +168,7 @@ class Improver:
         )
 
     def _solve_window(self, window: LiveGraph) -> tuple[list[int], int, float]:
+        """Returns an order for the window, its peak, and the work spent."""
         graph, members = reduced(window)
         inner, work = Improver(graph, self.bound), _WINDOW_SEARCH * len(graph)
         walks = (BackwardWalk(graph), Walk(graph))

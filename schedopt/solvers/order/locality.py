@@ -1,4 +1,8 @@
-"""Spending peak bytes on a shorter reuse distance."""
+"""Finds orders with a short reuse distance, at the price of a higher peak where that is allowed.
+
+A local search takes each writer and reader in turn, and moves the steps between them out of the way. Small problems are
+then searched in full, by branch and bound on the distance.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -11,17 +15,18 @@ from schedopt.solvers.reuse import ReuseMeter, seen_by_caches
 from schedopt.solvers.steps import StepProblem
 
 EXACT_STEPS = 8
-_ENUMERATED_STEPS = 14  # up to here, trying every order often still ends within its budget
+_ENUMERATED_STEPS = 14  # Up to this size, trying every order often ends within its budget.
 _ENUMERATION_BUDGET = 15_000
-_READINGS_BUDGET = 400_000  # steps and readings measured by the local search
+_READINGS_BUDGET = 400_000  # the steps and readings that the local search may measure
 _LIMITS_TRIED = 6
-_CLEARLY_LESS = 1 - 1e-9  # rounding must not break a tie
+_CLEARLY_LESS = 1 - 1e-9  # Rounding must not break a tie.
 
 
 def most_local(problem: StepProblem, start: Sequence[int], peak_limit: int, effort: float = 1) -> tuple[int, ...]:
-    """The order of least reuse distance found within `peak_limit`; `start`, unless one is strictly better.
+    """Returns the order with the shortest reuse distance found within `peak_limit`.
 
-    `start` holds each step once. Exact up to EXACT_STEPS steps.
+    `start` holds each step once, and is kept unless another order is strictly better. The result is exact for up to
+    EXACT_STEPS steps.
     """
     graph = graph_of(problem)
     if graph.has_one_order:
@@ -36,7 +41,7 @@ def most_local(problem: StepProblem, start: Sequence[int], peak_limit: int, effo
 
 
 def trade_off(problem: StepProblem, effort: float = 1) -> list[tuple[int, ...]]:
-    """The orders that no other found beats on both peak and reuse distance, lowest peak first."""
+    """Returns the orders found that no other beats on both peak and reuse distance, lowest peak first."""
     graph, meter = graph_of(problem), ReuseMeter(problem)
     lowest = solve(problem, effort)
     tightest = most_local(problem, lowest.order, lowest.peak, effort)
@@ -65,6 +70,7 @@ class _LocalitySearch:
         self.readings = [(size, writer, step) for step, read in enumerate(meter.reads) for writer, size in read.items()]
 
     def offer(self, order: list[int]) -> bool:
+        """Keeps `order` if it is within the limit and is the most local so far. Returns whether it was kept."""
         distance = self.meter.distance(order)
         if distance < self.distance * _CLEARLY_LESS and self.graph.peak(order) <= self.limit:
             self.order, self.distance = order, distance
@@ -86,7 +92,11 @@ class _LocalitySearch:
                         break
 
     def _closer(self, writer: int, reader: int) -> Iterator[list[int]]:
-        """The current order, with the steps between the two moved out of the way where they can be."""
+        """Yields variants of the current order in which the reader is closer to the writer.
+
+        A step between the two can go before the writer unless it depends on it, and after the reader unless the reader
+        depends on it.
+        """
         order = self.order
         first, last = order.index(writer), order.index(reader)
         between = order[first + 1 : last]
@@ -106,6 +116,7 @@ class _LocalitySearch:
                 yield [*order[:first], *before, writer, *stay, reader, *after, *order[last + 1 :]]
 
     def try_all(self, budget: float) -> None:
+        """Tries every order within the limit, and abandons one as soon as it cannot beat the best."""
         walk, touched = Walk(self.graph), self.meter.touched
         bytes_read = sum(size for size, _, _ in self.readings)
         placed: list[int] = []
@@ -116,7 +127,7 @@ class _LocalitySearch:
                 if writer in written and reader not in written:
                     owed[reader] += size * seen_by_caches(clock - written[writer])
             if paid + sum(owed) >= self.distance * bytes_read * _CLEARLY_LESS:
-                return  # a reading still to come can only get farther from its writing
+                return  # A reading that is still to come can only get farther from its writing.
             if done == walk.everything:
                 self.offer(placed.copy())
             for after, _, step in walk.moves(done, live, ready, self.limit, -1):

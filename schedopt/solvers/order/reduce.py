@@ -1,4 +1,15 @@
-"""Shrinking a graph without raising its lowest peak. In-trees collapse entirely, to Liu's hill-and-valley order."""
+"""Shrinks a graph without raising its lowest peak.
+
+Each rule rests on an exchange argument: any order can be rearranged to obey the rule, and its peak does not rise. Two
+rules merge a node with a neighbour that may as well run right beside it. Two more put siblings in order, which turns
+them into a chain that can be merged in its turn:
+
+    a --+
+        +--> c      becomes      a --> b --> c      and then      (a, b, c)
+    b --+
+
+A tree whose edges lead to its root collapses to a single order, the one that Liu's hill-and-valley algorithm gives.
+"""
 
 import heapq
 from collections.abc import Iterable
@@ -12,7 +23,7 @@ _VISITS_PER_NODE = 200
 
 
 def reduced(graph: LiveGraph) -> tuple[LiveGraph, list[list[int]]]:
-    """A graph with the same lowest peak, and for each of its nodes the original ones that it runs, in order."""
+    """Returns a smaller graph with the same lowest peak, and the original nodes that each of its nodes runs."""
     members = [[node] for node in range(len(graph))]
     for _ in range(_MAX_PASSES):
         graph = without_implied(graph)
@@ -41,7 +52,11 @@ def without_implied(graph: LiveGraph) -> LiveGraph:
 
 
 class _Draft:
-    """A graph being rewritten. Two empty nodes enclose it, so that sources are siblings, and sinks too."""
+    """A graph that is being rewritten.
+
+    An empty node comes before all the sources and another after all the sinks, so that the rules for siblings apply to
+    them too.
+    """
 
     def __init__(self, graph: LiveGraph, members: list[list[int]]) -> None:
         self.base = graph.base
@@ -86,7 +101,8 @@ class _Draft:
 
     def _absorb_preds(self, node: int) -> None:
         for pred in sorted(self.preds[node] & self.alive):
-            # It only adds bytes, for `node` alone, and peaks no higher: nothing is lost by running it just before.
+            # `pred` frees nothing, only `node` waits for it, and its hill is no higher. So it can run just before
+            # `node`.
             if len(self.succs[pred]) == 1 and not self.reads[pred] and self._rises_to(pred, node):
                 self._merge(pred, node, into=node)
 
@@ -96,7 +112,7 @@ class _Draft:
     def _join_pred(self, node: int) -> None:
         if len(self.preds[node]) == 1 and self.delta[node] <= 0:
             (pred,) = self.preds[node]
-            # It adds no bytes, waits for `pred` alone, and peaks no higher: nothing is lost by running it just after.
+            # `node` adds no bytes, waits only for `pred`, and its hill is no higher. So it can run just after `pred`.
             if pred in self.alive and self.delta[pred] + self.need[node] <= self.need[pred]:
                 self._merge(pred, node, into=pred)
 
@@ -105,7 +121,7 @@ class _Draft:
         for other, pred in pairwise(preds):
             least = self.delta[pred] - sum(self.shared[index][0] for index in self.reads[pred])
             drop, others_drop = self.need[pred] - least, self.need[other] - self.delta[other]
-            # Liu's exchange: a node that adds bytes can wait for one that falls farther from its hill.
+            # This is Liu's exchange: a node that adds bytes can wait for a sibling that falls farther from its hill.
             if len(self.succs[pred]) == 1 and least >= 0 and drop <= others_drop:
                 self._unlink(other, node)
                 self.link(other, pred)
@@ -113,12 +129,13 @@ class _Draft:
     def _advance_succs(self, node: int) -> None:
         succs = sorted(self.succs[node], key=lambda succ: (self.need[succ], succ), reverse=True)
         for other, succ in pairwise(succs):
-            # The mirror image: a node that adds no bytes can overtake one with a higher hill.
+            # This mirrors the rule above: a node that adds no bytes can overtake a sibling with a higher hill.
             if len(self.preds[succ]) == 1 and self.delta[succ] <= 0:
                 self._unlink(node, other)
                 self.link(succ, other)
 
     def _merge(self, first: int, then: int, into: int) -> None:
+        """Joins two nodes into one that runs `first` and then `then`. `into` is whichever of the two survives."""
         gone = first + then - into
         self.need[into] = max(self.need[first], self.delta[first] + self.need[then])
         self.delta[into] = self.delta[first] + self.delta[then]
@@ -143,7 +160,7 @@ class _Draft:
         self.changed = True
 
     def finish(self) -> tuple[LiveGraph, list[list[int]]]:
-        """Numbers the nodes as close to their original order as the edges allow."""
+        """Returns the new graph and its members. Nodes are numbered as close to their old order as the edges allow."""
         preds = {node: self.preds[node] & self.alive for node in self.alive}
         waiting = {node: len(nodes) for node, nodes in preds.items()}
         ready = sorted((max(self.members[node]), node) for node in self.alive if not waiting[node])
@@ -166,7 +183,10 @@ class _Draft:
 
 
 def pieces(graph: LiveGraph) -> list[tuple[range, LiveGraph]]:
-    """Splits wherever all the nodes before a point precede all those after it; each piece is ordered on its own."""
+    """Splits the graph wherever every node before a point is an ancestor of every node after it.
+
+    Each piece can be ordered on its own. It is returned with the range of the nodes that it covers.
+    """
     count = len(graph)
     cuts = [count]
     common = -1

@@ -1,4 +1,8 @@
-"""One order for several run-time sizes."""
+"""Finds one order for several run-time sizes.
+
+An order's regret at one size is its peak divided by the best peak found for that size. The search minimizes the worst
+regret over the sizes. It walks the graphs of all the sizes in step, and keeps one path to each set of placed steps.
+"""
 
 import heapq
 from collections.abc import Sequence
@@ -13,13 +17,16 @@ EXACT_STEPS = 14
 _STATES_BUDGET = 6_000
 _BLEND_RESOLUTION = 1 << 40
 
-_State = tuple[float, float, list[int], list[int], tuple[int, ...]]  # regret so far and now, live, ready, placed
+# A state holds the worst regret so far, the live bytes as a share of the peaks, the live bytes at each size, the ready
+# steps and the placed steps.
+_State = tuple[float, float, list[int], list[int], tuple[int, ...]]
 
 
 def least_regret(problems: Sequence[StepProblem], solutions: Sequence[Solution], effort: float = 1) -> tuple[int, ...]:
-    """The order with the least worst-case peak / solutions[i].peak, for problems that differ only in their bytes.
+    """Returns the order with the least worst regret, for problems that differ only in their bytes.
 
-    The order 0, 1, 2, ... wins ties. Exact up to EXACT_STEPS steps.
+    `solutions` holds the best order of each problem. The listed order 0, 1, 2, ... wins ties. The result is exact for
+    up to EXACT_STEPS steps.
     """
     peaks = [max(solution.peak, 1) for solution in solutions]
 
@@ -41,7 +48,7 @@ def least_regret(problems: Sequence[StepProblem], solutions: Sequence[Solution],
 
 
 def _blend(problems: Sequence[StepProblem], peaks: list[int]) -> StepProblem:
-    """The problem whose bytes are the sum of the cases', each as a share of that case's peak."""
+    """Returns one problem in which each size is the sum over the cases, each taken as a share of that case's peak."""
 
     def blended(sizes: list[int]) -> int:
         return sum(size * _BLEND_RESOLUTION // peak for size, peak in zip(sizes, peaks, strict=True))
@@ -55,7 +62,7 @@ def _blend(problems: Sequence[StepProblem], peaks: list[int]) -> StepProblem:
 
 
 def _sweep(walks: list[Walk], peaks: list[int], to_beat: float, width: int) -> tuple[int, ...] | None:
-    """Keeps the least regret for each set of placed steps, and the best `width` sets of each size."""
+    """Returns an order whose regret is under `to_beat`, or None. Each round keeps the best `width` sets of steps."""
     first = walks[0]
     no_limit = max(sum(walk.graph.need) for walk in walks)
     states: dict[int, _State] = {0: (0.0, 0.0, [walk.first_live for walk in walks], first.first_ready, ())}

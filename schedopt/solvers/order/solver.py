@@ -1,4 +1,9 @@
-"""The order with the lowest peak: reduce the graph, split it, then work on whichever piece peaks highest."""
+"""Finds the order with the lowest peak.
+
+The graph is reduced and then split into pieces that can be ordered on their own. Each turn of work goes to the piece
+that peaks highest, since no other can lower the whole. The search ends when that peak meets the lower bound, when the
+budget is spent, or when much of it has passed with no gain.
+"""
 
 import heapq
 import math
@@ -15,12 +20,15 @@ from schedopt.solvers.steps import StepProblem
 class Solution:
     order: tuple[int, ...]
     peak: int
-    lower_bound: int  # no order peaks lower
-    optimal: bool  # proved: the peak equals the bound
+    lower_bound: int  # No order peaks lower than this.
+    optimal: bool  # True if the peak equals the bound.
 
 
 def solve(problem: StepProblem, effort: float = 1) -> Solution:
-    """The lowest order found; 0, 1, 2, ... unless one is strictly lower. Exact up to EXACT_NODES steps."""
+    """Returns the order with the lowest peak found, which is exact for up to EXACT_NODES steps.
+
+    The listed order 0, 1, 2, ... is kept unless another is strictly lower.
+    """
     graph = graph_of(problem)
     order = list(range(len(graph)))
     peak = graph.peak(order)
@@ -34,7 +42,10 @@ def solve(problem: StepProblem, effort: float = 1) -> Solution:
 
 
 def _budget(steps: int) -> float:
-    """Moves to weigh, of which a few million take a second. Past 1,000 steps each costs more, so there are fewer."""
+    """Returns the number of moves to weigh. A few million take a second.
+
+    Past 1,000 steps each move costs more, so the budget shrinks again.
+    """
     return min(4 * steps**3, max(4e6, 22_000 * steps), 28e6 / (1 + steps / 4000))
 
 

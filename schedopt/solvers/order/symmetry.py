@@ -1,4 +1,9 @@
-"""Finding interchangeable branches, so that only one of their arrangements is searched."""
+"""Finds interchangeable branches, so that the search tries only one of their arrangements.
+
+With n identical branches, every order has n! copies that differ only in which branch is which. Edges that make the
+branches start in a fixed sequence remove the copies. The branches are found by color refinement: nodes start with one
+color for each size, and a color is split until all its nodes have neighbours of the same colors.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable
@@ -12,18 +17,19 @@ _MAX_SWEEPS = 8
 
 
 def symmetry_edges(graph: LiveGraph) -> list[tuple[int, int]]:
-    """Edges that some lowest order obeys."""
+    """Returns edges that can be added to the graph without raising its lowest peak."""
     if len(set(zip(graph.need, graph.delta, strict=True))) == len(graph):
         return []
     return _twin_edges(graph) or _branch_edges(graph)
 
 
 def _twin_edges(graph: LiveGraph) -> list[tuple[int, int]]:
+    """Chains together the nodes that have the same bytes, the same neighbours and the same shared buffers."""
     twins = defaultdict(list)
     for node in range(len(graph)):
         surroundings = (graph.preds[node], graph.succs[node], graph.reads[node])
         twins[graph.need[node], graph.delta[node], *map(frozenset, surroundings)].append(node)
-    # Renaming twins changes nothing, so they may run in the order of their numbers.
+    # Swapping two twins changes nothing, so they may as well run in the order of their numbers.
     return [edge for nodes in twins.values() for edge in pairwise(nodes)]
 
 
@@ -32,13 +38,14 @@ def _branch_edges(graph: LiveGraph) -> list[tuple[int, int]]:
     for branches in _interchangeable(graph):
         is_chain = all(graph.ancestors[then] >> first & 1 for first, then in pairwise(branches[0]))
         for ahead, behind in pairwise(branches):
-            # Branches can be renamed by which starts first; chains can also swap names whenever one would overtake.
+            # Any branch may be taken to start first. If the branches are chains, they can also swap roles whenever one
+            # would overtake another, so every node can be ordered with its counterpart.
             edges += zip(ahead, behind, strict=True) if is_chain else [(ahead[0], behind[0])]
     return edges
 
 
 def _interchangeable(graph: LiveGraph) -> list[list[list[int]]]:
-    """Families of branches; the branches of a family list their matching nodes in the same order."""
+    """Returns families of identical branches. The branches of a family list matching nodes in one order."""
     colors = _stable_colors(graph)
     counts = Counter(colors)
     links = nx.Graph()
@@ -62,7 +69,10 @@ def _interchangeable(graph: LiveGraph) -> list[list[list[int]]]:
 
 
 def _stable_colors(graph: LiveGraph) -> list[int]:
-    """Colors of the nodes, then of the shared buffers, such that one color means one list of neighbours' colors."""
+    """Returns a color for each node and then each shared buffer. Items of one color have like neighbours.
+
+    If the colors do not settle in a few sweeps, every item gets a color of its own.
+    """
     count = len(graph)
     names: dict[Hashable, int] = {}
     colors = [names.setdefault(pair, len(names)) for pair in zip(graph.need, graph.delta, strict=True)]

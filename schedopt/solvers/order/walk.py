@@ -1,14 +1,18 @@
-"""Building an order one node at a time, from its start or from its end."""
+"""Builds an order one node at a time, from its start or from its end. Several searches share these moves."""
 
 from collections.abc import Sequence
 
 from schedopt.solvers.order.graph import LiveGraph, mask_of
 
-Move = tuple[int, int, int]  # live bytes afterwards, live bytes while the node runs, the node
+Move = tuple[int, int, int]  # the live bytes after the node, its hill, and the node
 
 
 class Walk:
-    """From the start. `done` is the set of nodes placed so far, and `ready` lists those that may come next."""
+    """Places nodes from the start of the order.
+
+    The caller holds the state: `done` is the set of nodes placed so far, `live` is the bytes that they leave live, and
+    `ready` lists the nodes that may come next.
+    """
 
     def __init__(self, graph: LiveGraph) -> None:
         self.graph = graph
@@ -18,14 +22,19 @@ class Walk:
         waits_for, self.unlocks, self.first_live = self._direction()
         self.waits_for = [mask_of(nodes) for nodes in waits_for]
         self.first_ready = [node for node, nodes in enumerate(waits_for) if not nodes]
-        self.work = 0  # moves weighed so far: the clock that budgets are set against
-        self.move_work = 1 + sum(map(len, graph.reads)) // 8000  # in a large graph, each set of readers is long
+        self.work = 0  # Budgets count the moves weighed, not seconds, so that results are repeatable.
+        # In a large graph a move costs more, since each set of readers is a long integer.
+        self.move_work = 1 + sum(map(len, graph.reads)) // 8000
 
     def _direction(self) -> tuple[Sequence[Sequence[int]], Sequence[Sequence[int]], int]:
         return self.graph.preds, self.graph.succs, self.graph.base
 
     def moves(self, done: int, live: int, ready: list[int], limit: int, free: int) -> list[Move]:
-        """The moves worth trying that stay within `limit`. Reaching `free` bytes is known to cost nothing."""
+        """Returns the moves that are worth trying and whose hills stay within `limit`.
+
+        A hill of up to `free` bytes is known to do no harm. If such a move also adds no live bytes, it is the only one
+        returned.
+        """
         need, delta, shared = self.graph.need, self.graph.delta, self.shared
         self.work += len(ready) * self.move_work + 4
         waiting = self.everything ^ done
@@ -40,12 +49,12 @@ class Walk:
                 if readers & waiting == bit:
                     after -= size
             if after <= live and hill <= free:
-                return [(after, hill, node)]  # running it now lowers every step that it overtakes
+                return [(after, hill, node)]  # Running it now cannot raise any node that it overtakes.
             moves.append((after, hill, node))
         return moves
 
     def ready_after(self, done: int, ready: list[int], node: int) -> list[int]:
-        """`done` includes `node`."""
+        """Returns the nodes that are ready once `node` is placed. `done` already includes it."""
         waits_for = self.waits_for
         unlocked = [other for other in self.unlocks[node] if waits_for[other] & done == waits_for[other]]
         unlocked += ready
@@ -53,11 +62,15 @@ class Walk:
         return unlocked
 
     def order(self, placed: list[int]) -> list[int]:
+        """Returns the placed nodes in the order in which they run."""
         return placed
 
 
 class BackwardWalk(Walk):
-    """From the end, which meets the hard part first when results pile up or a wide join closes the graph."""
+    """Places nodes from the end of the order.
+
+    This meets the hard choices first when results pile up towards the end, or when one node joins many branches.
+    """
 
     def _direction(self) -> tuple[Sequence[Sequence[int]], Sequence[Sequence[int]], int]:
         graph = self.graph
@@ -76,7 +89,7 @@ class BackwardWalk(Walk):
             if hill > limit:
                 continue
             if before <= live and hill <= free:
-                return [(before, hill, node)]  # running it last lowers every step that overtakes it
+                return [(before, hill, node)]  # Running it last cannot raise any node that overtakes it.
             moves.append((before, hill, node))
         return moves
 

@@ -1,4 +1,11 @@
-"""Lowering the highest peak: drop a buffer that is idle there, and compute it again where it is next read."""
+"""Lowers the peak by dropping a buffer that is idle there, and computing it again where it is next read.
+
+    before:  a  b  c  PEAK  d(b)            b is held across the peak
+    after:   a  b  c  PEAK  b  d(b)         b is dropped, but now its input a is held
+    or:      a  b  c  PEAK  a  b  d(b)      neither is held
+
+So each drop considers ever longer chains of producers, and is ranked by the net bytes saved for the work added.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,18 +14,21 @@ from dataclasses import dataclass
 from schedopt.solvers.remat.timeline import Flow, Rerun, Timeline
 
 _LONGEST_CHAIN = 48
-_WIDEST_CHAIN = 8  # inputs held longer; a chain that fans out past this is given up
+_WIDEST_CHAIN = 8  # A chain is given up once it would keep more inputs than this alive.
 
 
 @dataclass(frozen=True)
 class Drop:
     worth: float  # bytes saved at the peak for each unit of work added
     position: int
-    steps: tuple[int, ...]  # to run again just before `position`
+    steps: tuple[int, ...]  # the steps to run again just before `position`
 
 
 def drops(flow: Flow, plan: Rerun, count: int, batch: int = 1) -> list[Rerun]:
-    """The plans made by the `count` most promising drops. Each takes the `batch` - 1 best ones along."""
+    """Returns the plans that the `count` most promising drops make.
+
+    Each plan also includes the `batch` - 1 best drops, so that a large graph needs fewer rounds.
+    """
     timeline = Timeline(flow, plan)
     least_cost = 1e-6 * (max(flow.cost) or 1)
     found = [
@@ -31,7 +41,7 @@ def drops(flow: Flow, plan: Rerun, count: int, batch: int = 1) -> list[Rerun]:
     plans = []
     for drop in found[len(along) : len(along) + count]:
         plans.append(flow.plan(_inserted(plan.order, [*along, drop], set())))
-        # A step that is repeated later anyway can be brought forward, for nothing.
+        # A step that is repeated later anyway can be brought forward at no cost.
         later = {next((run for run in timeline.runs[step] if run >= drop.position), -1) for step in drop.steps} - {-1}
         if later:
             plans.append(flow.plan(_inserted(plan.order, [*along, drop], later)))
@@ -39,12 +49,17 @@ def drops(flow: Flow, plan: Rerun, count: int, batch: int = 1) -> list[Rerun]:
 
 
 def _drops_of(timeline: Timeline, buffer: int, reading: int, was_read: bool, least_cost: float) -> list[Drop]:
-    """The chain of producers that is worth most, the one that saves most, and the one that extends no life at all."""
+    """Returns up to three ways to drop a buffer, each with its own chain of producers.
+
+    They are the chain that saves most for its cost, the one that saves most, and the longest one that is tried when no
+    input may live any longer than it does now.
+    """
     flow = timeline.flow
-    moved = 0 if was_read else flow.cost[flow.writer[buffer]]  # a copy that nobody read is not computed at all
+    # A copy that nobody has read is only moved, which adds no work.
+    moved = 0 if was_read else flow.cost[flow.writer[buffer]]
     found: list[Drop] = []
     for horizon in (timeline.plan.top, reading):
-        # A net saving is required, so a copy is never repeated at the price of holding its source.
+        # The saving must be net, so a buffer is never dropped only to hold an input that is as large.
         chains = [
             (saved / (max(cost - moved, 0) + least_cost * len(steps)), saved, steps)
             for saved, cost, steps in _chains(timeline, buffer, reading, horizon)
@@ -57,7 +72,11 @@ def _drops_of(timeline: Timeline, buffer: int, reading: int, was_read: bool, lea
 
 
 def _chains(timeline: Timeline, buffer: int, reading: int, horizon: int) -> Iterator[tuple[int, float, list[int]]]:
-    """Ever longer chains of producers: bytes saved at the peak, cost, steps. Inputs dead by `horizon` are made anew."""
+    """Yields ever longer chains of producers, each as the bytes saved at the peak, the cost and the steps.
+
+    An input that is freed before the position `horizon` must be held longer or computed again. Each chain extends the
+    last by the producer of the input that costs most to hold.
+    """
     flow, top = timeline.flow, timeline.plan.top
     steps: list[int] = []
     cost, saved = 0.0, flow.size[buffer]
@@ -80,6 +99,7 @@ def _chains(timeline: Timeline, buffer: int, reading: int, horizon: int) -> Iter
 
 
 def _inserted(order: tuple[int, ...], chosen: list[Drop], removed: set[int]) -> list[int]:
+    """Returns `order` with the steps of the chosen drops added, and the runs at the positions `removed` left out."""
     added: defaultdict[int, set[int]] = defaultdict(set)
     for drop in chosen:
         added[drop.position].update(drop.steps)

@@ -1,4 +1,4 @@
-"""Every sequence of a small problem, cheapest first."""
+"""Tries every sequence of a small problem, cheapest first."""
 
 import heapq
 from collections.abc import Iterator
@@ -10,10 +10,11 @@ from schedopt.solvers.remat.timeline import Flow, Rerun
 
 
 def ever_lower(flow: Flow, floor: int, below: int, budget: float) -> Iterator[Rerun]:
-    """The cheapest plan that peaks under `below`, then the cheapest under that one, and so on while `budget` lasts.
+    """Yields the cheapest plan that peaks under `below`, then the cheapest under that one, while `budget` lasts.
 
-    Sequences grow from their end. All that matters of an ending is what it still asks for: one bit for each buffer,
-    and one for each step that must simply have run.
+    This is a shortest-path search in which sequences grow backwards from their end. All that matters about an ending is
+    what it still needs from the steps before it. That is a set with one bit for each buffer, and one for each step that
+    must merely have run. A sequence is complete when the set is empty.
     """
     steps, graph, ran = flow.problem.steps, graph_of(flow.problem), len(flow.size)
     maker = [*flow.writer, *range(len(steps))]
@@ -26,7 +27,8 @@ def ever_lower(flow: Flow, floor: int, below: int, budget: float) -> Iterator[Re
         return sum(size[item] for item in nodes_of(wanted))
 
     last_steps = mask_of(step for step, succs in enumerate(graph.succs) if not succs)
-    # Entries: added cost, runs added, peak, what is asked for, a tie-breaker, the ending as a linked list.
+    # An entry holds the added cost, the added runs, the peak, what is still needed, a tie-breaker, and the ending as a
+    # linked list.
     queue: list[tuple[float, int, int, int, int, Any]] = [
         (0.0, 0, floor, mask_of(flow.kept) | last_steps << ran, 0, None)
     ]
@@ -35,7 +37,7 @@ def ever_lower(flow: Flow, floor: int, below: int, budget: float) -> Iterator[Re
     while queue and flow.work < stop:
         cost, repeats, peak, wanted, _, ending = heapq.heappop(queue)
         if peak >= min(below, lowest.get(wanted, below)):
-            continue  # an ending that cost no more reached this point with no higher peak
+            continue  # An ending that cost no more has reached this point with no higher peak.
         lowest[wanted] = peak
         if not wanted:
             below = peak

@@ -1,4 +1,4 @@
-"""Meeting a memory limit with the least added work."""
+"""Picks the sequence that meets a memory limit with the least added work."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,11 +12,12 @@ from schedopt.solvers.steps import StepProblem
 
 @dataclass(frozen=True)
 class Fit:
-    order: tuple[int, ...]  # a step may appear again
+    order: tuple[int, ...]  # A step may appear more than once.
     peak: int
     added_cost: float
     fits: bool
-    lower_bound: int  # on the peak of any order; with repeated steps, or a limit missed, of any sequence at all
+    # This bounds the peak of any order. If steps are repeated or the limit is missed, it bounds any sequence at all.
+    lower_bound: int
 
     @property
     def optimal(self) -> bool:
@@ -24,10 +25,10 @@ class Fit:
 
 
 def fit(problem: StepProblem, limit: int, effort: float = 1) -> Fit:
-    """The cheapest sequence found that peaks at `limit` or lower, or else the lowest one found.
+    """Returns the cheapest sequence found that peaks at `limit` or lower, or else the lowest one found.
 
-    If the order of `solve` fits, that is the answer. A looser limit never costs more work, because every limit
-    picks from the same plans.
+    If the order from `solve` fits, that is the answer. A looser limit never costs more work, because every limit picks
+    from the same plans.
     """
     best = _solved(problem, effort)
     if best.peak <= limit:
@@ -37,7 +38,7 @@ def fit(problem: StepProblem, limit: int, effort: float = 1) -> Fit:
     return Fit(plan.order, plan.peak, plan.added_cost, plan.peak <= limit, peak_floor(problem))
 
 
-# Callers try several limits on one problem.
+# These are cached because callers try several limits on one problem.
 @lru_cache(maxsize=4)
 def _solved(problem: StepProblem, effort: float) -> Solution:
     return solve(problem, effort)

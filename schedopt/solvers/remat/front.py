@@ -1,4 +1,9 @@
-"""The plans that no other found beats on both peak and added work. No limit has any say in the search for them."""
+"""Searches for the Pareto front: the plans that no other plan beats on both peak and added work.
+
+The search never sees the memory limit, which only picks from the result. It descends from the plans with no repetitions
+by dropping buffers, adds the plans of the minimum cuts and the checkpoints, and descends again from the lowest. Small
+problems are also searched in full. The rest of the budget goes to the neighbours of the plans on the front.
+"""
 
 import random
 from bisect import bisect_left, bisect_right
@@ -13,22 +18,22 @@ from schedopt.solvers.remat.reverse import checkpoints, minimum_cuts
 from schedopt.solvers.remat.timeline import Flow, Rerun
 from schedopt.solvers.remat.undo import undos, without_needless
 
-MAX_RUNS_PER_STEP = 12  # on average; without a cap, the smallest plans grow exponentially long
+MAX_RUNS_PER_STEP = 12  # This is a mean. Without a cap, the smallest plans grow exponentially long.
 _EXHAUSTIVE_STEPS = 40
-_TRIED = 8  # drops or undos judged in full at each plan
-_PATIENCE = 40  # drops in a row that may leave the height as it is
-_KICKS = 30  # in a row that may find nothing
-_REORDER_EVERY = 0.96  # of the peak at the last reordering
-_SOFTNESS = 0.03  # of the peak: hills this close to it count almost as much
+_TRIED = 8  # the drops or undos that are measured in full for each plan
+_PATIENCE = 40  # the drops in a row that may leave the height as it is
+_KICKS = 30  # the random restarts in a row that may find nothing
+_REORDER_EVERY = 0.96  # A plan is reordered each time that its peak falls to this share.
+_SOFTNESS = 0.03  # Hills within this share of the peak count almost as much as the peak.
 
 
 class Front:
     def __init__(self, flow: Flow) -> None:
         self.flow = flow
-        self.plans: list[Rerun] = []  # by rising peak, so by falling price
+        self.plans: list[Rerun] = []  # They are sorted by rising peak, and so by falling price.
 
     def offer(self, plans: Iterable[Rerun]) -> list[Rerun]:
-        """Returns those that are not too long."""
+        """Adds each plan that no other beats, and returns all the offered plans that are not too long."""
         plans = [plan for plan in plans if len(plan.order) <= MAX_RUNS_PER_STEP * len(self.flow.cost)]
         for plan in plans:
             fitting = bisect_right(self.plans, plan.peak, key=_peak)
@@ -38,7 +43,7 @@ class Front:
         return plans
 
     def search(self, orders: list[tuple[int, ...]], floor: int, budget: float) -> None:
-        """`orders` have no repetitions, and the first is the lowest."""
+        """Fills the front. It starts from `orders`, which have no repetitions and have the lowest peak first."""
         flow = self.flow
         starts = self.offer(flow.plan(order) for order in dict.fromkeys(orders))
         self._descend(starts[0], floor, 0.4 * budget)
@@ -56,7 +61,7 @@ class Front:
         self._explore(floor, max(budget - flow.work, 0.2 * budget))
 
     def _descend(self, plan: Rerun, floor: int, budget: float) -> None:
-        """Peak priority: lowers the highest peak where that is cheapest, and looks again."""
+        """Lowers the plan's peak again and again, each time by the drop that gains most for its work."""
         flow = self.flow
         stop = flow.work + budget
         batch = 1 + len(flow.cost) // 400
@@ -75,7 +80,7 @@ class Front:
             lowest, waited = min(lowest, plan.height), 0 if plan.height < lowest else waited + 1
 
     def _explore(self, floor: int, budget: float) -> None:
-        """Tries the neighbours of each plan of the front: one repetition less, one more, or another order."""
+        """Tries the neighbours of each plan on the front: one repetition less, one more, or another order."""
         flow, rng = self.flow, random.Random(0)
         stop = flow.work + budget
         visits: dict[tuple[int, float, int], int] = {}
@@ -100,7 +105,7 @@ class Front:
                 self.offer([reordered(flow, plan), *undos(flow, plan, len(plan.order))])
 
     def _kick(self, rng: random.Random, floor: int, stop: float) -> None:
-        """Leaves a dead end by a few random moves, uphill if need be, and descends from there."""
+        """Escapes from a dead end by a few random moves, which may raise the peak, and descends from there."""
         flow = self.flow
         plan = rng.choice([self.plans[0], rng.choice(self.plans)])
         for _ in range(rng.randint(1, 4)):
@@ -115,7 +120,11 @@ def _peak(plan: Rerun) -> int:
 
 
 def _best_step(plan: Rerun, candidates: list[Rerun]) -> Rerun | None:
-    """Of those that make progress, the one that takes most off the high ground for the work that it adds."""
+    """Returns the candidate that lowers the high hills most for the work that it adds, or None if none helps.
+
+    A candidate helps if it has a lower peak, or reaches the same peak later. Hills near the peak count too, since they
+    are the next ones to be lowered.
+    """
 
     def mass(other: Rerun) -> float:
         return float(np.exp((np.array(other.profile, float) / plan.peak - 1) / _SOFTNESS).sum())

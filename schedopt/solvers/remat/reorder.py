@@ -1,4 +1,4 @@
-"""Searching the order of a plan's runs, repetitions included."""
+"""Searches for a better order of a plan's runs, with its repetitions treated as steps of their own."""
 
 from dataclasses import replace
 
@@ -11,14 +11,18 @@ _WORK_PER_RUN = 250
 
 
 def reordered(flow: Flow, plan: Rerun) -> Rerun:
-    """A reader that ends up after a newer copy takes that one instead, which only shortens lives."""
+    """Returns the plan with its runs in the order of lowest peak that a short search finds.
+
+    A reader may end up after a newer copy than the one that it read before. It then takes that one, and the older copy
+    is freed sooner.
+    """
     flow.work += len(plan.order) * flow.step_work * (_WORK_PER_RUN + min(len(plan.order), 1000) / 2)
     found = solve(_unrolled(flow, plan.order), _EFFORT)
     return flow.plan([plan.order[run] for run in found.order])
 
 
 def _unrolled(flow: Flow, order: tuple[int, ...]) -> StepProblem:
-    """Each run becomes a step, and each copy a buffer."""
+    """Returns the ordering problem that has a step for each run, and a buffer for each copy."""
     latest: dict[int, int] = {}
     readers: dict[tuple[int, int], list[int]] = {}
     steps = []

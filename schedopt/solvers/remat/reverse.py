@@ -1,6 +1,7 @@
-"""What a reverse pass keeps of the forward one, chosen all at once: by a minimum cut, or by checkpoints.
+"""Two strategies for graphs like a gradient's, in which a reverse pass reads what a forward pass wrote.
 
-The forward pass is whatever precedes the peak, so no step needs a label. These start from a plan without repetitions.
+Dropping one buffer at a time does badly there, so both choose all at once what to keep across the peak. The forward
+pass is taken to be whatever precedes the peak, so no step needs a label. Both start from a plan with no repetitions.
 """
 
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ _SEGMENT_BUDGETS = 40
 
 
 def minimum_cuts(flow: Flow, plan: Rerun) -> Iterator[Rerun]:
-    """For several prices of work in bytes, the cheapest mix of keeping buffers and running steps again."""
+    """Yields the cheapest mix of keeping buffers and repeating steps, at several prices of work in bytes."""
     idle = [buffer for buffer, _, _ in Timeline(flow, plan).idle_at(plan.top)]
     typical = sum(flow.size) / (sum(flow.cost) or 1)
     for factor in (0.7, 0.2, 2, 0.05, 6, 20, 0.01, 100):
@@ -25,7 +26,12 @@ def minimum_cuts(flow: Flow, plan: Rerun) -> Iterator[Rerun]:
 
 
 def _cut(flow: Flow, plan: Rerun, idle: list[int], bytes_per_cost: float) -> set[int]:
-    """The source's side holds the buffers needed after the peak, and the steps that run again."""
+    """Returns the steps to run again after the peak, as chosen by a minimum cut.
+
+    The source's side holds the buffers that are needed after the peak, and the steps that run again. Cutting the edge
+    from a buffer to its writer keeps the buffer, and costs its bytes. Cutting the edge from a step to the sink repeats
+    the step, which costs its work and makes its inputs needed too.
+    """
     source, sink, first_buffer = -1, -2, len(flow.cost)
     network = nx.DiGraph()
     network.add_nodes_from((source, sink))
@@ -45,9 +51,14 @@ def _cut(flow: Flow, plan: Rerun, idle: list[int], bytes_per_cost: float) -> set
 
 
 def checkpoints(flow: Flow, plan: Rerun) -> Iterator[Rerun]:
-    """Cuts the forward pass into segments, keeps what crosses their borders, and runs each segment once more.
+    """Yields plans that cut the forward pass into segments, and keep only what crosses their borders.
 
-    A later segment is replayed while more checkpoints are held, so it is shorter. With n equal steps the peak is
+    The reverse pass runs each segment once more when it gets there:
+
+        forward:  1 2 3 [4] 5 6 [7] 8 9         4 and 7 are kept
+        reverse:  9' 8' 7'   5 6 6' 5' 4'   1 2 3 3' 2' 1'
+
+    A later segment is replayed while more checkpoints are held, so it is made shorter. With n equal steps, the peak is
     about the square root of 2n.
     """
     uses, top = Timeline(flow, plan).uses, plan.top
@@ -74,7 +85,11 @@ def checkpoints(flow: Flow, plan: Rerun) -> Iterator[Rerun]:
 
 
 def _borders(stored: list[int], crossing: list[int], budget: float) -> tuple[int, ...]:
-    """The last position of each segment but the final one, which stays in memory."""
+    """Returns the last position of each segment except the final one, which stays in memory.
+
+    A segment may store `budget` bytes, less the checkpoints before it. It ends where the fewest bytes cross the border
+    for the bytes that it stores.
+    """
     borders: list[int] = []
     position = held = 0
     best: tuple[float, int] | None = None
@@ -91,7 +106,7 @@ def _borders(stored: list[int], crossing: list[int], budget: float) -> tuple[int
 
 
 def _replayed(flow: Flow, plan: Rerun, again: set[int]) -> Rerun:
-    """After the peak, each step of `again` runs once more, when its result is first asked for."""
+    """Returns the plan in which each step of `again` runs once more after the peak, just before it is needed."""
     stale = set(again)
     sequence = list(plan.order[: plan.top + 1])
     for step in plan.order[plan.top + 1 :]:

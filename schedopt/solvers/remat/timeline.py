@@ -1,4 +1,7 @@
-"""Sequences in which steps may run again, and what they cost."""
+"""Measures sequences in which a step may run more than once.
+
+Each appearance of a step is a run. A run writes a new copy of the step's buffers, and a reader takes the latest copy.
+"""
 
 import math
 from bisect import bisect_left
@@ -10,7 +13,7 @@ from schedopt.solvers.steps import StepProblem
 
 
 class Flow:
-    """A problem, indexed by step. It judges every sequence, and counts that work."""
+    """A problem, indexed by step. It measures every sequence, and counts the search's effort in `work`."""
 
     def __init__(self, problem: StepProblem) -> None:
         self.problem = problem
@@ -25,12 +28,12 @@ class Flow:
             self.writes[buffer.writer].append(index)
             for reader in set(buffer.readers) - {buffer.writer}:
                 self.reads[reader].append(index)
-        # The work of one pass over a step, in the units that budgets are set in.
+        # This is the work of one pass over a step, in the units that budgets are set in.
         self.step_work = 1 + sum(map(len, self.reads)) / max(1, 12 * len(problem.steps))
         self.work = 0.0
 
     def plan(self, sequence: Sequence[int]) -> "Rerun":
-        """`sequence`, less each run of a repeated step that nothing reads or waits for."""
+        """Measures `sequence`, after leaving out each run of a repeated step that nothing reads or waits for."""
         self.work += len(sequence) * self.step_work + 10
         size, reads, writes, steps = self.size, self.reads, self.writes, self.problem.steps
         runs = [0] * len(steps)
@@ -65,6 +68,8 @@ class Flow:
 
 @dataclass(frozen=True)
 class Rerun:
+    """A plan: a sequence of runs, with the memory that it takes and the cost of its repetitions."""
+
     order: tuple[int, ...]
     profile: list[int]  # live bytes at each position
     peak: int
@@ -72,21 +77,22 @@ class Rerun:
 
     @property
     def price(self) -> tuple[float, int]:
-        """Steps that cost nothing are still not repeated without need."""
+        """The added cost and then the length, so that even a step that costs nothing is not repeated needlessly."""
         return self.added_cost, len(self.order)
 
     @property
     def height(self) -> tuple[int, int]:
-        """The peak, and how often it is reached."""
+        """The peak, and the number of positions that reach it."""
         return self.peak, self.profile.count(self.peak)
 
     @cached_property
     def top(self) -> int:
+        """The first position that reaches the peak."""
         return self.profile.index(self.peak)
 
 
 class Timeline:
-    """Where each step runs in a plan, and where each buffer is read."""
+    """An index of the positions at which a plan runs each step and reads each buffer."""
 
     def __init__(self, flow: Flow, plan: Rerun) -> None:
         flow.work += len(plan.order) * flow.step_work
@@ -101,7 +107,7 @@ class Timeline:
             self.uses[buffer].append(len(plan.order))
 
     def life(self, buffer: int, before: int) -> tuple[int, int]:
-        """The first and last position of the latest copy that was written before a position."""
+        """Returns the first and last position of the buffer's latest copy that was written before `before`."""
         runs, uses = self.runs[self.flow.writer[buffer]], self.uses[buffer]
         index = bisect_left(runs, before)
         start = runs[index - 1]
@@ -109,7 +115,10 @@ class Timeline:
         return start, max(start, uses[read - 1]) if read else start
 
     def idle_at(self, position: int) -> list[tuple[int, int, bool]]:
-        """Each buffer held across `position` unused: it, its next reading, and whether this copy was read before."""
+        """Lists the buffers that are held across `position` but not used there.
+
+        Each entry has the buffer, the position of its next reading, and whether this copy has been read before.
+        """
         idle = []
         for buffer, uses in enumerate(self.uses):
             if uses and uses[-1] > position > self.runs[self.flow.writer[buffer]][0]:

@@ -1,4 +1,4 @@
-"""Taking repetitions back."""
+"""Takes repetitions back, by holding the earlier copy of a buffer in place of computing it again."""
 
 from itertools import pairwise
 
@@ -6,7 +6,10 @@ from schedopt.solvers.remat.timeline import Flow, Rerun, Timeline
 
 
 def undos(flow: Flow, plan: Rerun, count: int) -> list[Rerun]:
-    """Plans with one repetition less: the `count` that seem to raise the peak least for the work that they save."""
+    """Returns up to `count` plans that each have one repetition less.
+
+    It picks the repetitions whose removal seems to raise the peak least for the work that it saves.
+    """
     timeline = Timeline(flow, plan)
     ranked = []
     for step, runs in enumerate(timeline.runs):
@@ -21,7 +24,10 @@ def undos(flow: Flow, plan: Rerun, count: int) -> list[Rerun]:
 
 
 def without_needless(flow: Flow, plan: Rerun, count: int, stop: float) -> Rerun:
-    """Takes back repetitions for as long as the peak does not rise, trying `count` each time, until work `stop`."""
+    """Takes repetitions back for as long as the peak does not rise.
+
+    It tries `count` of them in each round, and gives up when `flow.work` reaches `stop`.
+    """
     while flow.work < stop and (cheaper := [other for other in undos(flow, plan, count) if other.peak <= plan.peak]):
         plan = min(cheaper, key=lambda other: other.price)
     return plan

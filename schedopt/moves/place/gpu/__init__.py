@@ -1,1 +1,1 @@
-"""Placement on a GPU."""
+"""Prices and writes the groups of the placement search for a GPU."""

@@ -1,4 +1,16 @@
-"""The GPU style: a kernel for each stage of a host, with members in its blocks' shared memory or in its threads."""
+"""The GPU backend of the placement search.
+
+Each stage of a group's output becomes a kernel. A member of the group is computed for each block in shared memory, or
+by each thread for itself:
+
+    gpu_blocks:
+      gpu_threads: produce a            a shared member, followed by a barrier
+      gpu_threads:
+        produce b                       a member that each thread keeps
+        output(x, y) = ...
+
+A reduction with too few points to fill the device may instead be spread over threads, with `atomic` or `rfactor`.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -22,15 +34,17 @@ from schedopt.schedule.directives import Directive
 from schedopt.schedule.gpu_loops import WARP, Axes, Launch
 from schedopt.schedule.names import MadeLabels
 
-_SCALE = 10  # brings a byte's price near the CPU's, for which the search's memory prices are set
+_SCALE = 10  # This scales cycles to about the CPU's, for which the search's memory prices are set.
 _LANES = (64, 256, 1024)
-_FEW_THREADS = 1 << 14  # with more, a reduction gains nothing from being split
-_MOST_MEMBERS = 16  # a driver takes long to compile more, and their halos add up
-_MOST_BUFFERS = 24  # Metal binds 31 to a kernel
+_FEW_THREADS = 1 << 14  # A reduction with more points than this gains nothing from being split.
+_MOST_MEMBERS = 16  # A driver takes long to compile more members, and their halos add up.
+_MOST_BUFFERS = 24  # Metal binds at most 31 buffers to a kernel.
 
 
 @dataclass(frozen=True)
-class _Ways:
+class _Launches:
+    """The candidate launches of one stage, with the cycles and the scratch bytes of each."""
+
     launches: list[Launch]
     cycles: np.ndarray
     scratch: np.ndarray
@@ -39,7 +53,7 @@ class _Ways:
 
 class GpuBackend:
     def __init__(self, facts: PipelineFacts, restrictions: Restrictions, on_host: Backend) -> None:
-        """`on_host` takes the groups that no kernel can compute."""
+        """`on_host` is the CPU backend, which takes the groups that no kernel can compute."""
         self._facts, self._on_host = facts, on_host
         self._limits = limits_of(facts.target)
         self._shared_room = self._limits.shared_bytes * restrictions.shared_memory
@@ -50,6 +64,7 @@ class GpuBackend:
         self._writer = GpuWriter(facts, self._analysis)
 
     def options(self, fusion: Fusion) -> Sequence[Options] | None:
+        """Returns the options for each stage of the group's output, or None if these Funcs cannot be fused."""
         facts = self._facts
         if self._why_on_host(fusion):
             found = self._on_host.options(fusion)
@@ -60,7 +75,9 @@ class GpuBackend:
             not self._analysis.sized_by_params(body).isdisjoint(fusion.members) for body in bodies
         ):
             return None
-        stages = [self._ways(fusion, number) for number in range(len(facts.graph.funcs[fusion.group_output].stages))]
+        stages = [
+            self._launches(fusion, number) for number in range(len(facts.graph.funcs[fusion.group_output].stages))
+        ]
         # A member is computed at one loop, which belongs to one kernel.
         if sum(len(ways.members) for ways in stages) > len(frozenset().union(*(ways.members for ways in stages))):
             return None
@@ -75,6 +92,7 @@ class GpuBackend:
         ]
 
     def write(self, fusion: Fusion, tilings: Sequence[object], labels: Mapping[str, str], made: MadeLabels) -> Written:
+        """Returns the directives of a group, given the tiling that was chosen for each stage."""
         label = labels[fusion.group_output]
         if reason := self._why_on_host(fusion):
             written = self._on_host.write(fusion, tilings, labels, made)
@@ -95,50 +113,58 @@ class GpuBackend:
                 return reason
         return ""
 
-    def _ways(self, fusion: Fusion, number: int) -> _Ways:
+    def _launches(self, fusion: Fusion, number: int) -> _Launches:
+        """Prices every way to launch one stage of the group's output."""
         facts, func = self._facts, self._facts.graph.funcs[fusion.group_output]
         body = facts.stage_bodies(func.name, fusion.inlined[0])[number]
-        feeds = not body.accesses.keys().isdisjoint(fusion.members)
-        ways = [self._tiled(fusion, number, self._analysis.axes(func.name, number, body), feeds)]
+        has_members = not body.accesses.keys().isdisjoint(fusion.members)
+        ways = [self._tiled(fusion, number, self._analysis.axes(func.name, number, body), has_members)]
         extents, stage = facts.extents(func.name, number), func.stages[number]
         points = math.prod(extents[var] for var in func.pure_vars(stage))
         any_order = commutes(func, stage, floats="strict_float" not in facts.target.split("-"))
-        if self._splits_reductions and points < _FEW_THREADS and any_order and not feeds:
+        if self._splits_reductions and points < _FEW_THREADS and any_order and not has_members:
             if has_atomics(func.types[0], facts.target):
                 axes = self._analysis.axes(func.name, number, body, rvars=True)
                 ways.append(self._atomic(fusion, number, axes, points))
             ways.append(self._partial_results(fusion, number, points))
-        return _Ways(
+        return _Launches(
             [launch for each in ways for launch in each.launches],
             np.concatenate([each.cycles for each in ways]),
             np.concatenate([each.scratch for each in ways]),
             ways[0].members,
         )
 
-    def _tiled(self, fusion: Fusion, number: int, axes: Axes, feeds: bool, extra: float = 0) -> _Ways:
-        facts, group_output, funcs = self._facts, (fusion.group_output, number), fusion.funcs
-        launches, threads, tiles = shapes(axes, self._limits.threads, feeds)
-        members, needs = self._analysis.members(fusion, number, axes, self._analysis.tile(group_output, axes, tiles))
+    def _tiled(self, fusion: Fusion, number: int, axes: Axes, has_members: bool, extra: float = 0) -> _Launches:
+        """Prices each shape of block. One that needs too much shared memory costs infinitely many cycles.
+
+        `extra` is added to the operations of each point.
+        """
+        facts, kernel, funcs = self._facts, (fusion.group_output, number), fusion.funcs
+        launches, threads, tiles = shapes(axes, self._limits.threads, has_members)
+        members, needs = self._analysis.members(fusion, number, axes, self._analysis.tile(kernel, axes, tiles))
         shared = self._blocks.shared_bytes(funcs, fusion.group_output, members)
         allowed = (shared <= self._shared_room) & bool(axes.threads or not members)
         types = {kind for name in members if not members[name].owner for kind in facts.graph.funcs[name].types}
         allowed &= len(types) <= 1 or shares_several_types(facts.target)
         cycles = np.full(len(launches), np.inf)
         if np.any(allowed):
-            extents, func = facts.extents(*group_output), facts.graph.funcs[fusion.group_output]
+            extents, func = facts.extents(*kernel), facts.graph.funcs[fusion.group_output]
             held: dict[str, End] = {var: 1 for var in func.pure_vars(func.stages[number]) if var not in axes.unrolled}
             held |= dict(zip(axes.threads, tiles, strict=True))
             blocks = math.prod(np.ceil(extents[var] / size) for var, size in held.items())
             tile = {var: (1, np.minimum(held.get(var, extent), extent)) for var, extent in extents.items()}
-            operations, longest = self._blocks.work(funcs, group_output, axes, tile, members, threads, extra)
+            operations, longest = self._blocks.work(funcs, kernel, axes, tile, members, threads, extra)
             found = cost.kernel_cycles(
-                operations * blocks, longest, self._moved(fusion.group_output, needs, blocks), shared
+                operations * blocks, longest, self._moved_bytes(fusion.group_output, needs, blocks), shared
             )
             cycles = np.where(allowed & ~np.isnan(found), found, cycles)
-        return _Ways(launches, cycles, np.zeros(len(launches)), frozenset(members))
+        return _Launches(launches, cycles, np.zeros(len(launches)), frozenset(members))
 
-    def _moved(self, group_output: str, needs: Needs, blocks: End) -> End:
-        """What neighbouring blocks both read comes from the cache."""
+    def _moved_bytes(self, group_output: str, needs: Needs, blocks: End) -> End:
+        """Returns the bytes that a kernel moves to and from device memory.
+
+        No buffer counts more than once, since what neighbouring blocks both read comes from the cache.
+        """
         facts = self._facts
         read = (
             np.fmin(volume(region) * facts.element_bytes(name) * blocks, facts.buffer_bytes.get(name, 0))
@@ -146,15 +172,17 @@ class GpuBackend:
         )
         return facts.buffer_bytes[group_output] + sum(read)
 
-    def _atomic(self, fusion: Fusion, number: int, axes: Axes, points: int) -> _Ways:
+    def _atomic(self, fusion: Fusion, number: int, axes: Axes, points: int) -> _Launches:
+        """Prices a reduction whose RVars are spread over threads that update the result atomically."""
         facts = self._facts
-        ways = self._tiled(fusion, number, axes, feeds=False, extra=GPU_WEIGHTS.atomic)
+        ways = self._tiled(fusion, number, axes, has_members=False, extra=GPU_WEIGHTS.atomic)
         updates = math.prod(facts.extents(fusion.group_output, number).values())
         addresses = facts.buffer_bytes[fusion.group_output] / facts.element_bytes(fusion.group_output)
         launches = [replace(launch, atomic=True) for launch in ways.launches]
-        return _Ways(launches, ways.cycles + cost.contention_cycles(updates, addresses, points), ways.scratch)
+        return _Launches(launches, ways.cycles + cost.contention_cycles(updates, addresses, points), ways.scratch)
 
-    def _partial_results(self, fusion: Fusion, number: int, points: int) -> _Ways:
+    def _partial_results(self, fusion: Fusion, number: int, points: int) -> _Launches:
+        """Prices an `rfactor` as three kernels, which clear, fill and merge the partial results."""
         facts, stage = self._facts, self._facts.graph.funcs[fusion.group_output].stages[number]
         extents, axes = facts.extents(fusion.group_output, number), Axes((stage.rvars[0].var,))
         lanes = np.array(_LANES, float)
@@ -169,4 +197,4 @@ class GpuBackend:
             + cost.kernel_cycles(WARP * lanes * merged * each, lanes * each * merged / points, scratch)
             + cost.whole_buffer_toll(1) * scratch
         )
-        return _Ways([Launch(axes, (), (), lanes=count) for count in _LANES], cycles, scratch)
+        return _Launches([Launch(axes, (), (), lanes=count) for count in _LANES], cycles, scratch)

@@ -1,7 +1,13 @@
-"""Thread dependence: which members of a kernel a thread can keep to itself, and which the block must share.
+"""Decides which members of a kernel a thread can keep to itself, and which the block must share.
 
-A member stays with a thread if one stage reads it, directly or through other such members, and no two threads of
-that stage need the same point of it. Regions are taken at a huge size, so that what fits here fits at every size.
+A thread keeps a member if only one stage reads it, directly or through other such members, and no two threads of that
+stage need the same point of it. That saves a shared buffer and a barrier. The test compares the region that one thread
+reads with the regions of its neighbours along each axis:
+
+    out(x) = f(2x) + f(2x + 1)      thread 0 reads [0, 1] and thread 1 reads [2, 3], so each keeps its own f
+    out(x) = f(x) + f(x + 1)        thread 0 reads [0, 1] and thread 1 reads [1, 2], so f is shared
+
+Regions are taken at a huge image size, so that a block which fits there fits at every size.
 """
 
 import math
@@ -24,12 +30,14 @@ StageName = tuple[str, int]
 _HUGE, _HUGE_PARAM = 1 << 20, 1 << 12
 _MOST_PRIVATE_BYTES = 512
 _LONGEST_UNROLLED, _MOST_UNROLLED_TERMS = 4, 2000
-_LONG = 8  # a shorter dimension would leave most of a warp idle
+_LONG = 8  # A shorter dimension would leave most of a warp idle.
 
 
 @dataclass(frozen=True)
 class Member:
-    owner: StageName | None  # the stage whose threads each keep their own part; None if it is shared
+    """Says how a member of a group is computed inside a kernel."""
+
+    owner: StageName | None  # the stage whose threads each keep their own part, or None if it is shared
     computed: Computed  # for one point of the owner, or for one block
     axes: tuple[Axes, ...] = ()  # of each stage of a shared member
 
@@ -51,7 +59,10 @@ class ThreadAnalysis:
         self._point_needs, self._reads_linearly = cache(self._find_point_needs), cache(_reads_linearly)
 
     def _sized_by_params(self, body: Body) -> frozenset[str]:
-        """The Funcs read at indices that a scalar Param moves. No block could be sure to hold their regions."""
+        """Returns the Funcs that a body reads at indices that depend on a scalar Param.
+
+        No block could be sure to hold their regions.
+        """
         inputs = self._facts.graph.inputs
         return frozenset(
             load.name
@@ -60,7 +71,11 @@ class ThreadAnalysis:
         )
 
     def _axes(self, name: str, number: int, body: Body, rvars: bool = False) -> Axes:
-        """Threads lie along the first long dimensions, which are the ones nearest together in memory."""
+        """Chooses the Vars of a stage that are spread over threads, and the short ones that are unrolled.
+
+        Threads lie along the first long dimensions, whose points are nearest together in memory. With `rvars`, the
+        RVars come before the Vars.
+        """
         func, extents = self._facts.graph.funcs[name], self._facts.extents(name, number)
         constant, pure = self._facts.constant[name], func.pure_vars(func.stages[number])
         unrolled: list[str] = []
@@ -80,7 +95,7 @@ class ThreadAnalysis:
         return Axes(tuple(ranked[: 1 if long == 1 else 2]), tuple(unrolled))
 
     def tile(self, stage: StageName, axes: Axes, sizes: Iterable[End]) -> Ranges:
-        """One block in the middle of the loops."""
+        """Returns the ranges that one block covers. It is taken from the middle, away from any boundary."""
         func = self._facts.graph.funcs[stage[0]]
         ranges = dict(self.regions.whole[stage[0]].loops[stage[1]])
         spread: dict[str, End] = dict.fromkeys(set(func.pure_vars(func.stages[stage[1]])) - set(axes.unrolled), 1)
@@ -92,13 +107,16 @@ class ThreadAnalysis:
         return ranges
 
     def members(self, fusion: Fusion, number: int, axes: Axes, tile: Ranges) -> tuple[dict[str, Member], Needs]:
-        """Those that this stage of the host needs, consumers first, and what they all read from outside."""
-        graph, group_output = self._facts.graph, (fusion.group_output, number)
+        """Returns the members that one stage of the group's output needs, with consumers first.
+
+        It also returns the regions that one block reads from outside the group.
+        """
+        graph, kernel = self._facts.graph, (fusion.group_output, number)
         body = self._facts.stage_bodies(fusion.group_output, fusion.inlined[0])[number]
         needs: Needs = {}
         self.regions.read(body, tile, needs)
-        points = {group_output: dict(self._point_needs(group_output, body, axes))}
-        readers: dict[str, list[tuple[StageName, Body]]] = {name: [(group_output, body)] for name in body.accesses}
+        points = {kernel: dict(self._point_needs(kernel, body, axes))}
+        readers: dict[str, list[tuple[StageName, Body]]] = {name: [(kernel, body)] for name in body.accesses}
         members, inlined = {}, fusion.funcs
         for name in filter(needs.__contains__, fusion.members):
             func, bodies = graph.funcs[name], self._facts.stage_bodies(name, inlined[name])
@@ -119,14 +137,18 @@ class ThreadAnalysis:
         return members, needs
 
     def _shared_axes(self, stage: StageName, body: Body, computed: Computed) -> Axes:
-        """Only what the block holds in full can be unrolled."""
+        """Returns the axes of a shared stage. A Var is unrolled only if the block covers all of it."""
         axes, whole = self.axes(*stage, body), self.regions.whole[stage[0]].loops[stage[1]]
         held = computed.loops[stage[1]]
         full = [var for var in axes.unrolled if np.all(volume([held[var]]) == volume([whole[var]]))]
         return Axes(axes.threads, tuple(full))
 
     def _find_point_needs(self, stage: StageName, body: Body, axes: Axes) -> Needs:
-        """What one thread reads for one point, and after it, what its neighbour along each axis does."""
+        """Returns the regions that a thread reads for one point.
+
+        Each end is an array. Its first entry is for one thread, and the others are for that thread's neighbour along
+        each axis.
+        """
         if not axes.threads:
             return {}
         ranges = dict(self.tile(stage, axes, [1] * len(axes.threads)))
@@ -139,6 +161,7 @@ class ThreadAnalysis:
     def _sole_owner(
         self, name: str, bodies: list[Body], readers: list[tuple[StageName, Body]], points: Mapping[StageName, Needs]
     ) -> StageName | None:
+        """Returns the stage whose threads can each keep their own part of a Func, or None."""
         owner, *others = {at for at, _ in readers}
         if others or name not in points[owner] or not all(self._reads_linearly(body, name) for _, body in readers):
             return None
@@ -149,6 +172,7 @@ class ThreadAnalysis:
 
 
 def _apart_from_neighbours(region: Region) -> bool:
+    """Returns whether the first thread's region overlaps none of its neighbours' regions."""
     apart: End = False
     for low, high in (np.broadcast_arrays(*ends) for ends in region):
         if low.ndim:
@@ -157,7 +181,7 @@ def _apart_from_neighbours(region: Region) -> bool:
 
 
 def _reads_linearly(body: Body, name: str) -> bool:
-    """Whether every index into `name` is a sum of multiples of loop variables, so that regions have a fixed size."""
+    """Returns whether each index into `name` is linear in the loop variables, which fixes a region's size."""
 
     def linear(term: Term) -> bool:
         return term.op in ("var", "const") or (term.op == "sum" and all(arg.op == "var" for arg in term.args))

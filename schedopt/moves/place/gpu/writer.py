@@ -20,6 +20,7 @@ class GpuWriter:
         self._facts, self._analysis = facts, analysis
 
     def group(self, fusion: Fusion, launches: Sequence[Launch], labels: Mapping[str, str], made: MadeLabels) -> Written:
+        """Returns the directives of a group, given a launch for each stage of its output."""
         func, label, written = self._facts.graph.funcs[fusion.group_output], labels[fusion.group_output], Written()
         for number, launch in enumerate(launches):
             if launch.lanes:
@@ -56,6 +57,7 @@ class GpuWriter:
             out.reasons[label] = f"the threads of each {launch} of {labels[output]} {SHARED}"
 
     def _is_too_deep(self, kernel: StageName, launch: Launch) -> bool:
+        """Returns whether the grid would come near the limit on blocks along y or z."""
         extents, func = self._facts.extents(*kernel), self._facts.graph.funcs[kernel[0]]
         blocks = [extents[var] / size for var, size in zip(launch.axes.threads, launch.tile, strict=True)]
         spread = (*launch.axes.threads, *launch.axes.unrolled)
