@@ -12,6 +12,7 @@ GRAPHS = sys.argv[1:]
 BENCHMARKS = {
     "experts": [],
     "built_ins": [],
+    "fit_cost_model": [],
     "recompute": [],
     "scaling": [],
     "isolation": [],

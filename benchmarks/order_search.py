@@ -17,7 +17,7 @@ from benchmarks.graph_families import FAMILIES, read_graph
 from benchmarks.order_baselines import Dag, beam, inductor
 from schedopt.api.best_order import BestOrder, best_order
 
-# For each public graph: the peak under PyTorch 2.13's own reordering, the best known before, and if a proof is due.
+# For each public graph: the peak under PyTorch 2.13's own reordering, the a simple search, and if a proof is due.
 PUBLIC = {
     "layered_100": (45_659, 36_790, True),
     "layered_250": (136_730, 124_490, False),
@@ -41,7 +41,7 @@ def timed(dag: nx.DiGraph) -> tuple[BestOrder, float]:
 
 
 def public_graphs(folder: Path) -> Iterator[str]:
-    print("| graph | Inductor | best known before | ours | lower bound | seconds |\n|---|---|---|---|---|---|")
+    print("| graph | Inductor | a simple search | ours | lower bound | seconds |\n|---|---|---|---|---|---|")
     for name, (published, known, proof_due) in PUBLIC.items():
         found, seconds = timed(read_graph(folder / f"{name}.json"))
         bound = "proved" if found.optimal else f"{found.lower_bound:,}"

@@ -22,11 +22,14 @@ if TYPE_CHECKING:
     from schedopt.api.optimize import optimize_schedule
     from schedopt.api.plan import Plan
     from schedopt.api.schedule import Schedule
+    from schedopt.api.stream import stream, to_dask
+    from schedopt.api.targets import runnable_target
     from schedopt.api.tune import tune
+    from schedopt.plugin import plugin_path
     from schedopt.results.footprint import Footprint
     from schedopt.results.measurement import Measurement
 
-# Loaded on first use: `schedopt --help` stays quick, and best_order works without halide.
+# Each name is loaded on first use, so that `schedopt --help` stays quick and best_order works without halide.
 _HOMES = {
     "Footprint": "results.footprint",
     "Measurement": "results.measurement",
@@ -63,6 +66,10 @@ __all__ = [
     "measure",
     "optimize_in_place",
     "optimize_schedule",
+    "plugin_path",
+    "runnable_target",
+    "stream",
+    "to_dask",
     "tune",
 ]
 

@@ -1,12 +1,11 @@
 """The commands, and the one place where errors become messages and exit statuses."""
 
-import importlib.util
 import sys
 import warnings
 
 import typer
 
-from schedopt.cli import compare, emit, listing, optimize, show
+from schedopt.cli import check, compare, emit, listing, optimize, plugin, run, show
 from schedopt.errors import MemoryLimitError, SchedoptError, UsageError
 
 app = typer.Typer(
@@ -21,9 +20,9 @@ app.command()(show.show)
 app.command()(optimize.optimize)
 app.command()(compare.compare)
 app.command()(emit.emit)
-for _name in ("check", "plugin", "run"):
-    if importlib.util.find_spec(f"schedopt.cli.{_name}"):
-        app.command()(getattr(importlib.import_module(f"schedopt.cli.{_name}"), _name))
+app.command()(check.check)
+app.command()(plugin.plugin)
+app.command()(run.run)
 
 _STATUS = {UsageError: 2, MemoryLimitError: 3}
 

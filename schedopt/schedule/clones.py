@@ -21,6 +21,7 @@ def can_clone(graph: Graph, name: str) -> bool:
         or func.reads != func.written_calls
         or func.extern
         or func.has_effects
+        or func.merges_partial_results
         or func.is_memoized
         or func.is_async
         or name in graph.outputs

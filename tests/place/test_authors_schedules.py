@@ -66,7 +66,7 @@ def test_a_leftover_bound_is_named():
     sums.compute_root().bound(x, 0, SIZE[0]).bound(y, 0, SIZE[1])
     with pytest.raises(schedopt.MemoryLimitError) as missed:
         schedopt.optimize_schedule(out, sizes=SIZE, memory_limit="10%")
-    assert any("bound() on rows" in note for note in missed.value.plan.notes)
+    assert any("bound() on sums" in note for note in missed.value.plan.notes)
 
 
 def test_scalar_work_is_pointed_out_and_scheduled_on_request():
