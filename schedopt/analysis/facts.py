@@ -55,7 +55,8 @@ class PipelineFacts:
     @cached_property
     def short_output_dims(self) -> list[tuple[str, int]]:
         """The dimensions of the outputs that look like colour channels, and so are seldom any other size."""
-        return [(name, dim) for name in self.graph.outputs for dim, (_, n) in enumerate(self.boxes[name]) if n <= 4]
+        images = [name for name in self.graph.outputs if max(extents(self.boxes[name]), default=0) > 32]
+        return [(name, dim) for name in images for dim, (_, extent) in enumerate(self.boxes[name]) if extent <= 4]
 
     @cached_property
     def fixed_by_channels(self) -> dict[str, set[str]]:

@@ -126,7 +126,13 @@ def stage_cost(
     rereads = most_steps > _LONGEST_UNROLLED_REDUCTION or (loops.reduces_inside and own_steps > 1)
     operands = _operands(facts, machine, innermost, stage, loops) if rereads or counter.crosses_rows else ()
     points, conditions = math.prod(loops.block.values()), counter.conditions | _channel_conditions(facts, name, loops)
-    width = math.sqrt(machine.vectors(loops.lanes, 4))  # Halide's own passes cost the same for any width.
+    # Halide's own passes cost the same for any width. It writes edges and unmasked tails out lane by lane.
+    code = len(block.terms) * math.sqrt(machine.vectors(loops.lanes, 4)) * (1 + most_unrolling) / 2
+    code = code * (3 if clamped else 1) + len(clamped) * loops.lanes
+    if loops.is_guarded and loops.vector:
+        code = code * (3 if most_steps > 1 and loops.unrolled else 1.5) + min(
+            tail_lanes, len(block.loads) * loops.lanes
+        )
     return StageCost(
         loops=loops,
         body=point,
@@ -136,10 +142,7 @@ def stage_cost(
         per_tail={"tail_lane": tail_lanes, "row": 1},
         operands=operands,
         conditions=frozenset(conditions),
-        code_size=(len(block.terms) * width + len(clamped) * loops.lanes)
-        * math.sqrt(most_unrolling)
-        * (2 if conditions else 1)
-        + 25,
+        code_size=code * (2 if conditions else 1) + 25,
     )
 
 

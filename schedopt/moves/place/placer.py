@@ -1,5 +1,6 @@
 """Runs the placement search: it finds the fastest grouping, and then descends through ever smaller ones."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -20,6 +21,7 @@ _FIRST_PRICE = 0.1  # cycles a byte
 _PRICE_GROWTH = 3
 _PATIENCE = 10  # In this many rounds with no lower peak, the prices grow sixty thousand times.
 _ROUNDS = 150
+_BALANCING_BUDGET = 1800  # groups priced, of which a few hundred take a second
 _SMALL_BYTES = 96 << 10  # Below this, a lower peak is worth no time.
 _ROOM_KIB = [round(16 * 1.5**step) for step in range(24)]
 
@@ -73,20 +75,24 @@ class Placer:
 
     def __init__(self, search: LocalSearch, effort: float) -> None:
         self._search, self._effort = search, effort
-        self._found: list[Grouping] = []
+        self._found: list[tuple[int, Grouping]] = []  # each with the groups that were priced before its round
         self._descent = self._descend()
 
-    def groupings(self) -> Iterator[Grouping]:
-        """Yields the fastest, and then each with a lower peak than the last. They do not depend on any limit."""
-        yield from list(self._found)
-        for grouping in self._descent:
-            self._found.append(grouping)
-            yield grouping
+    def groupings(self, budget: float = math.inf) -> Iterator[Grouping]:
+        """Yields the fastest, and then each with a lower peak than the last. They do not depend on any limit.
+
+        No further round starts once the search has priced `budget` groups.
+        """
+        yield from (grouping for priced, grouping in list(self._found) if priced <= budget)
+        while (priced := self._search.priced_groups) <= budget and (grouping := next(self._descent, None)):
+            if not self._found or grouping.peak < self._found[-1][1].peak:
+                self._found.append((priced, grouping))
+                yield grouping
 
     def balanced(self) -> Grouping:
         """Returns the plan for when no limit is set, which gives up a little time where that saves much memory."""
         tried: list[Grouping] = []
-        for grouping in self.groupings():
+        for grouping in self.groupings(_BALANCING_BUDGET * self._effort):
             floor = max(grouping.held.values())
             ways = list(
                 {str(way.choices): way for room in _ROOM_KIB if (way := grouping.within(floor + (room << 10)))}.values()
@@ -125,7 +131,7 @@ class Placer:
             grouping = Grouping.of(search)
             if grouping.peak < lowest:
                 lowest, idle = grouping.peak, 0 if grouping.peak < 0.98 * lowest else idle
-                yield grouping
+            yield grouping
 
     def _raise_prices(self, grouping: Grouping) -> set[str]:
         """Raises the prices of what is live at and near the peak, and returns the Funcs that may now change."""

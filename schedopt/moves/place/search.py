@@ -60,6 +60,10 @@ class LocalSearch:
         self._inlined = {name for name, state in self.states.items() if state == State.INLINE}
         self._options: dict[Fusion, Sequence[Options] | None] = {}
 
+    @property
+    def priced_groups(self) -> int:
+        return len(self._options)
+
     def group_outputs(self) -> list[str]:
         return [name for name in self._graph.order if self.states[name] == State.ROOT]
 

@@ -8,7 +8,7 @@ from schedopt.analysis.bodies import WRAPPER, Body, TooLarge, Unroll, Unrolled
 from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.reductions import commutes
 from schedopt.cost.machine import Machine
-from schedopt.cost.operations import LONGEST_SHUFFLED_STRIDE, repeats
+from schedopt.cost.operations import LONGEST_SHUFFLED_STRIDE, clamped_loads, repeats
 from schedopt.cost.stage import Definition, InnerLoops, StageCost, stage_cost
 from schedopt.cost.tile import CpuCosts, GroupLoops
 from schedopt.moves.place.backend import Fusion, Restrictions
@@ -58,7 +58,8 @@ class InnerLoopChooser:
         # The caches decide whether an update's RVars go inside its rows. To the other choices, the tiles can adapt.
         packed = () if stage.number > 0 else None
         cycles = [
-            float(self._costs.loops(each, whole, packed)) / self._busy_threads(stage, each.loops) + self._costs.code(each)
+            float(self._costs.loops(each, whole, packed)) / self._busy_threads(stage, each.loops)
+            + self._costs.code(each)
             for each in candidates
         ]
         best = 0
@@ -90,8 +91,10 @@ class InnerLoopChooser:
         accumulates = has_rvars and len(pure) == len(func.args)
         extents, reductions = facts.extents(stage.name, number), outer_reductions(body)
         is_small = len(body.terms) <= _MOST_TERMS_IN_UNROLLED_REDUCTION
-        unrolls_rvars = is_small and (accumulates or bool(reductions)) and facts.may_unroll(stage.name, stage.inlined)
+        may_unroll = is_small and (accumulates or bool(reductions)) and facts.may_unroll(stage.name, stage.inlined)
         for vector in self._vector_vars(stage, body, innermost):
+            # Halide would write out every lane of every unrolled step at both edges.
+            unrolls_rvars = may_unroll and not (vector and clamped_loads(body, vector))
             natural = self._lanes(body, vector, extents[vector]) if vector else 1
             widths = [natural]
             if vector and len(body.terms) <= _MOST_WIDENED_TERMS:
@@ -154,37 +157,39 @@ class InnerLoopChooser:
         facts, number = self._facts, max(stage.number, 0)
         func, extents = facts.graph.funcs[stage.name], facts.extents(stage.name, number)
         others = [var for var in func.pure_vars(func.stages[number]) if var != loops.vector]
-        for known in (facts.fixed[stage.name], facts.fixed[stage.name] | facts.fixed_by_channels[stage.name]):
-            short: list[Unroll] = []
-            for var in others:
-                size = len(body.terms) * extents[var] * math.prod(loop.copies for loop in short)
-                if 1 < extents[var] <= _LONGEST_CHANNEL_LOOP and size <= _MOST_UNROLLED_TERMS:
-                    first = facts.regions.whole[stage.name].loops[number][var][0]
-                    short.append(Unroll(var, extents[var], int(first) if var in known else None))
-            if short and self._shares_work(stage, body, tuple(short), loops.vector):
-                yield tuple(short)
+        short: list[Unroll] = []
+        for var in others:
+            size = len(body.terms) * extents[var] * math.prod(loop.copies for loop in short)
+            if 1 < extents[var] <= _LONGEST_CHANNEL_LOOP and size <= _MOST_UNROLLED_TERMS:
+                short.append(Unroll(var, extents[var], int(facts.regions.whole[stage.name].loops[number][var][0])))
+        if short:
+            # Copies with constant indices can fold a mux, but may need a specialization on the outputs' channels.
+            relative, absolute = (
+                tuple(loop if loop.var in known else loop._replace(first=None) for loop in short)
+                for known in (facts.fixed[stage.name], facts.fixed[stage.name] | facts.fixed_by_channels[stage.name])
+            )
+            is_interleaved = self._interleaves(stage, body, relative, loops.vector)
+            alone = math.prod(loop.copies for loop in short) * _work(body, loops.vector)
+            work = [_work(facts.bodies.of(*stage, unrolled), loops.vector) for unrolled in (relative, absolute)]
+            if is_interleaved or work[0] < _WORTHWHILE_SHARING * alone:
+                yield relative
+            if is_interleaved or work[1] < _WORTHWHILE_SHARING * work[0]:
+                yield absolute
         long = [var for var in others if extents[var] >= 32]
         if loops.reduces_inside and not loops.vector and long and not scatters(facts, stage.name, number):
             yield (Unroll(long[0], 4),)
 
-    def _shares_work(self, stage: Definition, body: Body, unrolled: Unrolled, vector: str | None) -> bool:
-        """Unrolling pays where the copies share values or cache lines. Otherwise it only makes the code longer."""
-        facts, copies = self._facts, math.prod(loop.copies for loop in unrolled)
+    def _interleaves(self, stage: Definition, body: Body, unrolled: Unrolled, vector: str | None) -> bool:
+        """Returns whether the unrolled copies touch neighbouring elements of an input or an output."""
+        strides = self._facts.strides
         touched = [(stage.name, body.places[0]), *((load.name, load.args) for load in body.loads)]
-        is_interleaved = any(
-            abs(facts.strides[name][dim]) <= LONGEST_SHUFFLED_STRIDE
-            and loop.var in index.vars
-            and vector not in index.vars
+        return any(
+            abs(strides[name][dim]) <= LONGEST_SHUFFLED_STRIDE and loop.var in index.vars and vector not in index.vars
             for name, indices in touched
-            if name in facts.strides and any(vector in index.vars for index in indices)
+            if name in strides and any(vector in index.vars for index in indices)
             for dim, index in enumerate(indices)
             for loop in unrolled
         )
-
-        def work(of: Body) -> int:
-            return sum(term.reads and (vector is None or vector in term.vars) for term in of.terms)
-
-        return is_interleaved or work(facts.bodies.of(*stage, unrolled)) < _WORTHWHILE_SHARING * copies * work(body)
 
     def _can_unroll(self, stage: Definition, body: Body, loops: InnerLoops) -> bool:
         if not loops.unrolled:
@@ -249,6 +254,11 @@ class InnerLoopChooser:
         if lanes == _MISCOMPILED_LANES:
             lanes = 2 * lanes if extent >= 2 * lanes else lanes // 2
         return InnerLoops(vector, lanes, reduces_inside=True, reduces_across_lanes=True)
+
+
+def _work(body: Body, vector: str | None) -> int:
+    """Returns the vector operations on pixels, by which it is judged whether unrolled copies share enough."""
+    return sum(term.reads and (vector is None or vector in term.vars) for term in body.terms)
 
 
 def definitions(facts: PipelineFacts, fusion: Fusion, name: str) -> list[Definition]:

@@ -63,7 +63,10 @@ def write_loops(
             split_block(var)
 
     vectors = [vector] if vector and not loops.reduces_across_lanes else []
-    rest = sorted((var for var in stage.pure if var in stage.names and var not in (*whole, *vectors)), key=lambda var: var == tiles.row)
+    rest = sorted(
+        (var for var in stage.pure if var in stage.names and var not in (*whole, *vectors)),
+        key=lambda var: var == tiles.row,
+    )
     middle = [*stage.rvars, *vectors] if loops.reduces_inside else [*vectors, *stage.rvars]
     lanes_first = sorted(inner, key=lambda var: var != vector)
     stage.reorder([*map(inner.__getitem__, lanes_first), *(stage.names[var] for var in (*middle, *rest)), *outer])
@@ -104,7 +107,12 @@ def _split_tiles(
     outer: list[str] = []
     for var in order:
         is_innermost = not outer and not len(shared) == len(order) > 1
-        if sizes[var] == 1 and var in stage.pure and var not in (vector, tiles.row) and not (is_innermost and tiles.holds_members):
+        if (
+            sizes[var] == 1
+            and var in stage.pure
+            and var not in (vector, tiles.row)
+            and not (is_innermost and tiles.holds_members)
+        ):
             outer.append(stage.names.pop(var))  # The loop itself runs over the tiles.
             continue
         name = stage.fresh("" if is_innermost else var, "tile")

@@ -1,5 +1,6 @@
 """Writes the directives of one group on a CPU: where each Func is computed and stored, and which tails it takes."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from schedopt.schedule.formula import Formula
 from schedopt.schedule.names import MadeLabels, arg_label, label_inputs
 from schedopt.schedule.stage_loops import GUARD, ROUND_UP, SHIFT_INWARDS, StageLoops
 
+_FEW_POINTS = 4096
 _COSTLY_TAIL = 0.04  # A tail that takes this share of a tile's time is worth a second copy of the group's code.
 
 
@@ -108,7 +110,8 @@ class GroupWriter:
             var = cost.loops.vector or next(iter(block))
             whole_rows = tile_cycles * extents[var] / lengths([ranges[var]])[0]
             is_costly = extents[var] % block[var] and self._costs.tails(cost, ranges) > _COSTLY_TAIL * whole_rows
-            tail = tail if is_costly or (not tiling.members and cost.per_tail["tail_lane"]) else Tail()
+            is_alone = not tiling.members and cost.per_tail["tail_lane"]  # Scalar code is then shorter than a guard's.
+            tail = tail if (is_costly or is_alone) and math.prod(extents.values()) > _FEW_POINTS else Tail()
         tiles = self._tile_loops(stage, tiling, block)
         return self._stage(stage, cost, tiles, tail)
 
@@ -119,7 +122,9 @@ class GroupWriter:
             last = row or [var for var in extents if var not in block or len(block) == len(extents)][-1]
             sizes[last] = -(-extents[last] // block.get(last, 1)) * block.get(last, 1)
         counts = {var: -(-extents[var] // size) for var, size in sizes.items()}
-        tiles = TileLoops(sizes, counts, row, threads=facts.case.threads if tiling.parallel else 1, holds_members=bool(tiling.members))
+        tiles = TileLoops(
+            sizes, counts, row, threads=facts.case.threads if tiling.parallel else 1, holds_members=bool(tiling.members)
+        )
         slides = any(window.rows > 1 for window in tiling.windows.values())
         if not (row and row in sizes and slides and self._tails.restrictions.shifting_inwards):
             return tiles
@@ -205,6 +210,8 @@ class GroupWriter:
                 own.add("vectorize" if var == vector else "unroll", loop)
             for var in short_rvars(facts, name, number) if loops.unrolls_rvars and not pair else ():
                 own.add("unroll", own.names[var])
+            if not pair:  # Its guards go when the consumer's loops are partitioned.
+                own.add("never_partition_all")
             self._add(own.directives)
         tile = "x".join(map(str, block.values())) or "1"
         self.written.reasons[label] = f"a tile of {tile} sums stays in registers for each block of {consumer}"
