@@ -13,6 +13,7 @@ from schedopt.ir.expr import Expr, Type
 from schedopt.ir.graph import Graph
 
 _DOUBLE = Type("float", 64)
+_BOUNDING = ("call", "min", "max", "mod", "cast")  # what can show Halide that a signed value is never negative
 
 
 class _Widened(NamedTuple):
@@ -40,8 +41,10 @@ def scaled_doubles(graph: Graph) -> Iterator[tuple[str, frozenset[str]]]:
 
 def _widened(node: Expr, operands: list[_Widened]) -> _Widened | None:
     if node.op == "cast" and node.type.bits >= 32:
-        source = node.args[0].type
-        return _Widened(source.bits) if source in (("uint", 8), ("uint", 16)) else next(iter(operands), None)
+        source = node.args[0]
+        may_be_unsigned = source.type.code == "uint" or (source.type.code == "int" and source.op in _BOUNDING)
+        is_small = may_be_unsigned and source.type.bits in (8, 16)
+        return _Widened(source.type.bits) if is_small else next(iter(operands), None)
     if node.op not in ("add", "sub") or node.type != _DOUBLE or not operands:
         return None
     if any(arg.op == "const" for arg in node.args):

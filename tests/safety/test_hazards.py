@@ -72,6 +72,14 @@ def test_a_scaled_double_is_kept_scalar_just_where_halide_cannot_compile_it(scal
         assert not found
 
 
+def test_a_signed_integer_that_is_never_negative_counts_as_unsigned():
+    out = hl.Func("out")
+    out[x, y] = hl.f64(image(PIXELS.astype(np.int16))[x, y] & 127) * -2
+    assert rules(out)["not_vectorized"] == {"out"}
+    with pytest.raises(hl.HalideError):
+        out.vectorize(x, 8).compile_jit()
+
+
 def test_halide_still_merges_the_casts():
     """When this fails, the installed Halide has the fix and the rule can go."""
     assert np.array_equal(realize(narrowed(hl.u8, is_stored=True).vectorize(x, 16), (64, 20))[0], LEVELS[:, :64] % 256)
