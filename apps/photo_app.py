@@ -53,7 +53,7 @@ class Job:
             "channels": self.extents[2],
         }
 
-    def blank(self, dtype: DTypeLike = None) -> np.ndarray:
+    def blank(self, dtype: DTypeLike | None = None) -> np.ndarray:
         """Returns a new array of the frames' shape, and by default of their type."""
         return np.empty(self.frames[0].shape, dtype or self.frames[0].dtype)
 
@@ -105,7 +105,7 @@ class StreamedJob(Job):
         self._stream = partial(schedopt.stream, memory_limit=flags.memory_limit, target=flags.target)
         super().__init__(flags, {})
 
-    def blank(self, dtype: DTypeLike = None) -> np.ndarray:
+    def blank(self, dtype: DTypeLike | None = None) -> np.ndarray:
         return temporary_array(self.frames[0].shape, dtype or self.frames[0].dtype)
 
     def prepare(self, built: Built, inputs: Mapping[str, np.ndarray], output: np.ndarray) -> None:

@@ -1,4 +1,4 @@
-"""Resident memory of the apps on a 50-megapixel JPEG, with and without a limit. Exits with 1 if a target is missed.
+"""Resident memory and time of the apps on a 50-megapixel JPEG, beside libvips. Exits with 1 if a target is missed.
 
 python -m benchmarks.large_image [APP ...]
 """
@@ -15,12 +15,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.tables import finish, print_table, progress
-from schedopt.units import format_bytes
 
 APPS = Path(__file__).parents[1] / "apps"
 SIZE = (8660, 5774)
-PIXEL_BYTES = 3 * SIZE[0] * SIZE[1]
-LIMIT = 256 << 20
+LIMIT, MOST_RESIDENT = "32MiB", 280 << 20
+# libvips has no local Laplacian filter. Its local histogram equalization is another kind of local tone mapping.
+IN_LIBVIPS = {"sharpen": "sharpen(sigma=1.5)", "tone_map": "hist_local(63, 63, max_slope=3)"}
 # In grey levels, on average. Float rounding moves a few values by one, and JPEG spreads that over their blocks.
 MOST_DIFFERENCE = 0.1
 
@@ -47,39 +47,48 @@ def mean_difference(first: Path, second: Path) -> float:
     return float(np.abs(np.subtract(read_image(first).pixels, read_image(second).pixels, dtype=np.int16)).mean())
 
 
-def run(app: str, photo: Path, output: Path, *flags: str) -> Run:
-    progress(f"{app} {photo.name} {' '.join(flags)}")
+def run(*arguments: object) -> Run:
+    progress(" ".join(map(str, arguments)))
     started = time.perf_counter()
-    command = [sys.executable, str(APPS / f"{app}.py"), str(photo), "-o", str(output), *flags]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
+    with subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, text=True) as child:
         said = child.stdout.read() if child.stdout else ""
         _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit(f"{arguments[0]} failed")
     predicted = re.search(r"-> (\S+ \w+)", said)
-    if status or not predicted:
-        sys.exit(f"{app} failed")
     resident = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Run(predicted[1], resident, time.perf_counter() - started, usage.ru_utime + usage.ru_stime)
+    seconds = time.perf_counter() - started
+    return Run(predicted[1] if predicted else "", resident, seconds, usage.ru_utime + usage.ru_stime)
+
+
+def in_libvips(operation: str, photo: Path, output: Path) -> Run:
+    read = "pyvips.Image.new_from_file(sys.argv[1], access='sequential')"
+    return run("-c", f"import pyvips, sys; {read}.{operation}.write_to_file(sys.argv[2], Q=95)", photo, output)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("apps", nargs="*", default=["sharpen", "tone_map"])
+    parser.add_argument("apps", nargs="*", default=list(IN_LIBVIPS))
     apps, missed, lines = parser.parse_args().apps, [], []
     # A child's peak starts from its parent's, so the pixels stay out of this process.
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1) as worker:
-        small, large, plain, fitted = (Path(folder, f"{name}.jpg") for name in ("small", "large", "plain", "fitted"))
-        list(worker.map(make_photo, (small, large), ((256, 256), SIZE)))
+        photo, plain, streamed, rival = (
+            Path(folder, f"{name}.jpg") for name in ("photo", "plain", "streamed", "rival")
+        )
+        worker.submit(make_photo, photo, SIZE).result()
         for app in apps:
+            script = APPS / f"{app}.py"
             runs = {
-                "256x256": (idle := run(app, small, plain)),
-                "50 MP, `given`": run(app, large, plain, "--schedule", "given"),
-                "50 MP, limit": (limited := run(app, large, fitted, "--memory-limit", str(LIMIT))),
+                "in memory, `--schedule given`": run(script, photo, "-o", plain, "--schedule", "given"),
+                f"`--memory-limit {LIMIT}`": (limited := run(script, photo, "-o", streamed, "--memory-limit", LIMIT)),
             }
+            if app in IN_LIBVIPS:
+                runs[f"libvips, `{IN_LIBVIPS[app]}`"] = in_libvips(IN_LIBVIPS[app], photo, rival)
             for name, (predicted, resident, seconds, cpu) in runs.items():
                 lines.append([app, name, predicted, f"{resident / 2**20:,.0f} MiB", f"{seconds:.1f}", f"{cpu:.1f}"])
-            if (rest := limited.resident - idle.resident - 2 * PIXEL_BYTES) > LIMIT:
-                missed.append(f"{app} takes {format_bytes(rest)} beyond its libraries, input and output")
-            if (difference := worker.submit(mean_difference, plain, fitted).result()) > MOST_DIFFERENCE:
+            if limited.resident > MOST_RESIDENT:
+                missed.append(f"{app} takes {limited.resident >> 20} MiB resident under a limit of {LIMIT}")
+            if (difference := worker.submit(mean_difference, plain, streamed).result()) > MOST_DIFFERENCE:
                 missed.append(f"{app}'s two pictures differ by {difference:.2f} on average")
     print_table(["app", "run", "predicted peak", "measured resident", "wall s", "CPU s"], lines)
     finish(missed)

@@ -20,7 +20,7 @@ from schedopt.schedule.names import base_name
 from schedopt.sizing.sizes import MAX_EXTENT, read_cases
 from schedopt.streaming.boxes import describe, shape_of
 from schedopt.streaming.dataflow import Dataflow, dataflow_of
-from schedopt.streaming.storage import Storage, read_box, share_elements
+from schedopt.streaming.storage import ArrayAccess, read_box, share_elements
 
 Element = tuple[str, int]  # a Func of the Dataflow, and the index into its Tuple
 _KEPT_PIPELINES = 8
@@ -29,7 +29,7 @@ _KEPT_PIPELINES = 8
 @dataclass(frozen=True, eq=False)
 class Binding:
     flow: Dataflow
-    arrays: Mapping[Element, Storage]  # of the sources and the outputs
+    arrays: Mapping[Element, ArrayAccess]  # of the sources and the outputs
     params: Mapping[str, Scalar]
 
 
@@ -76,7 +76,7 @@ def bind_arrays(snapshot: Snapshot, inputs: Any, outputs: Any, params: Any) -> B
     values = {**hints.values, **read_cases(graph, None, params)[0].params}
     rules = _rules(graph, hints)
     boxes = _boxes(given, rules, values)
-    storages = {name: Storage(item.array, boxes[name]) for name, item in given.items()}
+    storages = {name: ArrayAccess(item.array, boxes[name]) for name, item in given.items()}
     values |= fields_of(boxes)
     _check_rules(flow, hints, rules, values, boxes)
     for name, box in boxes.items():
@@ -251,7 +251,7 @@ def _check_rules(
         raise UsageError("these arrays and Params fail a requirement that the pipeline states with add_requirement")
 
 
-def _check_apart(storages: Mapping[str, Storage], written: Sequence[str]) -> None:
+def _check_apart(storages: Mapping[str, ArrayAccess], written: Sequence[str]) -> None:
     for output, other in itertools.product(written, storages):
         if output != other and share_elements(storages[output].array, storages[other].array):
             raise UsageError(

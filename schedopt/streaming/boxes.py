@@ -37,7 +37,8 @@ def index_of(part: Box, whole: Box) -> tuple[slice, ...]:
 
 def crop(pixels: np.ndarray, whole: Box, part: Box) -> np.ndarray:
     """Returns a view of `part`, even of an array with no dimensions."""
-    return pixels[(*index_of(part, whole), ...)]
+    index: Any = (*index_of(part, whole), ...)
+    return pixels[index]
 
 
 def box_from(region: Iterable[tuple[Any, Any]]) -> Box:

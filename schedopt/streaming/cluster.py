@@ -24,10 +24,10 @@ from schedopt.errors import UsageError
 from schedopt.ir.case import Box
 from schedopt.streaming.binding import Element
 from schedopt.streaming.boxes import shape_of
-from schedopt.streaming.passes import StreamPass, Tile, TileProgram
+from schedopt.streaming.passes import PassTile, StreamPass, TileProgram
 from schedopt.streaming.reading import seen_through
 from schedopt.streaming.running import Traffic, call_for, run_tiles
-from schedopt.streaming.storage import Storage, address_of, mapping_of, read_box
+from schedopt.streaming.storage import ArrayAccess, address_of, mapping_of, read_box
 
 _TASKS_A_WORKER = 8
 _MOST_TILES_A_TASK = 64
@@ -80,12 +80,12 @@ class MappedFile:
 @dataclass(frozen=True)
 class _Task:
     program: TileProgram
-    tiles: Sequence[Tile]
+    tiles: Sequence[PassTile]
     arrays: Mapping[Element, tuple[Any, Box]]  # the outputs that are not among them are returned
 
 
 def run_on_workers(
-    workers: Workers, item: StreamPass, arrays: Mapping[Element, Storage], advance: Callable[[int], object]
+    workers: Workers, item: StreamPass, arrays: Mapping[Element, ArrayAccess], advance: Callable[[int], object]
 ) -> Traffic:
     traffic, running = Traffic(), set[Future[Any]]()
 
@@ -110,7 +110,7 @@ def run_on_workers(
     return traffic
 
 
-def _tasks(workers: Workers, item: StreamPass, arrays: Mapping[Element, Storage]) -> Iterator[_Task]:
+def _tasks(workers: Workers, item: StreamPass, arrays: Mapping[Element, ArrayAccess]) -> Iterator[_Task]:
     program = item.program
     elements = {*program.written, *(window.array for window in program.windows)}
     handles = {element: _handle(arrays[element].array, element in program.written) for element in elements}
@@ -140,7 +140,9 @@ def _run_task(task: _Task) -> tuple[int, Traffic, dict[Element, tuple[np.ndarray
             if element not in task.arrays
         }
         arrays = {
-            element: Storage(array.open(element in program.written) if isinstance(array, MappedFile) else array, held)
+            element: ArrayAccess(
+                array.open(element in program.written) if isinstance(array, MappedFile) else array, held
+            )
             for element, (array, held) in {**task.arrays, **results}.items()
         }
         traffic = run_tiles(program, task.tiles, arrays, overlaps=program.threads > 1)

@@ -16,22 +16,23 @@ from schedopt.analysis.bodies import Bodies
 from schedopt.analysis.regions import Regions
 from schedopt.ir.graph import Func, depth_first
 from schedopt.streaming.rewriting import index_nodes
-from schedopt.streaming.tilings import Estimator, Members, Work
+from schedopt.streaming.tilings import Estimator, Members, PassWork
 
 _PASS_NANOSECONDS = 3e8  # scheduling and compiling one more pipeline
 _FUNC_NANOSECONDS = 2e7
 _NO_FIT = 1e18
 _TOLERATED_WASTE = 1.25  # one pass is taken without a search if its halos add no more than this
+_TOLERATED_TRAFFIC = 2  # and if reading thin tiles does not add this much more
 
 
 class Passes(NamedTuple):
     stored: frozenset[str]
-    works: tuple[Work, ...]  # in the order in which they run
+    works: tuple[PassWork, ...]  # in the order in which they run
 
 
 class _Priced(NamedTuple):
     nanoseconds: float
-    works: tuple[Work, ...]
+    works: tuple[PassWork, ...]
     arrays: frozenset[str]  # that they read
 
 
@@ -49,7 +50,7 @@ def feeds_an_index(funcs: Collection[Func]) -> set[str]:
 class _CutSearch:
     def __init__(self, estimator: Estimator) -> None:
         self._estimator, self._graph = estimator, estimator.graph
-        self._prices: dict[tuple[Work, frozenset[str]], tuple[float, float]] = {}
+        self._prices: dict[tuple[PassWork, frozenset[str]], tuple[float, float]] = {}
         # An output that keeps some of its earlier contents is finished before any of them is overwritten.
         self._forced = frozenset(estimator.request.flow.earlier.values())
 
@@ -67,8 +68,8 @@ class _CutSearch:
         for name in self._graph.outputs:
             key = (self._estimator.box_of(name), dict(self._estimator.request.chunks).get(name))
             alike.setdefault(key, []).append(name)
-        together, apart = list(map(tuple, alike.values())), [(name,) for name in self._graph.outputs]
-        return [together] if len(together) == len(apart) else [together, apart]
+        together = list(map(tuple, alike.values()))
+        return [together] if len(together) == len(self._graph.outputs) else [together, list(zip(self._graph.outputs))]
 
     def _plan(self, groups: Sequence[tuple[str, ...]], stored: frozenset[str]) -> tuple[float, Passes]:
         roots = [*((name,) for name in self._graph.order if name in stored), *groups]
@@ -142,13 +143,13 @@ class _CutSearch:
     def _priced(self, funcs: tuple[str, ...], stored: frozenset[str]) -> _Priced:
         """Prices the passes that make some Funcs. A Func with updates is made in one pass, or in one a stage."""
         func = self._graph.funcs[funcs[0]]
-        ways = [(Work(funcs),)]
+        ways: list[tuple[PassWork, ...]] = [(PassWork(funcs),)]
         if len(func.stages) > 1:
             # A store starts as zeros, which also does for undef.
             is_blank = all(
                 value.name == "undef" or (value.op == "const" and not value.value) for value in func.stages[0].values
             )
-            ways.append(tuple(Work(funcs, number) for number in range(is_blank, len(func.stages))))
+            ways.append(tuple(PassWork(funcs, number) for number in range(is_blank, len(func.stages))))
         priced = []
         for works in ways:
             members = [self._estimator.members(work, stored) for work in works]
@@ -157,8 +158,8 @@ class _CutSearch:
             priced.append(_Priced(cost, works, frozenset(arrays)))
         return min(priced, key=lambda item: item.nanoseconds)
 
-    def _price(self, work: Work, members: Members) -> tuple[float, float]:
-        """Returns the time of the best tiling that fits, and its operations over those of one tile that covers all."""
+    def _price(self, work: PassWork, members: Members) -> tuple[float, float]:
+        """Returns the time of the best tiling that fits, and its cost over that of the best with no limit."""
         key = (work, frozenset(members.read))
         if key not in self._prices:
             estimator = self._estimator
@@ -170,6 +171,9 @@ class _CutSearch:
             else:
                 best = np.argmin(np.where(tilings.peaks <= estimator.limit, tilings.nanoseconds, np.inf))
                 fixed = _PASS_NANOSECONDS + _FUNC_NANOSECONDS * len(members.computed)
-                waste = tilings.operations[best] / tilings.operations.min()
+                waste = max(
+                    tilings.operations[best] / tilings.operations.min(),
+                    tilings.nanoseconds[best] / tilings.nanoseconds.min() / _TOLERATED_TRAFFIC,
+                )
                 self._prices[key] = (fixed + float(tilings.nanoseconds[best]), float(waste))
         return self._prices[key]

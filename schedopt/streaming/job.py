@@ -3,20 +3,25 @@
 import contextlib
 import sys
 import time
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from schedopt.bridge.streaming.compiler_memory import release_compiler_memory
 from schedopt.bridge.streaming.tile_code import compiled
 from schedopt.streaming.binding import Element
 from schedopt.streaming.boxes import points, shape_of
 from schedopt.streaming.cluster import Workers, run_on_workers
 from schedopt.streaming.passes import StreamPlan
 from schedopt.streaming.running import Traffic, run_tiles
-from schedopt.streaming.storage import Storage, temporary_array
+from schedopt.streaming.storage import ArrayAccess, temporary_array
 from schedopt.units import format_bytes
+
+_LARGE_JOB_BYTES = 32 << 20
+_compiled_plans: "weakref.WeakSet[StreamPlan]" = weakref.WeakSet()
 
 
 @dataclass(frozen=True)
@@ -87,17 +92,28 @@ def summary_of(plan: StreamPlan, traffic: Traffic, planning: float, running: flo
     )
 
 
+def compile_passes(plan: StreamPlan, *, is_alone: bool) -> None:
+    """Compiles the passes that run in this process, all before any tile takes memory."""
+    programs = [item.program for item in plan.passes if is_alone or item.program.is_update]
+    releases = plan.whole_run_bytes > _LARGE_JOB_BYTES and plan not in _compiled_plans
+    if releases:
+        release_compiler_memory()
+    for program in programs:
+        compiled(program.pipeline, program.target)
+        if releases:
+            release_compiler_memory()
+    _compiled_plans.add(plan)
+
+
 def carry_out(
-    plan: StreamPlan, given: Mapping[Element, Storage], workers: Workers | None, progress: Any, started: float
+    plan: StreamPlan, given: Mapping[Element, ArrayAccess], workers: Workers | None, progress: Any, started: float
 ) -> Streamed:
     """The steps of an update depend on each other, so its pass runs here even when there are workers."""
-    for item in plan.passes:
-        if item.program.is_update or not workers:
-            compiled(item.program.pipeline, item.program.target)
+    compile_passes(plan, is_alone=workers is None)
     planned, traffic, arrays = time.perf_counter(), Traffic(), dict(given)
     try:
         for element, (box, dtype, is_spilled) in plan.stores.items():
-            arrays[element] = Storage((temporary_array if is_spilled else np.zeros)(shape_of(box), dtype), box)
+            arrays[element] = ArrayAccess((temporary_array if is_spilled else np.zeros)(shape_of(box), dtype), box)
         with _progress(progress, sum(item.count for item in plan.passes)) as advance:
             for number, item in enumerate(plan.passes):
                 if workers and not item.program.is_update:
@@ -113,8 +129,8 @@ def carry_out(
     return summary_of(plan, traffic, planned - started, time.perf_counter() - planned)
 
 
-def _close(storage: Storage) -> None:
-    """A traceback may keep the Storage alive, and must not keep its temporary file too."""
+def _close(storage: ArrayAccess) -> None:
+    """A traceback may keep the ArrayAccess alive, and must not keep its temporary file too."""
     vars(storage).clear()
 
 

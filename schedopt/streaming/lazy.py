@@ -20,7 +20,7 @@ from schedopt.streaming.cluster import MappedFile
 from schedopt.streaming.passes import StreamPass, StreamPlan, TileProgram
 from schedopt.streaming.reading import Gathered, seen_through
 from schedopt.streaming.running import TileCall, call_for
-from schedopt.streaming.storage import Storage, read_box
+from schedopt.streaming.storage import ArrayAccess, read_box
 
 Key = tuple[Any, ...]
 
@@ -69,8 +69,10 @@ class _Held:
     array: Any
     box: Box
 
-    def open(self) -> Storage:
-        return Storage(self.array.open(writes=False) if isinstance(self.array, MappedFile) else self.array, self.box)
+    def open(self) -> ArrayAccess:
+        return ArrayAccess(
+            self.array.open(writes=False) if isinstance(self.array, MappedFile) else self.array, self.box
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,19 +94,21 @@ class _TileTask:
 
 
 def lazy_arrays(
-    plan: StreamPlan, given: Mapping[Element, Storage], outputs: Sequence[Element]
+    plan: StreamPlan, given: Mapping[Element, ArrayAccess], outputs: Sequence[Element]
 ) -> list[dask.array.Array]:
     token = uuid.uuid4().hex
     builder = _GraphBuilder(plan, {element: item for element, item in given.items() if element not in outputs}, token)
     for item in plan.passes:
         builder.add(item)
-    lazy_inputs = [item.array for item in given.values() if isinstance(item.array, dask.array.Array)]
+    lazy_inputs: list[Any] = [item.array for item in given.values() if isinstance(item.array, dask.array.Array)]
     shared = HighLevelGraph.from_collections(f"tiles-{token}", builder.tasks, lazy_inputs)
     arrays = []
     for name, element in outputs:
         grid, layer_name = builder.grids[name, element], f"{name}-{element}-{token}"
         numbers = [{side: at for at, side in enumerate(sides)} for sides in grid.sides]
-        layer = {(layer_name, *[*map(getitem, numbers, box)][::-1]): key for box, key in grid.keys.items()}
+        layer: dict[Any, Key] = {
+            (layer_name, *[*map(getitem, numbers, box)][::-1]): key for box, key in grid.keys.items()
+        }
         graph = HighLevelGraph(
             {**shared.layers, layer_name: layer}, {**shared.dependencies, layer_name: {f"tiles-{token}"}}
         )
@@ -114,10 +118,11 @@ def lazy_arrays(
 
 
 class _GraphBuilder:
-    def __init__(self, plan: StreamPlan, inputs: Mapping[Element, Storage], token: str) -> None:
-        self.tasks: dict[Key, Any] = {}
+    def __init__(self, plan: StreamPlan, inputs: Mapping[Element, ArrayAccess], token: str) -> None:
+        self.tasks: dict[Any, Any] = {}
         self.grids = {element: _Grid({}) for element in plan.stores}
-        self._dtypes = {element: item.dtype for element, item in {**plan.stores, **inputs}.items()}
+        self._dtypes = {element: store.dtype for element, store in plan.stores.items()}
+        self._dtypes |= {element: item.dtype for element, item in inputs.items()}
         self._token = token
         self._held: dict[Element, Key] = {}
         for element, item in inputs.items():

@@ -20,9 +20,9 @@ from schedopt.problem.problem import Candidate, Problem
 from schedopt.schedule.names import base_name
 from schedopt.schedule.text.format import format_directives
 from schedopt.streaming.boxes import box_from, enclosing, points
-from schedopt.streaming.passes import StreamPass, Tile, TileProgram, Window
+from schedopt.streaming.passes import InputWindow, PassTile, StreamPass, TileProgram
 from schedopt.streaming.tile_graph import tile_graph
-from schedopt.streaming.tilings import Estimator, Members, Work
+from schedopt.streaming.tilings import Estimator, Members, PassWork
 from schedopt.units import format_bytes
 
 _ROUNDS = 6
@@ -50,7 +50,7 @@ class _Fit(NamedTuple):
 
 
 class PassFitter:
-    def __init__(self, estimator: Estimator, work: Work, members: Members, box: Box, target: str) -> None:
+    def __init__(self, estimator: Estimator, work: PassWork, members: Members, box: Box, target: str) -> None:
         self._estimator, self._work, self._members, self._target = estimator, work, members, target
         self._func = estimator.graph.funcs[work.funcs[0]]
         self._loops, self._domain = estimator.loops(work), estimator.domain(work, box)
@@ -73,7 +73,7 @@ class PassFitter:
         case = self._required(self._problem.reference, self._domain)
         return case.outputs[self.tile_graph.graph.outputs[0]], dict(case.inputs)
 
-    def fit(self, limit: int, windows: tuple[Window, ...], store: Box, is_large: bool) -> StreamPass:
+    def fit(self, limit: int, windows: tuple[InputWindow, ...], store: Box, is_large: bool) -> StreamPass:
         """Raises DoesNotFit. `store` is all that an update and the stages after it touch of its Func."""
         self._carried = store if self._estimator.request.is_lazy else None
         candidate, fit = self._scheduled(limit)
@@ -177,9 +177,9 @@ class PassFitter:
         chosen = dict.fromkeys([int(np.argmax(np.nan_to_num(buffers + scratch))), 0, len(indices) - 1])
         return [tuple(zip(lows[at].tolist(), sides[at].tolist(), strict=True)) for at in chosen]
 
-    def _tile(self, part: Box) -> Tile:
+    def _tile(self, part: Box) -> PassTile:
         if not self._work.is_update:
-            return Tile(part, {})
+            return PassTile(part, {})
         params = {
             name: value
             for loop, names in self.tile_graph.ranges.items()
@@ -191,7 +191,7 @@ class PassFitter:
         box = box_from(ends if np.isfinite(ends).all() else (0, 0) for ends in written)
         if self._carried:
             box = tuple(self._carried[dim] if dim in self._swept else side for dim, side in enumerate(box))
-        return Tile(box, params)
+        return PassTile(box, params)
 
     def _estimated(self, part: Box) -> Case:
         tile, estimator = self._tile(part), self._estimator
@@ -234,20 +234,22 @@ class PassFitter:
         shown = base_name(estimator.request.flow.results.get(array, array))
         size, layout = points(box) * estimator.graph.funcs[name].point_bytes, estimator.layout_of(name)
         start = f"the smallest tile of {self._name()}"
+        needs = estimator.walk(self._work, self._members, _region(self._telling_parts(fit.pick)[0]))[0]
         if fit.scratch_bytes > fit.buffer_bytes:
-            return f"{start} needs {format_bytes(fit.scratch_bytes)} for the Funcs inside it"
+            inner = [name for name in (*self._members.computed, *self._work.funcs) if name in needs]
+            chief = max(inner, key=lambda name: (len(estimator.graph.funcs[name].stages) > 1, volume(needs[name])))
+            return f"{start} needs {format_bytes(fit.scratch_bytes)} for {base_name(chief)} and the other Funcs in it"
         if 4 * size < fit.buffer_bytes and any(item.kind == "chunked" for item in estimator.layouts.values()):
             return f"{start} needs room for a whole chunk of each array, so store them in smaller chunks"
         if name in self._work.funcs:
             chunks = " (whole chunks)" if layout.kind == "chunked" and estimator.request.workers else ""
             return f"{start} writes {format_extents(box)} of {shown}{chunks}, which is {format_bytes(size)}"
-        needs = estimator.walk(self._work, self._members, _region(self._telling_parts(fit.pick)[0]))[0]
         reader = name  # the first Func on the way to the output that needs much less than this
         while reader not in self._work.funcs and (reader == name or 2 * volume(needs[reader]) >= points(box)):
             users = [
                 user for user in estimator.graph.consumers[reader] if user in needs and user not in self._members.read
             ]
-            reader = max(users, key=lambda user: volume(needs[user]))
+            reader = max(users, key=lambda user: volume(needs[user]), default=self._work.funcs[0])
         through = "" if reader in self._work.funcs else f" through {base_name(reader)}"
         return f"{start} may read {format_extents(box)} of {shown}{through}, which is {format_bytes(size)}"
 

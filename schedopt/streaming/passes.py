@@ -15,13 +15,13 @@ from schedopt.streaming.index_maps import StraightRun
 Runs = tuple[tuple[StraightRun, ...] | None, ...]  # a view's map in each dimension; None for no change
 
 
-class Tile(NamedTuple):
+class PassTile(NamedTuple):
     box: Box  # of the outputs; an update may turn out to touch more
     params: Mapping[str, int]  # the part of an update's RDom that it runs
 
 
 @dataclass(frozen=True)
-class Window:
+class InputWindow:
     """One input of a tile's pipeline, and the array that it shows."""
 
     buffer: str
@@ -38,7 +38,7 @@ class TileProgram:
     target: str
     threads: int
     params: Mapping[str, Scalar]
-    windows: tuple[Window, ...]
+    windows: tuple[InputWindow, ...]
     written: Mapping[Element, np.dtype]
     swept: tuple[int, ...]  # the dimensions in which an update has no pure Var
     is_update: bool
@@ -53,7 +53,7 @@ class StreamPass:
     program: TileProgram
     domain: Box  # the range of each loop over tiles, innermost first
     sizes: tuple[int, ...]
-    tile_of: Callable[[Box], Tile]  # from a part of the domain
+    tile_of: Callable[[Box], PassTile]  # from a part of the domain
     peak_bytes: int  # predicted from Halide's lowered code
     schedule: str
 
@@ -61,7 +61,7 @@ class StreamPass:
     def count(self) -> int:
         return math.prod(-(-extent // size) for (_, extent), size in zip(self.domain, self.sizes, strict=True))
 
-    def tiles(self) -> Iterator[Tile]:
+    def tiles(self) -> Iterator[PassTile]:
         axes = [
             [(start, min(size, low + extent - start)) for start in range(low, low + extent, size)]
             for (low, extent), size in zip(self.domain, self.sizes, strict=True)
@@ -69,7 +69,7 @@ class StreamPass:
         return (self.tile_of(part[::-1]) for part in itertools.product(*axes[::-1]))
 
 
-class Store(NamedTuple):
+class PassStore(NamedTuple):
     """The array that holds a Func, or one element of its Tuple, between passes."""
 
     box: Box
@@ -80,7 +80,7 @@ class Store(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class StreamPlan:
     passes: tuple[StreamPass, ...]
-    stores: Mapping[Element, Store]
+    stores: Mapping[Element, PassStore]
     memory_limit: int | None
     held_bytes: int  # of the stores that stay in memory
     whole_run_bytes: int  # an estimate of one run over whole arrays, with every Func stored

@@ -9,7 +9,6 @@ from functools import lru_cache
 import numpy as np
 
 from schedopt.analysis.regions import volume
-from schedopt.bridge.runtime.child import close_idle
 from schedopt.bridge.streaming.algorithm import dtype_of
 from schedopt.bridge.streaming.tile_code import with_large_buffers
 from schedopt.errors import MemoryLimitError, PipelineError, UsageError
@@ -21,16 +20,15 @@ from schedopt.streaming.boxes import describe, enclosing, points
 from schedopt.streaming.cuts import Passes, choose_passes
 from schedopt.streaming.index_maps import straight_runs
 from schedopt.streaming.pass_fitting import DoesNotFit, PassFitter
-from schedopt.streaming.passes import Runs, Store, StreamPass, StreamPlan, Window
+from schedopt.streaming.passes import InputWindow, PassStore, Runs, StreamPass, StreamPlan
 from schedopt.streaming.request import StreamRequest
-from schedopt.streaming.tilings import Estimator, Work
+from schedopt.streaming.tilings import Estimator, PassWork
 from schedopt.streaming.views import with_views
 from schedopt.units import format_bytes, parse_limit
 
 USUAL_BYTES = 256 << 20  # what a job with no limit aims for
 _KEPT_PLANS = 16
 _HELD_SHARE = 4  # stores stay in memory while they take no more than the limit over this
-_LARGE_JOB_BYTES = 32 << 20
 _LARGE_INDEX = 1 << 30
 
 
@@ -52,8 +50,6 @@ def plan_stream(request: StreamRequest) -> StreamPlan:
                 break
             except DoesNotFit as error:
                 limit, cause = _rounded_up(max(error.needed * 16 / 15, limit * 1.05)), error.cause
-    if whole_run > _LARGE_JOB_BYTES:
-        close_idle()  # the process that lowered the passes would otherwise keep its memory throughout the run
     if cause and asked is not None:
         raise MemoryLimitError(
             f"the job cannot be streamed in {format_bytes(asked)}: {cause}; "
@@ -86,7 +82,7 @@ class _Planner:
         self._needed: dict[str, Box] = {name: estimator.box_of(name) for name in self._graph.outputs}
         self._touched: dict[str, Box] = {}
 
-    def plan(self) -> tuple[tuple[StreamPass, ...], dict[Element, Store], int]:
+    def plan(self) -> tuple[tuple[StreamPass, ...], dict[Element, PassStore], int]:
         estimator = self._estimator
         chosen = choose_passes(estimator)
         allowance = self._allowance(chosen)
@@ -102,7 +98,8 @@ class _Planner:
                 fitter = PassFitter(estimator, work, estimator.members(work, chosen.stored), box, target)
                 windows = self._windows(work, fitter)
                 passes.append(fitter.fit(estimator.limit - allowance, windows, self._touched.get(name, box), is_large))
-        stores, held = {}, 0
+        stores: dict[Element, PassStore] = {}
+        held = 0
         for name in sorted(chosen.stored & self._needed.keys(), key=lambda name: (estimator.bytes_of(name), name)):
             box, func = (
                 enclosing(self._needed[name], self._touched.get(name, self._needed[name])),
@@ -111,7 +108,9 @@ class _Planner:
             size = points(box) * func.point_bytes
             is_spilled = held + size > allowance
             held += 0 if is_spilled else size
-            stores |= {(name, at): Store(box, dtype_of(kind, name), is_spilled) for at, kind in enumerate(func.types)}
+            stores |= {
+                (name, at): PassStore(box, dtype_of(kind, name), is_spilled) for at, kind in enumerate(func.types)
+            }
         return tuple(passes[::-1]), stores, held
 
     def _allowance(self, chosen: Passes) -> int:
@@ -137,7 +136,7 @@ class _Planner:
         )
         return max(reaches) >= _LARGE_INDEX
 
-    def _windows(self, work: Work, fitter: PassFitter) -> tuple[Window, ...]:
+    def _windows(self, work: PassWork, fitter: PassFitter) -> tuple[InputWindow, ...]:
         """Returns the inputs of a pass, and notes what they need of earlier passes."""
         touched, required = fitter.whole_need()
         own = work.funcs[0]
@@ -148,7 +147,7 @@ class _Planner:
                 runs, box = self._mapped(name, box)
                 name = self._estimator.views[name].shown
                 maps += [runs] if any(runs) else []
-            windows.append(Window(buffer, (name, element), required[buffer], tuple(maps[::-1])))
+            windows.append(InputWindow(buffer, (name, element), required[buffer], tuple(maps[::-1])))
             if name in self._estimator.layouts:
                 self._check_holds(name, box, own)
             elif name != own:

@@ -10,8 +10,8 @@ import numpy as np
 from schedopt.ir.case import Box, contains
 from schedopt.streaming.boxes import crop, overlap, points, shape_of, with_dim
 from schedopt.streaming.index_maps import StraightRun
-from schedopt.streaming.passes import Runs, TileProgram, Window
-from schedopt.streaming.storage import Storage, read_box
+from schedopt.streaming.passes import InputWindow, Runs, TileProgram
+from schedopt.streaming.storage import ArrayAccess, read_box
 
 _Span = tuple[tuple[int, int], list[StraightRun]]  # a range of the array, and the runs that lie in it
 
@@ -19,7 +19,7 @@ _Span = tuple[tuple[int, int], list[StraightRun]]  # a range of the array, and t
 class Gathered:
     """A view of an array. Runs that touch in the array are read together, so a mirrored corner is one read."""
 
-    def __init__(self, source: "Storage | Gathered", maps: Runs) -> None:
+    def __init__(self, source: "ArrayAccess | Gathered", maps: Runs) -> None:
         self._source, self._maps = source, maps
         self.dtype: np.dtype = source.dtype
 
@@ -72,7 +72,7 @@ def _is_shift(spans: list[list[_Span]], box: Box) -> bool:
     )
 
 
-def seen_through(window: Window, source: Any) -> Any:
+def seen_through(window: InputWindow, source: Any) -> Any:
     """Returns what a window shows of its array."""
     for maps in window.maps:
         source = Gathered(source, maps)
@@ -86,7 +86,7 @@ class TileReader:
     in the direction of the next tile, and the next read copies what the two have in common.
     """
 
-    def __init__(self, window: Window, storage: Storage, program: TileProgram) -> None:
+    def __init__(self, window: InputWindow, storage: ArrayAccess, program: TileProgram) -> None:
         self._source, self._layout, self._program = seen_through(window, storage), storage.layout, program
         self._window = window
         self._changes = window.array in program.written

@@ -82,4 +82,5 @@ def edited_func(func: Func, edit: Edit) -> Func:
 def index_nodes(func: Func) -> list[Expr]:
     """Returns every node that takes part in choosing where the Func reads or writes."""
     loads = [node for stage in func.stages for node in stage.nodes if node.op in ("func", "image")]
-    return postorder(arg for item in (*loads, *func.stages) for arg in item.args)
+    places = [*(load.args for load in loads), *(stage.args for stage in func.stages)]
+    return postorder(index for place in places for index in place)

@@ -20,9 +20,9 @@ from schedopt.bridge.streaming.tile_code import Crop, TileCode, compiled
 from schedopt.ir.case import Box
 from schedopt.streaming.binding import Element
 from schedopt.streaming.boxes import crop, points, shape_of
-from schedopt.streaming.passes import Tile, TileProgram
+from schedopt.streaming.passes import PassTile, TileProgram
 from schedopt.streaming.reading import TileReader, fits_indices
-from schedopt.streaming.storage import Storage
+from schedopt.streaming.storage import ArrayAccess
 
 
 @dataclass
@@ -44,7 +44,7 @@ class TileCall(NamedTuple):
     inputs: Mapping[str, Box]
 
 
-def call_for(program: TileProgram, code: TileCode, tile: Tile) -> TileCall:
+def call_for(program: TileProgram, code: TileCode, tile: PassTile) -> TileCall:
     params = {**program.params, **tile.params}
     computed, inputs = code.required(tile.box, params)
     kept = tuple(computed[dim] if dim in program.swept else side for dim, side in enumerate(tile.box))
@@ -53,8 +53,8 @@ def call_for(program: TileProgram, code: TileCode, tile: Tile) -> TileCall:
 
 def run_tiles(
     program: TileProgram,
-    tiles: Iterable[Tile],
-    arrays: Mapping[Element, Storage],
+    tiles: Iterable[PassTile],
+    arrays: Mapping[Element, ArrayAccess],
     advance: Callable[[int], object] = lambda _: None,
     overlaps: bool = True,
 ) -> Traffic:

@@ -41,7 +41,7 @@ class ArrayLayout:
         return cls("direct" if in_memory else "copied", box, itemsize, grain, grain)
 
 
-class Storage:
+class ArrayAccess:
     """An array whose elements have coordinates. It reads as zero outside its box, and ignores writes there."""
 
     def __init__(self, array: Any, box: Box) -> None:
@@ -162,9 +162,9 @@ def share_elements(first: Any, second: Any) -> bool:
     return first is second or (hasattr(first, "id") and first.id == getattr(second, "id", None))  # HDF5
 
 
-def whole(array: Any) -> Storage:
-    """Returns the Storage of an array whose coordinates start at zero."""
-    return Storage(array, tuple((0, extent) for extent in array.shape[::-1]))
+def whole(array: Any) -> ArrayAccess:
+    """Returns the ArrayAccess of an array whose coordinates start at zero."""
+    return ArrayAccess(array, tuple((0, extent) for extent in array.shape[::-1]))
 
 
 def blocks_of(box: Box, itemsize: int) -> Iterator[Box]:
@@ -201,7 +201,7 @@ def temporary_array(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
 
 
 def read_box(source: Any, box: Box, transfer: int = TRANSFER_BYTES) -> np.ndarray:
-    """Returns a copy of a box of a Storage, or of anything else that has `read_into`."""
+    """Returns a copy of a box of a ArrayAccess, or of anything else that has `read_into`."""
     pixels = np.empty(shape_of(box), source.dtype)
     source.read_into(pixels, box, transfer)
     return pixels

@@ -1,6 +1,6 @@
 """Makes the pipeline that computes one tile of a pass.
 
-For `Work(("sums",), stage=1)`, where the algorithm is
+For `PassWork(("sums",), stage=1)`, where the algorithm is
 
     sums[x, y] = 0
     sums[x, r] = sums[x, r - 1] + image[x, r]        r from 1 to image.height() - 1
@@ -21,7 +21,7 @@ from schedopt.streaming.binding import Element
 from schedopt.streaming.boxes import points
 from schedopt.streaming.cuts import feeds_an_index
 from schedopt.streaming.rewriting import constant, copy_of, defined, edited_func, exprs_of, fresh, pure_func
-from schedopt.streaming.tilings import Estimator, Members, Work
+from schedopt.streaming.tilings import Estimator, Members, PassWork
 
 _FEW_POINTS = 4096
 
@@ -34,7 +34,7 @@ class TileGraph:
     ranges: Mapping[int, tuple[str, str]]  # the Params for the min and extent of each loop that is an RVar's
 
 
-def tile_graph(estimator: Estimator, work: Work, members: Members, domain: Box, fixed: Sequence[int]) -> TileGraph:
+def tile_graph(estimator: Estimator, work: PassWork, members: Members, domain: Box, fixed: Sequence[int]) -> TileGraph:
     """`fixed` are the loops that every tile covers whole, and that are short enough to unroll."""
     whole = estimator.graph
     taken = {*whole.funcs, *estimator.params}
@@ -97,9 +97,9 @@ def tile_graph(estimator: Estimator, work: Work, members: Members, domain: Box, 
     elif len(outputs[0].stages) > 1:  # its updates may reach past the tile
         outputs = [copy_of(outputs[0], new_name(f"{outputs[0].name}_result"))]
     for func in outputs:
-        names = loops if work.is_update else func.args
+        looped = loops if work.is_update else func.args
         funcs[func.name] = replace(
-            func, bounds=tuple(Range(names[loop], *map(constant, domain[loop])) for loop in fixed)
+            func, bounds=tuple(Range(looped[loop], *map(constant, domain[loop])) for loop in fixed)
         )
     graph = Graph(funcs, tuple(func.name for func in outputs), {})
     exprs = (expr for name in graph.order for stage in funcs[name].stages for expr in exprs_of(stage))

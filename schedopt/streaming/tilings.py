@@ -41,7 +41,7 @@ _LEAST_OPERATIONS = 20_000
 _LIVE_UPDATES = 3  # how many Funcs with updates are taken to be live at once
 
 
-class Work(NamedTuple):
+class PassWork(NamedTuple):
     """What a pass computes: whole Funcs, or one stage of a Func whose stages are passes of their own."""
 
     funcs: tuple[str, ...]
@@ -53,7 +53,7 @@ class Work(NamedTuple):
 
 
 class Members(NamedTuple):
-    computed: tuple[str, ...]  # producers first, without the Work's own Funcs
+    computed: tuple[str, ...]  # producers first, without the PassWork's own Funcs
     read: tuple[str, ...]  # arrays, and views of them
 
 
@@ -96,7 +96,7 @@ class Estimator:
             name = self.views[name].shown
         return name if name in stored or not self.graph.funcs[name].stages else None
 
-    def members(self, work: Work, stored: Collection[str]) -> Members:
+    def members(self, work: PassWork, stored: Collection[str]) -> Members:
         def reads(name: str) -> Sequence[str]:
             return () if self.array_under(name, stored) else self.graph.funcs[name].reads
 
@@ -105,13 +105,13 @@ class Estimator:
         read = tuple(name for name in found if self.array_under(name, stored))
         return Members(tuple(name for name in found if name not in read), read)
 
-    def loops(self, work: Work) -> list[str]:
+    def loops(self, work: PassWork) -> list[str]:
         func = self.graph.funcs[work.funcs[0]]
         stage = func.stages[work.stage or 0]
         return [*(rvar.var for rvar in stage.rvars), *func.pure_vars(stage)]
 
-    def domain(self, work: Work, box: Box) -> Box:
-        """Returns the range of each loop, when `box` of the Work's Funcs is needed."""
+    def domain(self, work: PassWork, box: Box) -> Box:
+        """Returns the range of each loop, when `box` of the PassWork's Funcs is needed."""
         func = self.graph.funcs[work.funcs[0]]
         stage = func.stages[work.stage or 0]
         ranges = dict(zip(func.args, box, strict=True))
@@ -121,7 +121,7 @@ class Estimator:
             ranges[rvar.var] = (exact[0], exact[1]) if len(exact) == 2 else guess
         return tuple(ranges[var] for var in self.loops(work))
 
-    def cut_rvars(self, work: Work, domain: Box) -> list[str]:
+    def cut_rvars(self, work: PassWork, domain: Box) -> list[str]:
         """Returns the RVars whose range a tile may narrow. A small one is cut only to keep the order of the rest."""
         found: list[str] = []
         for rvar, (_, extent) in zip(self._stages(work)[0].rvars, domain, strict=False):
@@ -129,7 +129,7 @@ class Estimator:
                 found += [rvar.var] if found or extent > _UNCUT_EXTENT else []
         return found
 
-    def written(self, work: Work, tile: Region) -> Region:
+    def written(self, work: PassWork, tile: Region) -> Region:
         """Returns the region of its own Funcs that a tile writes."""
         if not work.is_update:
             return tile
@@ -137,7 +137,7 @@ class Estimator:
         place = self.regions.bodies.of(work.funcs[0], work.stage or 0).places[0]
         return [self.regions.intervals.of(index, ranges, {}) for index in place]
 
-    def walk(self, work: Work, members: Members, tile: Region) -> tuple[Needs, Any, Any, Any]:
+    def walk(self, work: PassWork, members: Members, tile: Region) -> tuple[Needs, Any, Any, Any]:
         """Returns what a tile needs of each Func, its operations, its time, and the bytes of its scratch."""
         needs: Needs = {}
         uses: dict[str, Any] = {}  # a Func that is used less often than it has points is inlined
@@ -155,7 +155,8 @@ class Estimator:
             for callee, times in Counter(load.name for load in body.loads).items():
                 uses[callee] = uses.get(callee, 0) + steps * times
 
-        held, fusable = [], [0.0 * volume(tile)]
+        held: list[Any] = []  # the sizes of the Funcs that must be stored, and of those that a schedule may fuse
+        fusable = [0.0 * volume(tile)]
         if work.stage is None:
             needs |= dict.fromkeys(work.funcs, tile)
             uses |= dict.fromkeys(work.funcs, math.inf)
@@ -173,8 +174,8 @@ class Estimator:
             computed = self.regions.compute(func, needs[name], bodies, needs)
             size, can_inline = volume(computed.stored), is_pointwise_reduction(func)
             share = np.fmin(1.0, uses[name] / size) if can_inline else 1.0
-            for stage, body, ranges in zip(func.stages, bodies, computed.loops, strict=True):
-                count(name, stage, body, ranges, share)
+            for stage, body, loops in zip(func.stages, bodies, computed.loops, strict=True):
+                count(name, stage, body, loops, share)
             if name not in work.funcs or len(func.stages) > 1:
                 (fusable if can_inline else held).append(
                     (np.fmin(size, uses[name]) if can_inline else size) * func.point_bytes
@@ -182,7 +183,7 @@ class Estimator:
         largest = np.sort(np.broadcast_arrays(fusable[0], *held), axis=0)[-_LIVE_UPDATES:].sum(axis=0)
         return needs, operations, nanoseconds, largest + np.max(np.broadcast_arrays(*fusable), axis=0)
 
-    def tilings(self, work: Work, members: Members, domain: Box) -> Tilings:
+    def tilings(self, work: PassWork, members: Members, domain: Box) -> Tilings:
         sizes = self._sizes(work, domain)
         counts = np.ceil(np.array(extents(domain)) / sizes)
         starts = np.array([low for low, _ in domain]) + (counts - 1) // 2 * sizes
@@ -209,7 +210,7 @@ class Estimator:
         )
         return Tilings(np.tile(sizes[worthwhile].astype(np.int64), (len(modes), 1)), *map(_finite, columns))
 
-    def clipped(self, work: Work, members: Members, needs: Needs) -> tuple[Needs, Needs]:
+    def clipped(self, work: PassWork, members: Members, needs: Needs) -> tuple[Needs, Needs]:
         """Returns the regions that a tile reads and writes. An index that nothing here bounds spans its array."""
 
         def within(name: str) -> Region:
@@ -228,7 +229,7 @@ class Estimator:
             read[name] = written[name]
         return read, written
 
-    def buffer_bytes(self, work: Work, read: Needs, written: Needs, is_roomy: bool) -> Any:
+    def buffer_bytes(self, work: PassWork, read: Needs, written: Needs, is_roomy: bool) -> Any:
         """Returns the bytes of the tiles in flight, with the chunks or pages that are on their way."""
         total: Any = 0.0
         gathering: Any = 0.0
@@ -261,11 +262,11 @@ class Estimator:
         itemsize = self.graph.funcs[name].types[0].size
         return ArrayLayout.dense(self.box_of(name), itemsize, in_memory=self.bytes_of(name) <= self.limit // 8)
 
-    def _stages(self, work: Work) -> list[Stage]:
+    def _stages(self, work: PassWork) -> list[Stage]:
         stages = [stage for name in work.funcs for stage in self.graph.funcs[name].stages]
         return stages if work.stage is None else [stages[work.stage]]
 
-    def _can_be_roomy(self, work: Work, members: Members) -> bool:
+    def _can_be_roomy(self, work: PassWork, members: Members) -> bool:
         is_direct = all(self.layout_of(name).kind == "direct" for name in (*work.funcs, *members.read))
         return not is_direct and not self.request.is_lazy
 
@@ -291,7 +292,7 @@ class Estimator:
         each = math.prod(grain) * self.graph.funcs[name].point_bytes * _BYTE[layout.kind]
         return touched * (each + _CHUNK * (layout.kind == "chunked"))
 
-    def _sizes(self, work: Work, domain: Box) -> np.ndarray:
+    def _sizes(self, work: PassWork, domain: Box) -> np.ndarray:
         """Returns the tile shapes to try, one a row."""
         func, stage, loops = self.graph.funcs[work.funcs[0]], self._stages(work)[0], self.loops(work)
         if fixed := dict(self.request.chunks).get(func.name):
@@ -303,8 +304,8 @@ class Estimator:
         for loop, (_, extent) in enumerate(domain):
             chunk, is_strict = self._chunk_along(work, loop)
             wanted = {math.ceil(extent / round(count)) for count in np.geomspace(1, max(1, extent), steps)}
-            sizes = {_rounded(size, chunk, is_strict, loop) for size in wanted} if cut[loop] else {extent}
-            axes.append(sorted({max(1, min(size, extent)) for size in sizes}))
+            sides = {_rounded(size, chunk, is_strict, loop) for size in wanted} if cut[loop] else {extent}
+            axes.append(sorted({max(1, min(size, extent)) for size in sides}))
         sizes = np.array(list(itertools.product(*axes)), float)
         if not commutes(func, stage, floats=False):
             # The steps of an update keep their order only if the loops outside a narrowed one take a step a tile.
@@ -313,7 +314,7 @@ class Estimator:
                 sizes = sizes[(sizes[:, inner] >= domain[inner][1]) | (sizes[:, outer] == 1)]
         return sizes
 
-    def _chunk_along(self, work: Work, loop: int) -> tuple[int, bool]:
+    def _chunk_along(self, work: PassWork, loop: int) -> tuple[int, bool]:
         """Returns the chunk extent that tiles should follow along a loop, and whether they must."""
         written = [layout for (name, _), layout in self.request.layouts if name in work.funcs]
         if sizes := [layout.write_grain[loop] for layout in written if layout.kind == "chunked"]:

@@ -8,7 +8,8 @@ Halide needs one box of each buffer. That fails a tile in two ways:
   a read of `view[u, v] = f[u, v]`.
 
 A view is an ordinary Func. When what it shows is an array, though, its tiles are gathered as they are read, and the
-pass sees only the small box of the view.
+pass sees only the small box of the view. So where `f` is a short way from the inputs, as a conversion to float is, the
+view moves down to them, under a copy of `f`.
 """
 
 import math
@@ -23,7 +24,7 @@ from schedopt.analysis.intervals import Interval, Ranges
 from schedopt.analysis.regions import Regions
 from schedopt.ir.case import Case
 from schedopt.ir.expr import INT32, Expr, postorder
-from schedopt.ir.graph import Func, Graph, Stage
+from schedopt.ir.graph import Func, Graph, Stage, depth_first
 from schedopt.streaming.index_maps import POSITION, is_exact, operation_of, straight_runs
 from schedopt.streaming.rewriting import calls, defined, edited, edited_stage, fresh, pure_func, variables
 
@@ -31,6 +32,7 @@ _FOLDING = {"mod", "select", "abs", "absd", "bitwise_and"}
 _NEAR = 16  # a gap of this many points is not worth a view
 _FAR_SHARE = 1 / 8  # nor is a gap of less than this share of the array
 _MOST_VIEWS = 16  # of one Func in one stage
+_MOST_COPIED_NODES = 300  # in the Funcs between a view and the inputs, if it is to move past them
 _PROBES = 12  # points of a stage's domain at which its reads are compared
 
 Maps = tuple[Expr | None, ...]  # an expression of POSITION for each dimension, or None for the position itself
@@ -73,14 +75,14 @@ class _ViewFinder:
         }
         groups: dict[tuple[Any, ...], list[_Read]] = {}
         for node in stage.nodes:
-            if node.op == "func" and node.name != func.name and node.args:
+            if node.op == "func" and node.args and node.name not in (func.name, *self.regions.unbounded):
                 args, maps = zip(*(self._unfolded(index, node, ranges, probes) for index in node.args), strict=True)
                 groups.setdefault((node.name, *map(_signature, maps)), []).append(_Read(node, args, maps))
         redirected: dict[Expr, tuple[str, _Read]] = {}
         for reads in groups.values():
             for number, cluster in enumerate(self._clusters(reads, probes)):
                 if number or any(cluster[0].maps):
-                    view = self._add(cluster[0])
+                    view = self._viewed(cluster[0].node.name, cluster[0].maps, {})
                     redirected |= {read.node: (view, read) for read in cluster}
         made: dict[Expr, Expr] = {}
 
@@ -93,16 +95,47 @@ class _ViewFinder:
 
         return edited_stage(stage, edit) if redirected else stage
 
-    def _add(self, read: _Read) -> str:
-        shown = self.funcs[read.node.name]
-        name = fresh(f"{shown.name}_view", self.funcs)
+    def _viewed(self, shown: str, maps: Maps, made: dict[tuple[Any, ...], str]) -> str:
+        """Returns a new Func that is `shown` seen through the maps. `made` holds those that one view has led to."""
+        key, func = (shown, *map(_signature, maps)), self.funcs[shown]
+        if key in made:
+            return made[key]
+        name = made[key] = fresh(f"{shown}_view", self.funcs)
+        self.funcs[name], mapped = func, dict(zip(func.args, maps, strict=True))  # the name is now taken
 
-        def values(place: tuple[Expr, ...]) -> list[Expr]:
-            pairs = zip(read.maps, place, strict=True)
-            return calls(shown, tuple(_replaced(index, None, var) if index else var for index, var in pairs))
+        def moved(node: Expr, args: tuple[Expr, ...]) -> Expr | None:
+            if node.op == "var" and (index := mapped[node.name]):
+                return _replaced(index, None, node)
+            if node.op != "func" or not node.args:
+                return None
+            inner = tuple(mapped[arg.name] if arg.op == "var" else None for arg in node.args)
+            place = tuple(old if index else new for old, new, index in zip(node.args, args, inner, strict=True))
+            return replace(node, name=self._viewed(node.name, inner, made), args=place)
 
-        self.funcs[name], self.views[name] = pure_func(name, shown.args, values), View(shown.name, read.maps)
+        def shown_at(place: tuple[Expr, ...]) -> list[Expr]:
+            pairs = zip(maps, place, strict=True)
+            return calls(func, tuple(_replaced(index, None, var) if index else var for index, var in pairs))
+
+        if self._can_move_past(func, {var for var, index in mapped.items() if index}):
+            values = func.stages[0].values
+            self.funcs[name] = pure_func(
+                name, func.args, lambda _: list(map(edited(values, moved).__getitem__, values))
+            )
+        else:
+            self.funcs[name], self.views[name] = pure_func(name, func.args, shown_at), View(shown, maps)
         return name
+
+    def _can_move_past(self, func: Func, mapped: set[str]) -> bool:
+        """Returns whether a Func is small and pure down to the inputs, and passes the mapped Vars on as they are."""
+        if not func.stages or func.name in self.views:
+            return False
+        size = 0
+        for name in depth_first([func.name], lambda name: self.funcs[name].reads):
+            size += sum(len(stage.nodes) for stage in self.funcs[name].stages)
+            if size > _MOST_COPIED_NODES or len(self.funcs[name].stages) > 1 or name in self.regions.unbounded:
+                return False
+        indices = (index for node in func.stages[0].nodes if node.op == "func" for index in node.args)
+        return not func.has_effects and all(index.op == "var" or not mapped & _vars_in(index) for index in indices)
 
     def _interval(self, expr: Expr, ranges: Ranges) -> Interval:
         return self.regions.intervals.of(self.regions.bodies.term(expr), ranges, {})

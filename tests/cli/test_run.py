@@ -14,7 +14,7 @@ from support.far_reaching import pixels
 from schedopt.api.run_files import run_files
 from schedopt.errors import SchedoptWarning
 from schedopt.images import Image, read_image, write_image
-from schedopt.streaming.storage import Storage
+from schedopt.streaming.storage import ArrayAccess
 
 PIPELINES = """
 import halide as hl
@@ -96,14 +96,14 @@ def test_sixteen_bits_are_not_cut_in_silence():
 def test_an_interrupted_run_leaves_the_old_output_and_nothing_else(output, monkeypatch):
     arguments = ["run", "mine.py:edges", "--input", "in.npy", "-o", output, "--memory-limit", "16KiB"]
     assert command(*arguments).status == 0
-    before, write = sorted(Path().iterdir()), Storage.write
+    before, write = sorted(Path().iterdir()), ArrayAccess.write
 
     def write_then_stop(*args):
         write(*args)
         os.kill(os.getpid(), signal.SIGTERM)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Storage, "write", write_then_stop)
+        patch.setattr(ArrayAccess, "write", write_then_stop)
         assert command(*arguments, "--param", "step=9").status == 128 + signal.SIGTERM
     assert command(*arguments, "--param", "step=9", "--dry-run").status == 0
     assert sorted(Path().iterdir()) == before

@@ -14,7 +14,7 @@ from schedopt.streaming import pass_fitting
 LIMIT = 16 << 10  # half of the smallest image
 ONE_PASS = {
     *("repeat_edge", "constant_exterior", "mirror_image", "mirror_interior", "repeat_image", "wrapped_by_hand"),
-    *("symmetrized", "resampled", "warped", "one_dimension", "four_dimensions"),
+    *("symmetrized", "resampled", "warped", "one_dimension", "four_dimensions", "converted_then_mirrored"),
 }
 
 

@@ -105,6 +105,14 @@ def mirrored_intermediate():
 
 
 @case
+def converted_then_mirrored():
+    source = image()
+    scaled = func("scaled", (x, y), hl.i32(source[x, y]) * 3 + x - source[0, y])
+    edged = hl.BoundaryConditions.mirror_image(scaled, [(0, source.width()), (0, source.height())])
+    return of_one(source, stencil(edged))
+
+
+@case
 def vignette():
     source, out = image(), hl.Func("out")
     distance = hl.abs(x - source.width() / 2) + hl.abs(y - source.height() / 2)

@@ -7,6 +7,7 @@ FlatBuffer directly keeps every expression exactly as its author wrote it.
 import importlib.metadata
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import flatbuffers
@@ -33,6 +34,11 @@ _Union = tuple[_Field, _Field]  # a tag and a table, or a vector of each
 def write_graph(graph: Graph, call_types: Mapping[str, int]) -> bytes:
     """Returns the serialized pipeline. Of a schedule, only each Func's `bounds` are written."""
     return _GraphWriter(graph, call_types).pipeline()
+
+
+@cache
+def _halide_version() -> str:
+    return ".".join(importlib.metadata.version("halide").split(".")[:3])
 
 
 def _byte(value: int) -> _Field:
@@ -68,7 +74,7 @@ class _GraphWriter:
             self._table(_byte(item.is_buffer), self._type(item.type), _int(item.dimensions), item.name)
             for item in graph.inputs.values()
         ]
-        version = ".".join(importlib.metadata.version("halide").split(".")[:3])
+        version = _halide_version()
         root = self._table(
             list(map(self._func, funcs)), graph.outputs, *self._unions([]), graph.order, buffers, inputs, [], version,
             FORMAT,

@@ -1,0 +1,26 @@
+"""Gives back the memory that compiling took, before a long run that needs none of it."""
+
+import ctypes
+import mmap
+import sys
+from pathlib import Path
+
+from schedopt.bridge.runtime.child import close_idle
+
+
+def release_compiler_memory() -> None:
+    """Ends the idle process that lowers pipelines. On Linux, also drops free heap and the pages of LLVM's code.
+
+    Those pages are clean copies of the library's file, so the kernel maps them again if they are ever needed.
+    """
+    close_idle()
+    if sys.platform != "linux":
+        return
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "malloc_trim"):
+        libc.malloc_trim(0)
+    for line in Path("/proc/self/maps").read_text(errors="replace").splitlines():
+        span, permissions, *_, file = line.split()
+        if permissions == "r-xp" and "libHalide" in file:
+            start, stop = (int(address, 16) for address in span.split("-"))
+            libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(stop - start), mmap.MADV_DONTNEED)
