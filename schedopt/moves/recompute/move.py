@@ -45,7 +45,9 @@ class Recomputing:
             if attempts[-1].peak <= limit or not found.fits:
                 break
             aim = found.peak - (attempts[-1].peak - limit)
-        return min(attempts, key=lambda attempt: attempt.peak)
+        smallest = min(attempts, key=lambda attempt: attempt.peak)
+        # If the starting plan is still the smallest, the last attempt's notes say why recomputing was refused.
+        return smallest.noting(*attempts[-1].notes) if smallest is self._start else smallest
 
     def descent(self, count: int) -> Iterator[Attempt]:
         """Returns up to `count` plans, for limits that are evenly spaced down to the smallest peak."""
