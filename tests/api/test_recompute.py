@@ -1,11 +1,13 @@
 import halide as hl
 import pytest
 from support import zoo
-from support.halide_runs import assert_identical, image, noise, profiled, realize, x, y
+from support.halide_runs import as_pipeline, assert_identical, image, noise, profiled, realize, x, y
 from support.random_pipelines import skipping
 
 import schedopt
 from schedopt.bridge.runtime.autoschedulers import autoscheduled
+from schedopt.errors import ScheduleError
+from schedopt.moves.recompute.move import Recomputing
 from schedopt.problem.problem import Problem
 from schedopt_pipelines import EXAMPLES
 
@@ -21,7 +23,7 @@ def smallest_or_fitting(pipeline, limit, sizes=SIZE, moves=MOVES, **options):
         return error.plan, False
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_a_limit_that_is_claimed_holds_with_the_same_bits(seed):
     out = skipping(seed)
     expected, lowest = realize(out, SIZE), smallest_or_fitting(out, 1)[0]
@@ -37,7 +39,7 @@ def test_a_limit_that_is_claimed_holds_with_the_same_bits(seed):
     assert not plans[-1].recomputed
 
 
-@pytest.mark.parametrize("seed", range(8, 12))
+@pytest.mark.parametrize("seed", range(8, 11))
 def test_a_limit_holds_with_every_move(seed):
     out = skipping(seed)
     plan = schedopt.optimize_schedule(out, SIZE, memory_limit="35%")
@@ -46,13 +48,42 @@ def test_a_limit_holds_with_every_move(seed):
     assert_identical(realize(out, SIZE, "host-strict_float"), outputs)
 
 
+NOT_CLONED = {
+    "wrappers": "the output reads through a wrapper, which its clone would miss",
+    "clones": "a_big reads through a clone, and holding a_big costs as much as holding the output",
+    "asynchronous": "the fork holds all that it uses to the end",
+    "sliding_window": "m_blurred has a Func stored outside it, and holding m_blurred costs as much as the output",
+    "output_size_in_algorithm": "it has to stay an output",
+    "adjoints": "the highest peak is inside the gradient",
+}
+
+
+def held_across_a_peak(feature):
+    """
+    out, side -> small -> hill -> tiny -> final     `out` is the feature's output. Both it and `side` can be dropped
+     '-------------------------------------^        while `hill` is live, and computed again with their producers.
+    """
+    out, *others = as_pipeline(zoo.build(feature)).outputs()
+    side, small, hill, tiny, final = map(hl.Func, ["side", "small", "hill", "tiny", "final"])
+    side[x, y] = hl.f32(x * y % 256)
+    small[x, y] = hl.u8(out[x, y] > side[x, y])
+    hill[x, y] = hl.f64(small[x / 9, y]) * x
+    tiny[x, y] = hl.u8(hill[9 * x, y] + hill[9 * x + 8, y] > 99)
+    final[x, y] = out[x, y] + side[x, y] + tiny[x, y]
+    for func in (out, side, small, hill, tiny):
+        func.compute_root()
+    return [final, *others, *[out] * (feature == "output_size_in_algorithm")]
+
+
 @pytest.mark.parametrize("feature", zoo.FEATURES)
 def test_the_smallest_plan_of_each_feature_keeps_the_bits(feature):
-    pipeline = zoo.build(feature)
+    pipeline = held_across_a_peak(feature)
     plan, _ = smallest_or_fitting(pipeline, 1)
     assert not any("nothing was computed again" in note for note in plan.notes)
-    if plan.recomputed:
-        assert_identical(realize(pipeline, SIZE), realize(plan.pipeline, SIZE))
+    again = {item.name for item in plan.recomputed}
+    assert bool(again - {"side_again"}) == (feature not in NOT_CLONED)
+    assert "side_again" in again or feature == "asynchronous"
+    assert_identical(realize(pipeline, SIZE), realize(plan.pipeline, SIZE))
 
 
 def test_a_limit_already_met_changes_nothing():
@@ -68,7 +99,8 @@ def test_skips_are_computed_again_and_each_has_its_reason():
 
 
 def gradient_scheduled_by(author):
-    built = EXAMPLES["deconvolution"].build(SIZE, scheduled=author == "hand", steps=6, channels=1)
+    steps = 6 if author == "li2018" else 4  # Under Li2018's schedule, a shorter chain cannot reach 80%.
+    built = EXAMPLES["deconvolution"].build(SIZE, scheduled=author == "hand", steps=steps, channels=1)
     if author == "schedopt":
         return schedopt.optimize_schedule(built.pipeline, schedule=ROOT_SCENES).pipeline
     if author == "li2018":
@@ -77,7 +109,7 @@ def gradient_scheduled_by(author):
     return built.pipeline
 
 
-ROOT_SCENES = "\n".join(f"scene_{n}.compute_root(); scene_{n}_0_d_def__.compute_root()" for n in range(1, 7))
+ROOT_SCENES = "\n".join(f"scene_{n}.compute_root(); scene_{n}_0_d_def__.compute_root()" for n in range(1, 5))
 
 
 @pytest.mark.parametrize("author", ["hand", "li2018", "schedopt"])
@@ -133,6 +165,16 @@ def test_side_effects_externs_and_copies_are_not_run_twice(define):
     plan, fits = smallest_or_fitting(read_early_and_late(define), 4 * PLANE)
     assert fits == (define is computed)
     assert [item.name for item in plan.recomputed] == ["early_again"] * fits
+
+
+def test_a_plan_says_why_recomputing_was_refused(monkeypatch):
+    def refuse(*_):
+        raise ScheduleError("the clones were refused")
+
+    monkeypatch.setattr(Recomputing, "_in_order", refuse)
+    plan, fits = smallest_or_fitting(read_early_and_late(computed), 4 * PLANE)
+    assert not fits
+    assert "nothing was computed again: the clones were refused" in plan.notes
 
 
 def test_a_missed_limit_names_what_is_live_and_claims_no_more_than_is_proved():

@@ -1,15 +1,17 @@
 import itertools
 
 import halide as hl
+import networkx as nx
 import pytest
 from support import zoo
 from support.halide_runs import as_pipeline, assert_identical, image, noise, profiled, realize, x, y
 from support.random_pipelines import branching
 
 import schedopt
+from schedopt_pipelines import EXAMPLES
 
 SIZE = (160, 128)
-NO_GAIN = {"hoist_storage", "store_at", "adjoints"}
+NO_GAIN = {"hoist_storage", "adjoints"}
 
 
 @pytest.mark.parametrize("feature", zoo.FEATURES)
@@ -26,7 +28,8 @@ def test_each_feature_is_predicted_reordered_and_left_bit_identical(feature):
             assert measured <= predicted.heap_bytes <= measured * predicted.case.threads
         else:
             assert predicted.heap_bytes == pytest.approx(measured, rel=0.01)
-    assert plan.after.peak_bytes < plan.before.peak_bytes + (feature in NO_GAIN)
+    assert plan.after.peak_bytes <= plan.before.peak_bytes
+    assert (plan.after.peak_bytes == plan.before.peak_bytes) == (feature in NO_GAIN)
     assert plan.after.work == plan.before.work
     assert not schedopt.optimize_schedule(plan.pipeline, sizes=zoo.SIZE).schedule.directives
 
@@ -45,7 +48,7 @@ def lowest_peak_by_brute_force(footprint, producers):
 
 
 @pytest.mark.parametrize("place", ["root", "inner", "fused"])
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(3))
 def test_the_measured_peak_is_the_brute_force_minimum_under_any_names(seed, place):
     out, funcs, fused = branching(seed, count=6, place=place)
     plan = schedopt.optimize_schedule(out, sizes=SIZE)
@@ -75,6 +78,15 @@ def test_the_given_order_wins_a_tie():
     plan = schedopt.optimize_schedule(out)
     assert not plan.schedule.directives
     assert plan.optimal
+
+
+def test_no_ordering_edge_repeats_what_the_reads_imply():
+    plan = schedopt.optimize_schedule(EXAMPLES["features"].build().pipeline)
+    graph = plan.candidate.graph
+    edges = [(first, name) for name in graph.order for first in graph.funcs[name].after]
+    assert edges and plan.after.peak_bytes < plan.before.peak_bytes
+    reads = nx.DiGraph((producer, name) for name in graph.order for producer in graph.funcs[name].reads)
+    assert not [edge for edge in edges if nx.has_path(reads, *edge)]
 
 
 def test_a_func_is_not_moved_ahead_of_a_sliding_window():

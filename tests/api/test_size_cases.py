@@ -1,9 +1,13 @@
+from dataclasses import replace
+
 import halide as hl
 import numpy as np
 import pytest
 from support.halide_runs import profiled, x, y
 
 import schedopt
+from schedopt.driver.variants import _between
+from schedopt.ir.case import Case
 
 
 def crossed():
@@ -40,6 +44,12 @@ def test_one_order_has_the_least_worst_regret_and_the_flip_is_found():
     assert abs(width - height) <= 2
     assert "The best order flips at" in str(plan)
     assert plan.footprint_at((33, 44)).peak_bytes == profiled(plan.pipeline, (33, 44))[1]
+
+
+def test_the_case_at_a_flip_keeps_the_strides_and_assumptions_of_its_neighbours():
+    first = Case({"out": ((0, 10),)}, {"in": ((0, 10),)}, {"gain": 1.0}, 2, {"in": (3,)}, frozenset({"gain"}))
+    second = replace(first, outputs={"out": ((0, 30),)}, params={"gain": 2.0})
+    assert _between(first, second, 0.5) == replace(first, outputs={"out": ((0, 20),)}, params={"gain": 1.5})
 
 
 def test_the_dispatcher_picks_by_the_actual_buffers():

@@ -1,4 +1,4 @@
-"""The built-ins that are quick to schedule and compile. benchmarks/gpu_targets.py takes all of them on every target."""
+"""A varied few of the built-ins. benchmarks/gpu_targets.py makes these checks on all of them, for every target."""
 
 import pytest
 from support.gpu import require
@@ -10,9 +10,20 @@ from benchmarks.gpu_targets import TARGETS, faults, inputs_at, run_at
 from schedopt.bridge.runtime.aot import compile_library
 from schedopt_pipelines import EXAMPLES
 
-SLOW = ("exposure_fusion", "local_laplacian", "interpolate", "deconvolution")
-RUN = {"opencl": ["harris", "bilateral_grid", "histogram_equalize", "camera_pipe"], "vulkan": ["blur", "burst_merge"]}
-COMPILED = ("cuda", "metal", "vulkan")
+RUN = [
+    ("bilateral_grid", "opencl"),  # a scatter and a gather
+    ("histogram_equalize", "opencl"),  # an atomic reduction and a scan
+    ("interleaved_sharpen", "opencl"),  # declared strides
+    ("blur", "vulkan"),  # 16-bit shared memory
+]
+COMPILED = [
+    ("three_outputs", "cuda"),
+    ("matmul", "cuda"),
+    ("harris", "metal"),
+    ("heat_volume", "metal"),
+    ("features", "vulkan"),
+    ("recursive_blur", "vulkan"),
+]
 
 
 def sound_plan(name, api):
@@ -22,7 +33,7 @@ def sound_plan(name, api):
     return built, plan
 
 
-@pytest.mark.parametrize(("name", "api"), [(name, api) for api, names in RUN.items() for name in names])
+@pytest.mark.parametrize(("name", "api"), RUN)
 def test_results_match_numpy_at_odd_and_tiny_sizes(name, api):
     require(TARGETS[api])
     built, plan = sound_plan(name, api)
@@ -31,9 +42,7 @@ def test_results_match_numpy_at_odd_and_tiny_sizes(name, api):
         assert_close(name, outputs, reference(name, inputs_at(name, size)))
 
 
-@pytest.mark.parametrize(
-    ("name", "api"), [(name, COMPILED[index % 3]) for index, name in enumerate(EXAMPLES) if name not in SLOW]
-)
+@pytest.mark.parametrize(("name", "api"), COMPILED)
 def test_it_compiles_within_the_limits_and_as_the_analysis_says(name, api):
     plan = sound_plan(name, api)[1]
     assert name not in STENCILS or full_size_buffers(plan.after) <= 2

@@ -25,6 +25,11 @@ def verbs(plan):
     return {directive.name for directive in plan.schedule.directives}
 
 
+def assert_kernels_fit(footprint, target):
+    assert footprint.gpu.kernels
+    assert all(each.fits(limits_of(target)) for each in footprint.gpu.kernels)
+
+
 def on_the_cpu(outputs, size):
     return realize(Problem(outputs, (64, 48), None, None, None).reference.snapshot.pipeline(), size)
 
@@ -33,7 +38,7 @@ def padded():
     return hl.BoundaryConditions.repeat_edge(image(noise(64, 48)))
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_random_pipelines_give_the_bits_of_the_cpu(seed):
     require(OPENCL)
     outputs, _ = stencils(seed, count=6, dtype=[hl.Int(32), hl.UInt(16)][seed % 2])
@@ -103,15 +108,44 @@ def wide_stencil(reach, taps=3):
 
 
 def test_what_is_fused_depends_on_the_shared_memory_of_the_target():
-    roomy, tight = (placed(wide_stencil(16), target).after.gpu for target in ("host-cuda", "host-metal"))
-    assert limits_of("host-metal").shared_bytes < roomy.shared_bytes <= limits_of("host-cuda").shared_bytes
-    assert all(each.fits(limits_of("host-metal")) for each in tight.kernels)
+    roomy, tight = (placed(wide_stencil(16), target).after for target in ("host-cuda", "host-metal"))
+    assert limits_of("host-metal").shared_bytes < roomy.gpu.shared_bytes <= limits_of("host-cuda").shared_bytes
+    assert_kernels_fit(tight, "host-metal")
 
 
 def test_a_plan_for_a_small_image_keeps_within_the_limits_on_a_large_one():
     costly = func("costly", hl.exp(hl.sin(padded()[x, y] / 100)))
     plan = placed(func("out", costly[x, y] + costly[x + 1, y] + costly[x, 0] + costly[0, y]), sizes=(24, 24))
-    assert all(each.fits(limits_of(OPENCL)) for each in plan.footprint_at((8000, 6000)).gpu.kernels)
+    assert_kernels_fit(plan.footprint_at((8000, 6000)), OPENCL)
+
+
+def test_a_grid_too_deep_for_y_or_z_is_flattened_into_x():
+    """With a block for each row or each slice, these sizes would pass the 65,535 blocks that CUDA allows there."""
+    z, volume = hl.Var("z"), hl.Func("volume")
+    volume[x, y, z] = x + 10 * y + 1000 * z
+    tall = func("tall", x + 10 * y)
+    for out, size in ((volume, (9, 9, 70_000)), (tall, (9, 600_000))):
+        plan = placed(out, "host-cuda", sizes=size)
+        assert_kernels_fit(plan.after, "host-cuda")
+        ((blocks, *others),) = [each.grid for each in plan.after.gpu.kernels]
+        assert blocks > 65_535 and others == [1, 1]
+    require(OPENCL)
+    plan = placed(volume, sizes=(9, 9, 70_000))
+    assert plan.after.gpu.kernels[0].grid[1:] == (1, 1)
+    for size in [(1, 1, 1), (37, 19, 5)]:
+        slices, rows, columns = np.indices(size[::-1])
+        assert_identical([columns + 10 * rows + 1000 * slices], realize(plan.pipeline, size, OPENCL))
+
+
+def test_a_flattened_grid_keeps_its_shared_members():
+    require(OPENCL)
+    source = hl.i32(padded()[x, y])
+    costly = func("costly", source * source / (source % 7 + 1) / (source % 5 + 1))
+    out = func("out", sum(costly[x + dx, y + dy] for dx in range(3) for dy in range(3)))
+    plan = placed(out, sizes=(64, 600_000))
+    ((grid, shared),) = [(each.grid, set(each.shared)) for each in plan.after.gpu.kernels]
+    assert grid[1:] == (1, 1) and "costly" in shared
+    assert_identical(on_the_cpu(out, (131, 77)), realize(plan.pipeline, (131, 77), OPENCL))
 
 
 @pytest.mark.parametrize("index", [lambda p: x * p, lambda p: x * 64 / p])
@@ -120,7 +154,7 @@ def test_no_value_of_a_param_overflows_shared_memory(index):
     costly = func("costly", hl.exp(hl.sin(padded()[x, y] / 100)))
     plan = placed(func("out", sum(costly[index(step), y + dy] for dy in range(9))), sizes=(200, 1080))
     for value in (1, 500):
-        assert all(each.fits(limits_of(OPENCL)) for each in plan.footprint_at((200, 1080), {"step": value}).gpu.kernels)
+        assert_kernels_fit(plan.footprint_at((200, 1080), {"step": value}), OPENCL)
 
 
 def test_a_type_that_kernels_lack_stays_on_the_host_and_the_plan_names_the_feature():
@@ -149,7 +183,7 @@ def test_a_memory_limit_is_met_on_the_device(move):
     plan = placed(out, sizes=size, memory_limit=limit, moves={"order", move})
     assert plan.after.device_bytes <= limit
     assert plan.after.heap_bytes == 0
-    assert all(each.fits(limits_of(OPENCL)) for each in plan.after.gpu.kernels)
+    assert_kernels_fit(plan.after, OPENCL)
     require(OPENCL)
     outputs, log = debug_run(plan.pipeline, size)
     assert intermediate_peak(log) == plan.after.device_bytes

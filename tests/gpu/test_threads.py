@@ -43,3 +43,5 @@ def test_a_thread_keeps_a_value_exactly_when_no_other_needs_it(name, read):
     assert ("counts" in last.private) == (name in DISJOINT)
     if name in DISJOINT:
         assert (last.barriers, last.shared_bytes, plan.after.device_bytes) == (0, 0, 0)
+    else:
+        assert ("counts" in last.shared and last.barriers) or plan.after.device_bytes

@@ -20,9 +20,13 @@ def test_the_cut_finds_the_fewest_bytes_that_a_step_can_run_on():
 
 
 def test_no_bound_exceeds_the_optimum():
+    above_the_floor = 0
     for seed in range(60):
         problem = random_problem(seed, 8)
-        assert cut_bound(graph_of(problem), list(range(8)), peak_floor(problem), math.inf) <= lowest_peak(problem)
+        bound = cut_bound(graph_of(problem), list(range(8)), peak_floor(problem), math.inf)
+        assert bound <= lowest_peak(problem)
+        above_the_floor += bound > peak_floor(problem)
+    assert above_the_floor > 10
 
 
 def test_a_core_never_peaks_higher_than_its_graph():

@@ -25,7 +25,10 @@ def test_checkpoints_reach_the_square_root_in_one_replay():
 
 
 def test_both_give_valid_sequences_on_any_problem():
+    repeating = 0
     for seed in range(30):
         problem = random_problem(seed, 16, 0.2)
         for plan in plans_of(minimum_cuts, problem) + plans_of(checkpoints, problem):
             assert_valid(problem, plan.order, plan.peak, repeats=True)
+            repeating += len(plan.order) > 16
+    assert repeating > 20
