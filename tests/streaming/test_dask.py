@@ -79,7 +79,7 @@ def test_workers_share_the_chunks_and_survive_a_death(tmp_path):
     source = zarr.create_array(tmp_path / "in", data=pixels(), chunks=(40, 40))
     output = zarr.create_array(tmp_path / "out", shape=expected.shape, dtype=np.int32, chunks=(32, 48))
     mapped = np.lib.format.open_memmap(tmp_path / "out.npy", "w+", np.int32, expected.shape)
-    cluster = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    cluster = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with Client(**cluster, local_directory=tmp_path) as client:
         schedopt.stream(sample.funcs, source, Logged(output), "40KiB", executor=client)
         writers, boxes = writes()
