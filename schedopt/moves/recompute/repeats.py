@@ -40,7 +40,7 @@ def _can_repeat(root: LevelSteps, group: FusedGroup) -> bool:
         return [name for name in names if not nest.path(name)]
 
     # The inline Funcs on either side may have to be cloned with it.
-    readers = list(depth_first(unstored(graph.consumers[group.leader]), lambda name: unstored(graph.consumers[name])))
+    readers = depth_first(unstored(graph.consumers[group.leader]), lambda name: unstored(graph.consumers[name]))
     inlined = list(depth_first(group.funcs, lambda name: unstored(graph.funcs[name].reads)))
     is_transfer = is_copy(graph, group.leader) and bool(nest.producers(group.leader))
     return (
@@ -48,7 +48,6 @@ def _can_repeat(root: LevelSteps, group: FusedGroup) -> bool:
         and not is_transfer  # Computing a plain copy again only keeps its source alive in its place.
         and all(can_clone(graph, name) for name in (*group.funcs, *readers))
         and not any(graph.funcs[name].has_effects for name in inlined)
-        and not any(graph.funcs[name].merges_partial_results for name in (*inlined, *readers))
         and all(can_clone(graph, name) for name in inlined if nest.producers(name))
         and all(len(nest.groups[nest.leader(name)].members) == 1 for name in group.inside)
         and all(_loop_of(nest, level) for name in group.inside for level in _levels(nest, name).values())
