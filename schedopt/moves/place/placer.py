@@ -22,7 +22,7 @@ _PRICE_GROWTH = 3
 _PATIENCE = 10  # In this many rounds with no lower peak, the prices grow sixty thousand times.
 _ROUNDS = 150
 _BALANCING_BUDGET = 1800  # groups priced, of which a few hundred take a second
-_SMALL_BYTES = 96 << 10  # Below this, a lower peak is worth no time.
+_SMALL_BYTES = 192 << 10  # Below this, a lower peak is worth no time.
 _ROOM_KIB = [round(16 * 1.5**step) for step in range(24)]
 
 
@@ -119,7 +119,8 @@ class Placer:
         search = self._search
         search.inline_cheap_funcs()
         search.improve(effort=self._effort)
-        search.improve(search.fuse_large_buffers(), self._effort)
+        for jump in (search.fuse_large_buffers, search.store_consumers, search.turn_layouts):
+            search.improve(jump(), self._effort)
         grouping = Grouping.of(search)
         lowest, idle = grouping.peak, 0
         yield grouping

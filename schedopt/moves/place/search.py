@@ -126,7 +126,7 @@ class LocalSearch:
             for name in self.group_outputs()
             if State.FUSED in self.roles[name].states
         }
-        lowest, best = sum(map(self.price, self.group_outputs())), set()
+        lowest, best = self._total(), set()
         for floor in sorted({4 ** int(math.log(size + 1, 4)) for size in sizes.values()}, reverse=True)[:_JUMPS]:
             fused = set()
             for name in reversed([name for name, size in sizes.items() if size >= floor]):
@@ -135,13 +135,58 @@ class LocalSearch:
                     fused.add(name)
                 else:
                     self.assign(name, State.ROOT)
-            if (total := sum(map(self.price, self.group_outputs()))) < lowest:
+            if (total := self._total()) < lowest:
                 lowest, best = total, fused
             for name in fused:
                 self.assign(name, State.ROOT)
         for name in best:
             self.assign(name, State.FUSED)
         return best
+
+    def turn_layouts(self) -> set[str]:
+        """Tries giving all the Funcs that can have it the same innermost Var, and returns those that it changed.
+
+        Turning any one of them alone would make its neighbours gather.
+        """
+        funcs, turned = self._graph.funcs, set[str]()
+        by_var: dict[str, dict[str, Storage]] = {}
+        for name, choices in self._storages.items():
+            for dim in {choice.innermost for choice in choices} if funcs[name].args else ():
+                by_var.setdefault(funcs[name].args[dim], {})[name] = self.storage[name]._replace(innermost=dim)
+        for trial in by_var.values():
+            changed = {name for name, storage in trial.items() if storage.innermost != self.storage[name].innermost}
+            if len(changed - self._inlined) > 1 and self._keep_if_cheaper(
+                {name: (self.states[name], trial[name]) for name in changed}
+            ):
+                turned |= changed
+        return turned
+
+    def store_consumers(self) -> set[str]:
+        """Tries storing the inlined consumer of a Func in its place, and returns the Funcs that changed.
+
+        A scan that is fused into the tiles of a transpose, say, passes over memory once and not once for each update.
+        """
+        changed = set()
+        for name in self.group_outputs():
+            reader, *others = self._graph.consumers[name] or [name]
+            is_free = State.FUSED in self.roles[name].states and State.ROOT in self.roles[reader].states
+            if is_free and not others and reader in self._inlined and len(self._graph.funcs[name].stages) > 1:
+                trial = {name: (State.FUSED, self.storage[name]), reader: (State.ROOT, self.storage[reader])}
+                changed |= trial.keys() if self._keep_if_cheaper(trial) else set()
+        return changed
+
+    def _keep_if_cheaper(self, trial: Mapping[str, tuple[State, Storage]]) -> bool:
+        before, lowest = {name: (self.states[name], self.storage[name]) for name in trial}, self._total()
+        for name, choice in trial.items():
+            self.assign(name, *choice)
+        if all(map(self.can_copy, trial)) and self._total() < lowest:
+            return True
+        for name, choice in before.items():
+            self.assign(name, *choice)
+        return False
+
+    def _total(self) -> float:
+        return sum(map(self.price, self.group_outputs()))
 
     def assign(self, name: str, state: State, storage: Storage | None = None) -> None:
         self.states[name], self.storage[name] = state, self.storage[name] if storage is None else storage

@@ -53,10 +53,11 @@ def write_loops(
     def split_block(var: str) -> None:
         inner[var] = stage.split(var, None, stage.fresh(var, "in"), block[var], tail)[1]
 
-    if tail == SHIFT_INWARDS:  # Blocks are split off first, so that the last one may shift into the tile before it.
-        for var in filter(sizes.__contains__, block):
-            split_block(var)
-            sizes[var] = sizes[var] // block[var]
+    # Blocks are split off before tiles. The last block can then shift into the tile before it, and the last tile's loop
+    # ends with the image. Otherwise that loop would run on, with every lane masked off.
+    for var in filter(sizes.__contains__, block):
+        split_block(var)
+        sizes[var] //= block[var]
     outer, shared = _split_tiles(stage, sizes, tiles, vector)
     for var in block:
         if var not in inner and var != vector:
@@ -89,8 +90,8 @@ def write_loops(
     paying = [*whole, *unrolled_rvars, *(block if partitions_blocks else [vector or next(iter(stage.names), "")])]
     paying += stage.pure[: loops.reduces_across_lanes]
     kept_whole = [label for var, label in stage.names.items() if var not in paying]
-    is_one_block_wide = vector in tiles.sizes and tiles.sizes[vector or ""] == loops.lanes
-    if kept_whole := [*kept_whole, *(() if partitions_blocks and is_one_block_wide else outer)]:
+    is_one_block = partitions_blocks and len(outer) == 1 and any(sizes.get(var) == 1 for var in block)
+    if kept_whole := [*kept_whole, *(() if is_one_block else outer)]:
         stage.add("never_partition", *kept_whole)
     return outer[0] if outer else ""
 

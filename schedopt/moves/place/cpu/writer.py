@@ -110,7 +110,7 @@ class GroupWriter:
             var = cost.loops.vector or next(iter(block))
             whole_rows = tile_cycles * extents[var] / lengths([ranges[var]])[0]
             is_costly = extents[var] % block[var] and self._costs.tails(cost, ranges) > _COSTLY_TAIL * whole_rows
-            is_alone = not tiling.members and cost.per_tail["tail_lane"]  # Scalar code is then shorter than a guard's.
+            is_alone = not tiling.members and cost.per_tail["tail_lane"]  # A scalar branch is then the shorter.
             tail = tail if (is_costly or is_alone) and math.prod(extents.values()) > _FEW_POINTS else Tail()
         tiles = self._tile_loops(stage, tiling, block)
         return self._stage(stage, cost, tiles, tail)
