@@ -62,7 +62,8 @@ def run(*arguments: object) -> Run:
 
 
 def in_libvips(operation: str, photo: Path, output: Path) -> Run:
-    read = "pyvips.Image.new_from_file(sys.argv[1], access='sequential')"
+    access = "random" if operation.startswith("hist_local") else "sequential"  # it cannot follow a sequential read
+    read = f"pyvips.Image.new_from_file(sys.argv[1], access='{access}')"
     return run("-c", f"import pyvips, sys; {read}.{operation}.write_to_file(sys.argv[2], Q=95)", photo, output)
 
 

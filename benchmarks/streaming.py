@@ -214,7 +214,7 @@ def two_workers() -> Iterator[str]:
             for core, worker in zip(sorted(os.sched_getaffinity(0)), client.nthreads(), strict=False):
                 client.run(pin_to, core, workers=[worker])
         runs = [zarr_to_zarr(Path(folder), "stream", GAUSSIAN, executor=client)[0] for client in (one, two)]
-        slow, fast = best_times(*runs, rounds=2)
+        slow, fast = best_times(*runs, rounds=3)
     print_table(["one worker s", "two workers s", "ratio"], [[f"{slow:.2f}", f"{fast:.2f}", f"{slow / fast:.2f}"]])
     if slow < 1.6 * fast:
         yield f"two workers are {slow / fast:.2f}x as fast as one"

@@ -7,6 +7,7 @@ import logging
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
@@ -30,6 +31,7 @@ LOSSY_QUALITY = {".jpg": 95, ".jpeg": 95, ".webp": 95}
 _PNG_DEPTH_OFFSET = 24
 _HEADER_BYTES = 1 << 16
 _JPEG_2000_SIZE_MARKER, _JPEG_2000_DEPTH_OFFSET = b"\xff\x4f\xff\x51", 42
+_SAMPLE_BYTES = {"uchar": 1, "char": 1, "ushort": 2, "short": 2, "double": 8}  # by libvips's names; the rest take 4
 _LARGEST_PLAIN_TIFF = 3 << 30
 _TIFF_SEPARATE_PLANES = 2
 _TIFF_WHITE_IS_ZERO = 0
@@ -195,18 +197,28 @@ def save_with_libvips(path: FilePath, picture: Any, profile: bytes | None, **opt
     if profile:
         picture.set_type(vips.GValue.blob_type, "icc-profile-data", profile)
     if suffix in (".tif", ".tiff"):
-        size = picture.width * picture.height * picture.bands * picture.crop(0, 0, 1, 1).numpy().itemsize
+        size = picture.width * picture.height * picture.bands * _SAMPLE_BYTES.get(picture.format, 4)
         options["bigtiff"] = options.get("bigtiff") or size > _LARGEST_PLAIN_TIFF
     elif suffix in LOSSY_QUALITY:
         options |= {"Q": LOSSY_QUALITY[suffix]} | ({} if suffix == ".webp" else {"subsample_mode": "on"})
     with replacing(path) as temporary:
         try:
-            picture.write_to_file(f"{temporary}[]", keep="icc", **options)
+            _encode(picture, temporary, options)
         except vips.Error as error:
             reason = (error.detail.strip().splitlines() or [error.message])[0].strip()
             raise UsageError(f"Cannot write {path}: {reason}.") from error
         if profile and not open_with_libvips(temporary).get_typeof("icc-profile-data"):
             warnings.warn(f"{path} loses its colour profile, which does not suit its pixels.", SchedoptWarning, 3)
+
+
+def _encode(picture: Any, path: Path, options: dict[str, Any]) -> None:
+    """Encodes on another thread, so that an interrupt is neither put off nor lost in one of libvips's callbacks."""
+    with ThreadPoolExecutor(1) as helper:
+        try:
+            helper.submit(picture.write_to_file, f"{path}[]", keep="icc", **options).result()
+        except BaseException:
+            picture.set_kill(True)
+            raise
 
 
 def resized(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:

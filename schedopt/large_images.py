@@ -4,7 +4,6 @@ libvips decodes a file strip by strip into a mapped temporary file, and encodes 
 taken in any order, and in several passes, whatever the format.
 """
 
-import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -151,25 +150,24 @@ def write_planes(
     layers = [whole(layer) for layer in (planes, alpha) if layer is not None]
     bands = sum(len(layer.array) for layer in layers)
     profile = like.profile if like and (like.bands > 2) == (bands > 2) else None
+    samples = whole(temporary_array((height, width, bands), dtype))
     step = max(1, _STRIP_BYTES // (width * bands * dtype.itemsize))
-    with tempfile.TemporaryFile() as file:
-        for top in range(0, height, step):
-            parts = [read_box(layer, with_dim(layer.box, 1, top, min(step, height - top))) for layer in layers]
-            file.write(np.stack([plane for part in parts for plane in _scaled(part, dtype)], axis=2).data)
-        file.flush()
-        if suffix == ".bmp":  # libvips cannot write it
-            images.write_image(path, Image(np.memmap(file, dtype, "r", shape=(height, width, bands))))
-            return
-        name = f"/dev/fd/{file.fileno()}"
-        picture = images.libvips().Image.rawload(
-            name, width, height, bands, format=_FORMATS[dtype.name], revalidate=True
-        )
-        options = {}
-        if suffix in (".tif", ".tiff"):
-            options["tile"] = width * height > _TILED_PIXELS or bool(like and like.is_tiled)
-            options["bigtiff"] = bool(like and like.is_big_tiff)
-        images.save_with_libvips(path, picture, profile, **options)
-        picture.invalidate()  # libvips would keep the temporary file open in its cache
+    for top in range(0, height, step):
+        rows = min(step, height - top)
+        parts = [_scaled(read_box(layer, with_dim(layer.box, 1, top, rows)), dtype) for layer in layers]
+        samples.write(np.concatenate(parts).transpose(1, 2, 0), with_dim(samples.box, 2, top, rows))
+    if suffix == ".bmp":  # libvips cannot write it
+        images.write_image(path, Image(samples.array))
+        return
+    picture = images.libvips().Image.new_from_memory(samples.array.data, width, height, bands, _FORMATS[dtype.name])
+    picture.set_progress(True)
+    picture.signal_connect("eval", lambda *_: samples.release(samples.array))
+    options = {}
+    if suffix in (".tif", ".tiff"):
+        options["tile"] = width * height > _TILED_PIXELS or bool(like and like.is_tiled)
+        options["bigtiff"] = bool(like and like.is_big_tiff)
+    images.save_with_libvips(path, picture, profile, **options)
+    picture.invalidate()  # libvips would keep the temporary file in its cache
 
 
 def _scaled(samples: np.ndarray, dtype: np.dtype) -> np.ndarray:

@@ -29,8 +29,8 @@ from schedopt.streaming.reading import seen_through
 from schedopt.streaming.running import Traffic, call_for, run_tiles
 from schedopt.streaming.storage import ArrayAccess, address_of, mapping_of, read_box
 
-_TASKS_A_WORKER = 8
-_MOST_TILES_A_TASK = 64
+_TASKS_A_WORKER = 2  # few, since the first tile of each decodes the chunks of its halo afresh
+_MOST_TILES_A_TASK = 32
 _HANDLE_BYTES = 64 << 10  # an array that pickles to more than this carries its elements along
 _one_task = threading.Lock()  # the limit holds for a worker process, however many threads it has
 

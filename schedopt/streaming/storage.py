@@ -61,13 +61,13 @@ class ArrayAccess:
         for piece in self._pieces(inside, self.layout.grain, transfer):
             found = np.asarray(self.array[index_of(piece, self.box)])
             copy_pixels(crop(pixels, box, piece), found)
-            self._release(found)
+            self.release(found)
 
     def write(self, pixels: np.ndarray, box: Box, transfer: int = TRANSFER_BYTES) -> None:
         for piece in self._pieces(overlap(box, self.box), self.layout.write_grain, transfer):
             if isinstance(self.array, np.ndarray):
                 copy_pixels(place := crop(self.array, self.box, piece), crop(pixels, box, piece))
-                self._release(place)
+                self.release(place)
             else:
                 self.array[index_of(piece, self.box)] = crop(pixels, box, piece)
 
@@ -124,7 +124,7 @@ class ArrayAccess:
         dim = max((dim for dim, (_, extent) in enumerate(box) if extent > 1), key=steps.__getitem__)
         return dim, box[dim][0] + box[dim][1] // 2
 
-    def _release(self, part: np.ndarray) -> None:
+    def release(self, part: np.ndarray) -> None:
         """Takes the pages under a part of a mapped file out of the process. The file keeps what was written."""
         if self._mapping is None or self._mapping.mode == "c" or not part.ndim:  # private changes would be lost
             return
