@@ -22,6 +22,7 @@ BENCHMARKS = {
     "graph_recompute": GRAPHS,
     "large_image": [],
     "random_pipelines": [],
+    "arena": [],
     "arm": [],
     "gpu_memory": [],
     "gpu_targets": [],

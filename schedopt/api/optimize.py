@@ -9,19 +9,22 @@ from typing import Any
 from schedopt.api.arguments import check_switch, problem_of
 from schedopt.api.plan import Plan, noting_copies
 from schedopt.api.schedule import Schedule
+from schedopt.arena.fitting import fit_arena
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.cache.folder import CacheEntry, CacheFolder
 from schedopt.cache.key import key_of
 from schedopt.driver.competition import Competition, ReplaceSchedule
 from schedopt.driver.options import read_effort, read_locality, read_moves
 from schedopt.errors import MemoryLimitError, UsageError
+from schedopt.ir.arena import Arena
 from schedopt.moves.attempt import Attempt
 from schedopt.problem.problem import Candidate, Problem
 from schedopt.recursion import deep
-from schedopt.report.account import missed_limit
+from schedopt.report.account import missed_by_arena, missed_limit
 from schedopt.units import parse_limit
 
 Folder = str | os.PathLike[str]
+_Found = tuple[Competition, Attempt, Arena | None]
 
 
 @deep
@@ -41,6 +44,7 @@ def optimize_schedule(
     cache: Folder | None = None,
     reassociate: bool = False,
     replace_schedule: ReplaceSchedule | str = "last resort",
+    arena: bool = False,
 ) -> Plan:
     """Returns a plan that computes the same result in less memory. `pipeline` is never modified.
 
@@ -50,7 +54,8 @@ def optimize_schedule(
     in which plans are kept for later calls. With `reassociate`, float sums may be taken in another order.
 
     `replace_schedule` says when a limit may be met by a whole new schedule in place of the author's: "never",
-    "last resort" or "if faster". Raises MemoryLimitError if no plan is found that fits.
+    "last resort" or "if faster". With `arena`, the limit is on the plan's arena and its stack together.
+    Raises MemoryLimitError if no plan is found that fits.
     """
     problem = problem_of(pipeline, sizes, params, target, threads, schedule)
     plan = plan_for(
@@ -63,6 +68,7 @@ def optimize_schedule(
         cache=cache,
         reassociate=reassociate,
         replace_schedule=replace_schedule,
+        arena=arena,
     )
     return plan if isinstance(pipeline, Snapshot) else noting_copies(plan, problem)
 
@@ -79,10 +85,12 @@ def plan_for(
     cache: Folder | None = None,
     reassociate: bool = False,
     replace_schedule: ReplaceSchedule | str = "last resort",
+    arena: bool = False,
 ) -> Plan:
     """Does what `optimize_schedule` does, for a Problem."""
     check_switch("verify", verify)
     check_switch("reassociate", reassociate)
+    check_switch("arena", arena)
     # Each option is put in one form, so that 1MiB and 1048576 find the same entry in the cache.
     options: dict[str, Any] = {
         "memory_limit": _plain_limit(memory_limit),
@@ -95,11 +103,18 @@ def plan_for(
     }
 
     @once
-    def search() -> tuple[Competition, Attempt]:
+    def search() -> _Found:
         competition = Competition(problem, **options)
-        return competition, competition.best()
+        if not arena:
+            return competition, competition.best(), None
+        return competition, *fit_arena(
+            competition, lambda limit: Competition(problem, **options | {"memory_limit": limit})
+        )
 
-    plan = Plan.of(*search()) if cache is None else _through(CacheFolder(cache), problem, options, search)
+    asked = {**options, "arena": bool(arena)}
+    plan = Plan.of(*search()) if cache is None else _through(CacheFolder(cache), problem, asked, search)
+    if arena:
+        check_arena(plan.arena, plan.memory_limit, plan)
     keeps_schedule = options["replace_schedule"] == ReplaceSchedule.NEVER or bool(problem.pinned)
     return within_limit(plan, bare_is_untried=problem.is_author_scheduled and keeps_schedule)
 
@@ -119,14 +134,12 @@ def _plain_limit(memory_limit: int | str | None) -> int | str | None:
     return memory_limit if isinstance(memory_limit, str) and "%" in memory_limit else in_bytes
 
 
-def _through(
-    folder: CacheFolder, problem: Problem, options: object, search: Callable[[], tuple[Competition, Attempt]]
-) -> Plan:
+def _through(folder: CacheFolder, problem: Problem, options: object, search: Callable[[], _Found]) -> Plan:
     """Returns the plan that the folder holds, or else searches and keeps the result, even if it misses its limit."""
     key = key_of(problem, options)
     if (entry := folder.read(key)) is None:
         plan = Plan.of(*search())
-        record = replace(plan.record, flips=plan.flips)
+        record = replace(plan.record, flips=plan.flips, arena=plan.arena_or_obstacle)
         folder.write(key, CacheEntry(record, plan.schedule.directives, plan.schedule.made_for))
         return plan
 
@@ -142,6 +155,12 @@ def _through(
         candidate,
         lambda: search()[1].result,  # Only a dispatcher needs the other orders that the search met.
     )
+
+
+def check_arena(arena: Arena | None, limit: int | None, plan: Plan | None = None) -> None:
+    """Raises MemoryLimitError if the arena and the stack together miss the limit."""
+    if arena and limit is not None and arena.total_bytes > limit:
+        raise MemoryLimitError(missed_by_arena(arena, limit), plan)
 
 
 def within_limit(plan: Plan, *, bare_is_untried: bool) -> Plan:

@@ -1,19 +1,22 @@
 """A scheduled pipeline, what it saves, and why."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from schedopt.api.schedule import Schedule
+from schedopt.arena.layout import arena_or_obstacle
 from schedopt.driver.competition import Competition
 from schedopt.driver.record import record_of
 from schedopt.driver.variants import Dispatcher, find_flips
 from schedopt.errors import UsageError
+from schedopt.ir.arena import Arena
 from schedopt.moves.attempt import Attempt
 from schedopt.moves.order.move import Ordered
 from schedopt.problem.problem import Candidate, Problem
 from schedopt.recursion import deep
-from schedopt.report.account import few, plan_account
+from schedopt.report.account import arena_notes, few, plan_account
 from schedopt.results.footprint import Footprint
 from schedopt.results.measurement import Measurement
 from schedopt.results.placement import Placement
@@ -45,13 +48,16 @@ class Plan:
         self.measured: Measurement | None = None  # set by tune
 
     @classmethod
-    def of(cls, competition: Competition, attempt: Attempt) -> "Plan":
-        """Returns the plan for one of a competition's attempts."""
+    def of(cls, competition: Competition, attempt: Attempt, arena: Arena | None = None) -> "Plan":
+        """Returns the plan for one of a competition's attempts. `arena` is given if the plan was made for one."""
         result = attempt.result
         problem = result.candidate.problem
         made_for = MadeFor.of(problem.graph, problem.cases, problem.target, competition.limit, attempt.peak)
         schedule = Schedule(result.candidate.directives, made_for)
-        return cls(record_of(competition, attempt), schedule, lambda: result.candidate, lambda: result)
+        record = record_of(competition, attempt)
+        if arena:
+            record = replace(record, arena=arena, notes=(*record.notes, *arena_notes(arena)))
+        return cls(record, schedule, lambda: result.candidate, lambda: result)
 
     @property
     def stored(self) -> tuple[Placement, ...]:
@@ -87,6 +93,22 @@ class Plan:
             return self.record.flips
         return tuple(find_flips(self._ordered())) if len(self.cases) > 1 else ()
 
+    @cached_property
+    @deep
+    def arena_or_obstacle(self) -> Arena | str:
+        """The arena, or a sentence that says why this plan can have none."""
+        return self.record.arena or arena_or_obstacle(self.candidate)
+
+    @property
+    def arena(self) -> Arena | None:
+        """Where each heap buffer lies in one block. It is None on a GPU, or if a Func is memoized."""
+        return self.arena_or_obstacle if isinstance(self.arena_or_obstacle, Arena) else None
+
+    @property
+    def arena_bytes(self) -> int | None:
+        """The size of the block that holds all heap buffers, at every size up to the planned one."""
+        return self.arena.bytes if self.arena else None
+
     @deep
     def verify(self) -> tuple[str, ...]:
         """Runs the plan beside the pipeline as written, on seeded and bound inputs, at small, odd and offset sizes.
@@ -107,7 +129,8 @@ class Plan:
 
     def __getstate__(self) -> dict[str, Any]:
         kept = {name: value for name, value in vars(self).items() if name not in ("candidate", "pipeline")}
-        return kept | {"flips": self.flips, "_make_candidate": _left_behind, "_ordered": _left_behind}
+        kept |= {"flips": self.flips, "arena_or_obstacle": self.arena_or_obstacle}
+        return kept | {"_make_candidate": _left_behind, "_ordered": _left_behind}
 
     def __str__(self) -> str:
         return plan_account(self)

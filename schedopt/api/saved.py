@@ -4,6 +4,8 @@ from dataclasses import replace
 
 from schedopt.api.schedule import Schedule
 from schedopt.api.source import Source
+from schedopt.arena.layout import arena_or_obstacle
+from schedopt.ir.arena import Arena
 from schedopt.problem.problem import Candidate
 from schedopt.recursion import deep
 from schedopt.replay.fitting import replayed
@@ -30,6 +32,11 @@ class AppliedSchedule:
     def footprints(self) -> list[Footprint]:
         """Returns the predicted memory at each size case."""
         return self.candidate.footprints
+
+    @deep
+    def arena(self) -> Arena | str:
+        """Returns the arena that serves all the size cases, or why there can be none."""
+        return arena_or_obstacle(self.candidate)
 
     @deep
     def limit(self, memory_limit: str | None) -> int | None:

@@ -41,6 +41,10 @@ _OUTPUT = (
 )
 _TARGET = "A Halide target. Several, as in x86-64-linux-avx2,x86-64-linux, give code that picks the first that can run."
 _VERIFY = "Run the schedule beside the pipeline as written before anything is written."
+_ARENA = (
+    "Add NAME_arena_bytes() and NAME_in_arena(), which runs in one block that the caller gives it and never calls "
+    "malloc. The memory limit is then on that block and the stack."
+)
 _MACHINE_CODE = (Format.library, Format.object)
 _NAME = "The function's name. Default: apply_schedule in C++ source, and the file's name in machine code."
 
@@ -72,16 +76,18 @@ def emit(
     reassociate: flags.Reassociate = False,
     cache: flags.Cache = None,
     as_json: flags.Json = False,
+    arena: Annotated[bool, typer.Option("--arena", help=_ARENA)] = False,
 ) -> None:
     """Write a schedule as Python or C++, or the scheduled pipeline as a .hlpipe, a library or an object file."""
-    from schedopt.api.emit import check_fallbacks, machine_code, read_targets
+    from schedopt.api.emit import arenas_for, check_fallbacks, machine_code, read_targets
     from schedopt.api.optimize import plan_for
     from schedopt.api.saved import AppliedSchedule, for_generator
     from schedopt.api.schedule import Schedule, identifier
     from schedopt.api.source import Source
     from schedopt.api.verify import verified
     from schedopt.cli.output import STDOUT, emit_json, hint, progress, save
-    from schedopt.report.data import plan_data
+    from schedopt.report.account import arena_notes
+    from schedopt.report.data import arena_data, plan_data
 
     wanted = _destinations(output or [STDOUT], form)
     if exact and (schedule or memory_limit or moves):
@@ -106,6 +112,7 @@ def emit(
                 verify=verify,
                 cache=cache,
                 reassociate=reassociate,
+                arena=arena,
             )
             plan.schedule = for_generator(plan.schedule, source)
             chosen, candidate, limit = plan.schedule, plan.candidate, plan.memory_limit
@@ -116,11 +123,17 @@ def emit(
             account, notes = [f"skipped {item}" for item in applied.skipped], [*(verified(candidate) if verify else ())]
             data = {"skipped": [{"line": item.line, "reason": item.reason} for item in applied.skipped]}
         notes += [*([] if verify else [flags.NOT_VERIFIED]), *check_fallbacks(candidate, targets[1:], limit)]
+        arenas = arenas_for(candidate, None if saved else plan.arena, targets[1:], limit) if arena else []
+        if arenas:
+            notes += arena_notes(arenas[0]) if saved else []
+            data |= arena_data(max(arenas, key=lambda each: each.bytes))
         update("emitting")
         files: dict[Path, bytes] = {}
         for path, kind in wanted:
             if kind in _MACHINE_CODE:
-                files |= machine_code(source, candidate, path, name, targets, as_objects=kind == Format.object)
+                files |= machine_code(
+                    source, candidate, path, name, targets, as_objects=kind == Format.object, arenas=arenas
+                )
             else:
                 files[path] = candidate.snapshot.data if kind == Format.hlpipe else _text(chosen, kind, name).encode()
     printed = files.pop(STDOUT, None)

@@ -51,6 +51,9 @@ Cache = Annotated[
 Reassociate = Annotated[
     bool, typer.Option("--reassociate", help="Let float sums be taken in another order, which changes their rounding.")
 ]
+Arena = Annotated[
+    bool, typer.Option("--arena", help="Plan for one preallocated arena. The memory limit is then on it and the stack.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ScheduleFile = Annotated[
     Path | None,

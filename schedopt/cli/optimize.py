@@ -35,6 +35,7 @@ def optimize(
     reassociate: flags.Reassociate = False,
     cache: flags.Cache = None,
     as_json: flags.Json = False,
+    arena: flags.Arena = False,
 ) -> None:
     """Find a schedule that takes less memory."""
     from schedopt.api.frontier import frontier_of
@@ -51,7 +52,15 @@ def optimize(
         source = Source(pipeline, size, param, target, threads, image, schedule, unscheduled=unscheduled)
         problem = source.problem()
         plan = plan_for(
-            problem, memory_limit, moves, locality, effort, verify=verifies, cache=cache, reassociate=reassociate
+            problem,
+            memory_limit,
+            moves,
+            locality,
+            effort,
+            verify=verifies,
+            cache=cache,
+            reassociate=reassociate,
+            arena=arena,
         )
         plans = frontier_of(problem, moves, effort, reassociate=reassociate) if frontier else []
     plan.schedule = for_generator(plan.schedule, source)
@@ -68,6 +77,8 @@ def optimize(
     emit(str(plan))
     if stats:
         emit("", tables.statistics(plan))
+    if stats and arena:
+        emit("", tables.offsets(plan.arena_or_obstacle))
     if frontier:
         emit("", tables.frontier(plans))
     if plan.schedule.directives and not output:
@@ -85,9 +96,16 @@ def optimize(
         "reassociate": reassociate,
         "cache": cache,
     }
-    if not _can_run(problem.target):
+    if arena or not _can_run(problem.target):
         hint_next(
-            "emit", pipeline, *([output] if output else []), "-o", "pipeline.a", **setting, **({} if output else search)
+            "emit",
+            pipeline,
+            *([output] if output else []),
+            "-o",
+            "pipeline.a",
+            **setting,
+            **({} if output else search),
+            arena=arena,
         )
     elif output and output.suffix.lower() == ".sched":
         hint_next("compare", pipeline, baseline_name(source), output, **setting)

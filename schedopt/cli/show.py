@@ -41,16 +41,16 @@ def show(
     cache: flags.Cache = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Show each buffer's lifetime, and what is live at the peak. Runs nothing."""
-    from schedopt.api.analyze import footprints
+    """Show each buffer's lifetime, what is live at the peak, and the offsets in an arena. Runs nothing."""
+    from schedopt.api.analyze import arena_of, footprints
     from schedopt.api.optimize import plan_for
     from schedopt.api.saved import AppliedSchedule
     from schedopt.api.schedule import Schedule
     from schedopt.api.source import Source
     from schedopt.cli.output import STDOUT, check_reports, emit, emit_json, hint, hint_next, progress
-    from schedopt.report.data import footprint_data
+    from schedopt.report.data import arena_data, footprint_data
     from schedopt.report.panel import Panel, before_and_after
-    from schedopt.report.tables import lifetimes
+    from schedopt.report.tables import lifetimes, offsets
     from schedopt.units import parse_limit
 
     check_reports(chart, html, as_json=as_json)
@@ -69,12 +69,14 @@ def show(
         at_root = not problem.is_author_scheduled and (unscheduled or (draws and not given_only))
         applied = AppliedSchedule(source, saved) if saved else None
         found = applied.footprints() if applied else footprints(problem, at_root=at_root)
+        arena = applied.arena() if applied else arena_of(problem, at_root=at_root)
     if at_root and not applied:
         hint("The pipeline has no schedule; this is with every Func stored at root.")
     if as_json:
-        emit_json(footprint_data(found[0]) if len(found) == 1 else [footprint_data(each) for each in found])
+        data = [footprint_data(each) | arena_data(arena) for each in found]
+        emit_json(data[0] if len(data) == 1 else data)
     elif html != STDOUT:
-        emit(*map(lifetimes, found))
+        emit(*map(lifetimes, found), *["", offsets(arena)] * bool(found[0].lifetimes and not found[0].gpu))
     if not draws:
         setting = {"size": size, "param": param, "target": target, "threads": threads, "unscheduled": unscheduled}
         if not as_json:
@@ -86,7 +88,7 @@ def show(
         return
     worst = max(range(len(found)), key=lambda index: found[index].peak_bytes)
     baseline = "root" if at_root else "given"
-    panels, plan, missed = [Panel(str(schedule or baseline), found[worst])], None, None
+    panels, plan, missed = [Panel(str(schedule or baseline), found[worst], own_arena=arena)], None, None
     if applied and not given_only:
         panels.insert(0, Panel(baseline, footprints(problem, at_root=at_root)[worst]))
     elif not given_only:

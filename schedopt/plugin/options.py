@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from schedopt.bridge.environment import CROSS_THREADS, MAX_THREADS, is_cross
@@ -28,7 +29,9 @@ _READERS: dict[str, tuple[Callable[[str], Any], str]] = {
     "effort": (float, "a number such as 2"),
     "schedule": (str, "the path of a .sched file"),
     "verify": (_truth, "true or false"),
+    "reassociate": (_truth, "true or false"),
     "cache": (str, "a folder"),
+    "arena": (Path, "the file that schedopt_add_arena_library names"),
 }
 
 

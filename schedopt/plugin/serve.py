@@ -9,7 +9,9 @@ from schedopt.api.optimize import plan_for
 from schedopt.api.plan import Plan
 from schedopt.bridge.plugin.exchange import Request, read_request, write_error, write_schedule
 from schedopt.bridge.scheduling.standalone import all_funcs
+from schedopt.driver.competition import ReplaceSchedule
 from schedopt.errors import SchedoptError
+from schedopt.plugin.arena import leave_plan
 from schedopt.plugin.options import read_options
 from schedopt.plugin.source import schedule_source
 from schedopt.recursion import deep
@@ -32,7 +34,12 @@ def _answer(request: Request) -> tuple[Plan, str]:
     """Returns the plan and its C++ source, and tells the user what was found."""
     options = read_options(request.options, request.target)
     threads, partial_schedule = options.pop("threads"), options.pop("schedule", None)
-    plan = plan_for(problem_of(request.snapshot, None, None, request.target, threads, partial_schedule), **options)
+    plans = options.pop("arena", None)
+    problem = problem_of(request.snapshot, None, None, request.target, threads, partial_schedule)
+    # The plugin overwrites the caller's schedule, so nothing is lost by preferring a whole new one that is faster.
+    plan = plan_for(problem, **options, replace_schedule=ReplaceSchedule.IF_FASTER, arena=plans is not None)
+    if plans:
+        leave_plan(plans, request.whole_target, plan)
     remarks = [str(plan).splitlines()[0], *(f"note: {note}" for note in plan.notes)]
     for remark in remarks:
         _tell(remark)

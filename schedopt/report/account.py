@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+from schedopt.ir.arena import Arena
 from schedopt.ir.case import Case
 from schedopt.results.footprint import Footprint
 from schedopt.results.placement import Placement
@@ -39,6 +40,8 @@ class PlanFacts(Protocol):
     def inlined(self) -> Sequence[Placement]: ...
     @property
     def flips(self) -> Sequence[Flip]: ...
+    @property
+    def arena_or_obstacle(self) -> Arena | str: ...
 
 
 def plan_account(plan: PlanFacts) -> str:
@@ -98,6 +101,25 @@ def missed_limit(plan: PlanFacts, limit: int, bare_is_untried: bool) -> str:
         f"{verdict}: the smallest takes a predicted {smallest}, with {live_at_peak(plan.after)} live at its peak; "
         f"raise the limit, or {way_out}"
     ) + "".join(f"\nNote: {note}." for note in plan.notes)
+
+
+def arena_size(arena: Arena) -> str:
+    return (
+        f"the arena takes {format_bytes(arena.bytes)}, and the buffers on the stack {format_bytes(arena.stack_bytes)}"
+    )
+
+
+def arena_notes(arena: Arena) -> list[str]:
+    return [arena_size(arena), *arena.notes]
+
+
+def missed_by_arena(arena: Arena, limit: int) -> str:
+    """Returns the message for a limit that the arena and the stack of the smallest plan miss."""
+    wanted, total = told_apart(limit, arena.total_bytes)
+    return (
+        f"no plan was found whose arena and stack take at most {wanted}: in the smallest, {arena_size(arena)}, "
+        f"{total} in all; raise the limit, or use fewer threads, a smaller size or narrower ranges of Params"
+    )
 
 
 def told_apart(first: int, second: int) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
+from schedopt.ir.arena import Arena
 from schedopt.ir.case import Case, extents
 from schedopt.report.account import PlanFacts
 from schedopt.results.comparison import Row
@@ -39,6 +40,15 @@ def footprint_data(footprint: Footprint) -> Data:
     }
 
 
+def arena_data(arena: Arena | str) -> Data:
+    """Returns the keys that describe an arena, or that say why there can be none."""
+    if isinstance(arena, str):
+        return {"arena_bytes": None, "arena": None, "arena_obstacle": arena}
+    fields = ("bytes", "alignment", "lower_bound", "stack_bytes", "threads", "notes")
+    layout = {field: getattr(arena, field) for field in fields} | {"buffers": list(map(asdict, arena.buffers))}
+    return {"arena_bytes": arena.bytes, "arena": layout, "arena_obstacle": None}
+
+
 def plan_data(plan: PlanFacts) -> Data:
     return {
         "before": footprint_data(plan.before),
@@ -54,6 +64,7 @@ def plan_data(plan: PlanFacts) -> Data:
         "inlined": [asdict(item) for item in plan.inlined],
         "cases": [{**asdict(item), "case": case_data(item.case), "regret": item.regret} for item in plan.cases],
         "flips": [{end: case_data(getattr(flip, end)) for end in ("first", "second", "at")} for flip in plan.flips],
+        **arena_data(plan.arena_or_obstacle),
     }
 
 

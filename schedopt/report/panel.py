@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from schedopt.ir.arena import Arena
 from schedopt.report.account import PlanFacts, printable
 from schedopt.results.footprint import Footprint, Lifetime, LoopLevel
 from schedopt.results.measurement import Measurement
@@ -23,6 +24,12 @@ class Panel:
     footprint: Footprint
     plan: PlanFacts | None = None
     measured: Measurement | None = None
+    own_arena: Arena | str | None = None  # of a schedule that is not a plan's
+
+    @property
+    def arena(self) -> Arena | str | None:
+        """The arena, or why there can be none, or None if that was not asked."""
+        return self.plan.arena_or_obstacle if self.plan else self.own_arena
 
     @cached_property
     def buffers(self) -> list[Lifetime]:

@@ -8,13 +8,15 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from schedopt.ir.arena import Arena, ArenaBuffer
 from schedopt.ir.case import Case
-from schedopt.report.account import PlanFacts, change, relative_work, threads
+from schedopt.report.account import PlanFacts, arena_notes, change, relative_work, threads
 from schedopt.results.comparison import Row
 from schedopt.results.footprint import Footprint
 from schedopt.units import format_bytes
 
 COMPARISON_HEADINGS = ("schedule", "predicted peak", "measured peak", "measured time", "outputs")
+OFFSET_HEADINGS = ("buffer", "offset", "size", "slabs")
 _BAR_WIDTH = 32
 
 
@@ -28,21 +30,18 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]], right: 
     return result
 
 
+def _bar(start: int, end: int, whole: int, style: str = "") -> Text:
+    first = start * _BAR_WIDTH // whole
+    length = max(1, end * _BAR_WIDTH // whole - first)
+    return Text.assemble(("·" * first, "dim"), ("█" * length, style), ("·" * (_BAR_WIDTH - first - length), "dim"))
+
+
 def lifetimes(footprint: Footprint) -> RenderableType:
     """Returns a table with one bar for each buffer, and a summary of the peak."""
     if not footprint.lifetimes:
         return Text(f"No intermediate buffer is allocated at {footprint.case}.")
     count = len(footprint.steps)
     at_peak = {allocation.name for allocation in footprint.live_at_peak}
-
-    def bar(start: int, end: int, highlight: bool) -> Text:
-        first = start * _BAR_WIDTH // count
-        length = max(1, (end + 1) * _BAR_WIDTH // count - first)
-        return Text.assemble(
-            ("·" * first, "dim"),
-            ("█" * length, "red" if highlight else ""),
-            ("·" * (_BAR_WIDTH - first - length), "dim"),
-        )
 
     rows = [
         (
@@ -51,7 +50,7 @@ def lifetimes(footprint: Footprint) -> RenderableType:
             life.level
             + (f" x{life.copies}" if life.copies > 1 else "")
             + (f" ({life.memory})" if life.memory != "heap" else ""),
-            bar(life.start, life.end, life.name in at_peak),
+            _bar(life.start, life.end + 1, count, "red" if life.name in at_peak else ""),
         )
         for life in footprint.lifetimes
     ]
@@ -60,6 +59,36 @@ def lifetimes(footprint: Footprint) -> RenderableType:
     live = ", ".join(f"{item.name} {format_bytes(item.bytes)}" for item in footprint.live_at_peak)
     summary = str(footprint)
     return Group(bars, Text(f"\n{summary[0].upper()}{summary[1:]}.\nLive at the peak (*): {live}."))
+
+
+def offsets(arena: Arena | str) -> RenderableType:
+    """Returns a table with one bar for each buffer's place in the arena."""
+    if isinstance(arena, str):
+        return Text(f"There can be no arena: {arena}.")
+    rows = [
+        (*cells, _bar(buffer.offset, buffer.offset + buffer.bytes, arena.bytes))
+        for cells, buffer in offset_rows(arena).items()
+    ]
+    bars = table([*OFFSET_HEADINGS, "place"], rows, right=[1, 2])
+    bars.columns[-1].min_width = _BAR_WIDTH
+    return Group(*[bars, ""] * bool(rows), Text("\n".join(arena_remarks(arena))))
+
+
+def offset_rows(arena: Arena) -> dict[tuple[str, ...], ArenaBuffer]:
+    """Returns each buffer under its cells. Copies of a loop's body that put a buffer in one place share a row."""
+    return {
+        (
+            buffer.name,
+            f"{buffer.offset:,}",
+            format_bytes(buffer.bytes),
+            ", each with ".join(f"{count} of {format_bytes(size)}" for count, size in buffer.slabs),
+        ): buffer
+        for buffer in arena.buffers
+    }
+
+
+def arena_remarks(arena: Arena) -> list[str]:
+    return [f"{note[0].upper()}{note[1:]}." for note in arena_notes(arena)]
 
 
 def comparison(rows: Sequence[Row]) -> RenderableType:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from schedopt.ir.arena import Arena
 from schedopt.results.footprint import Footprint
 from schedopt.results.placement import Placement
 from schedopt.results.regret import CaseResult, Flip
@@ -23,3 +24,4 @@ class PlanRecord:
     recomputed: tuple[Placement, ...]
     inlined: tuple[Placement, ...]
     flips: tuple[Flip, ...] | None = None  # None until they have been searched for
+    arena: Arena | str | None = None  # or why there can be none; None until it has been laid out

@@ -46,6 +46,7 @@ class Request:
     snapshot: Snapshot
     target: str
     options: dict[str, str]
+    whole_target: str  # with the features that the search ignores
 
 
 def read_request(file: BinaryIO) -> Request:
@@ -69,10 +70,10 @@ def read_request(file: BinaryIO) -> Request:
         for name, alignment in texts(b"alignment"):
             parameters[name].set_host_alignment(int(alignment))
     reserve_names(snapshot.graph)
-    target = hl.Target(texts(b"target")[0][0])
+    target = hl.Target(whole_target := texts(b"target")[0][0])
     for feature in _IGNORED_FEATURES:
         target = target.without_feature(getattr(hl.TargetFeature, feature))
-    return Request(snapshot, target.to_string(), {fields[0]: fields[1] for fields in texts(b"option")})
+    return Request(snapshot, target.to_string(), {fields[0]: fields[1] for fields in texts(b"option")}, whole_target)
 
 
 def write_schedule(file: BinaryIO, scheduled: Snapshot, source: str) -> None:

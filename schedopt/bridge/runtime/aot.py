@@ -3,11 +3,12 @@
 LLVM aborts on some targets that Halide accepts, so the compiling is done in a child process.
 """
 
+import contextlib
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import halide as hl
 from halide import _generator_helpers
@@ -28,6 +29,31 @@ _TYPE_CODES = {"Int": "int", "UInt": "uint", "Float": "float", "BFloat": "bfloat
 _SHARED_FEATURES = {
     *("asan", "c_plus_plus_name_mangling", "debug", "msan", "no_runtime", "sanitizer_coverage", "tsan", "user_context")
 }
+
+
+class Recipe(NamedTuple):
+    """A pipeline in a form that can be sent to another process."""
+
+    data: bytes
+    settings: Settings
+    declared: tuple[Input, ...]  # The function takes these first, even if nothing reads them.
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, inputs: Sequence["hl.Parameter"]) -> "Recipe":
+        settings = Settings.of({**{parameter.name(): parameter for parameter in inputs}, **snapshot.parameters})
+        return cls(snapshot.data, settings, tuple(map(_described, inputs)))
+
+    def load(self) -> tuple["hl.Pipeline", dict[str, "hl.Parameter"]]:
+        """Returns the pipeline, and the inputs of its function in order."""
+        parameters = {
+            item.name: hl.Parameter(halide_type(item.type), item.is_buffer, item.dimensions, item.name)
+            for item in self.declared
+        }
+        parameters |= hl.deserialize_parameters(self.data)
+        self.settings.restore(parameters)
+        pipeline = Snapshot(self.data, parameters).pipeline()
+        names = [*(item.name for item in self.declared), *(argument.name for argument in pipeline.infer_arguments())]
+        return pipeline, {name: parameters[name] for name in names if name in parameters}
 
 
 def check_multitarget(targets: Sequence[str]) -> None:
@@ -58,20 +84,26 @@ def compile_pipeline(
     The code is one file, under the key "". Only objects for several targets are more: one under "-TARGET" for each,
     "_runtime" and "_wrapper". The function takes `inputs` first, if the pipeline declares any.
     """
-    declared = [_described(parameter) for parameter in inputs]
-    settings = Settings.of({**{parameter.name(): parameter for parameter in inputs}, **snapshot.parameters})
-    kind = "object" if as_objects else "static_library"
-    with tempfile.TemporaryDirectory() as folder, Child("the compiler", _COMPILE_SECONDS) as child:
-        try:
-            child.call(_compile, snapshot.data, settings, declared, name, targets, kind, folder)
-        except RunError as error:
-            printed = " ".join(child.take_output().split())[-500:] if child.is_alive else ""
-            raise PipelineError(
-                f"Halide cannot compile the pipeline for {','.join(targets)}: {printed or error}"
-            ) from None
+    recipe, kind = Recipe.of(snapshot, inputs), "object" if as_objects else "static_library"
+    with tempfile.TemporaryDirectory() as folder, compiler(targets) as child:
+        child.call(write_code, dict.fromkeys(targets, recipe), name, kind, Path(folder, "code"))
         header = Path(folder, "code.h")
         code = {path.stem.removeprefix("code"): path.read_bytes() for path in Path(folder).iterdir() if path != header}
         return dict(sorted(code.items())), header.read_bytes()
+
+
+@contextlib.contextmanager
+def compiler(targets: Sequence[str]) -> Iterator[Child]:
+    """Yields a fresh child to compile in. If that fails, the error has what Halide or LLVM printed."""
+    with Child("the compiler", _COMPILE_SECONDS) as child:
+        try:
+            yield child
+        except RunError as error:
+            lines = child.take_output().splitlines() if child.is_alive else []
+            printed = " ".join(" ".join(line for line in lines if not line.startswith("remark: ")).split())[-500:]
+            raise PipelineError(
+                f"Halide cannot compile the pipeline for {','.join(targets)}: {printed or error}"
+            ) from None
 
 
 def _described(parameter: "hl.Parameter") -> Input:
@@ -79,39 +111,34 @@ def _described(parameter: "hl.Parameter") -> Input:
     return Input(parameter.name(), Type(code, parameter.type().bits()), parameter.dimensions(), parameter.is_buffer())
 
 
-def _compile(
-    data: bytes,
-    settings: Settings,
-    declared: Sequence[Input],
+def write_code(
+    recipes: Mapping[str, Recipe],
     name: str,
-    targets: Sequence[str],
     kind: str,
-    folder: str,
+    stem: Path,
+    prepare: Callable[["hl.Pipeline", str], None] = lambda pipeline, target: None,
 ) -> None:
-    """In the child: writes the files into `folder`. A declared input is an argument even if nothing reads it."""
-    parameters = {
-        item.name: hl.Parameter(halide_type(item.type), item.is_buffer, item.dimensions, item.name) for item in declared
-    }
-    parameters |= hl.deserialize_parameters(data)
-    settings.restore(parameters)
-    snapshot = Snapshot(data, parameters)
-    pipeline = snapshot.pipeline()
-    names = [*(item.name for item in declared), *(argument.name for argument in pipeline.infer_arguments())]
-    arguments = {name: parameters[name] for name in names if name in parameters}
-    if len(targets) > 1:
-        flags = ["-f", name, "-n", "code", "-o", folder, "-e", f"{kind},c_header", f"target={','.join(targets)}"]
-        _generate(snapshot, arguments, flags)
+    """In the child: writes files of a `kind` and their header, with names that begin with `stem`.
+
+    `recipes` has one for each target. `prepare` is given each pipeline and its target just before it is lowered.
+    """
+    loaded = [recipe.load() for recipe in recipes.values()]
+    for (pipeline, _), target in zip(loaded, recipes, strict=True):
+        prepare(pipeline, target)
+    pipeline, arguments = loaded[-1]
+    if len(recipes) > 1:
+        flags = ["-f", name, "-n", stem.name, "-o", str(stem.parent), "-e", f"{kind},c_header"]
+        _generate((pipeline for pipeline, _ in loaded), arguments, [*flags, f"target={','.join(recipes)}"])
         return
-    module = pipeline.compile_to_module(
-        [item._to_argument() for item in arguments.values()], name, hl.Target(targets[0])
-    )
-    module.compile(
-        {getattr(hl.OutputFileType, kind): f"{folder}/code.bin", hl.OutputFileType.c_header: f"{folder}/code.h"}
-    )
+    module = pipeline.compile_to_module([item._to_argument() for item in arguments.values()], name, hl.Target(*recipes))
+    module.compile({getattr(hl.OutputFileType, kind): f"{stem}.o", hl.OutputFileType.c_header: f"{stem}.h"})
 
 
-def _generate(snapshot: Snapshot, parameters: dict[str, "hl.Parameter"], flags: Sequence[str]) -> None:
-    """Runs Halide's generator driver on the pipeline. No other route lets a multi-target function be named."""
+def _generate(pipelines: Iterator["hl.Pipeline"], parameters: dict[str, "hl.Parameter"], flags: Sequence[str]) -> None:
+    """Runs Halide's generator driver, the only route that lets a multi-target function be named.
+
+    The driver asks for one pipeline for each target, in order.
+    """
 
     class Finished:
         """Answers the calls that the driver makes of a Python generator."""
@@ -132,7 +159,7 @@ def _generate(snapshot: Snapshot, parameters: dict[str, "hl.Parameter"], flags: 
             return parameters[name]
 
         def _build_pipeline(self) -> "hl.Pipeline":
-            return snapshot.pipeline()
+            return next(pipelines)
 
     _generator_helpers._python_generators["finished"] = Finished
     sys.argv = ["schedopt", "-g", "finished", *flags]

@@ -41,18 +41,12 @@ class Lowered:
     @np.errstate(all="ignore")  # narrow integers are meant to wrap
     def trace(self, case: Case) -> Trace:
         """What the pipeline does with memory. Where the case leaves a branch open, the worse one counts."""
-        is_specialized = any(stage.specializations for func in self.graph.funcs.values() for stage in func.stages)
-        circumstances = Circumstances(
-            threads=max(case.threads, self._threads_needed),
-            externs=self._externs,
-            pointer_bytes=4 if is_32_bit(self.target) else 8,
-            open_params={self.statement.alias(name) for name in case.params if name in case.assumed and is_specialized},
-        )
+        circumstances = self.circumstances(case)
         api = gpu_api(self.target)
         simulation = GpuSimulation(circumstances, self.statement, self.graph, api) if api else Simulation(circumstances)
-        simulation.start(self.statement.root, self._scope(case, leave_open=True))
+        simulation.start(self.statement.root, self.scope(case, leave_open=True))
         on_gpu = simulation if isinstance(simulation, GpuSimulation) else None
-        work = count_work(self.statement.root, self._scope(case), self.statement.produced)
+        work = count_work(self.statement.root, self.scope(case), self.statement.produced)
         return Trace(
             events=tuple(simulation.events),
             peaks=simulation.peaks,
@@ -66,13 +60,27 @@ class Lowered:
             kept=frozenset(simulation.kept),
         )
 
-    @np.errstate(all="ignore")
+    def circumstances(self, case: Case) -> Circumstances:
+        is_specialized = any(stage.specializations for func in self.graph.funcs.values() for stage in func.stages)
+        return Circumstances(
+            threads=max(case.threads, self._threads_needed),
+            externs=self._externs,
+            pointer_bytes=4 if is_32_bit(self.target) else 8,
+            open_params={self.statement.alias(name) for name in case.params if name in case.assumed and is_specialized},
+        )
+
     def required(self, case: Case) -> dict[str, Box]:
         """The region of each input and output that the pipeline would name in answer to a bounds query."""
+        regions = self.required_arrays(case)
+        return {name: tuple((int(low), int(extent)) for low, extent in box) for name, box in regions.items()}
+
+    @np.errstate(all="ignore")
+    def required_arrays(self, case: Case) -> dict[str, list[tuple[Value, Value]]]:
+        """Does what `required` does, for a case whose numbers may be arrays."""
         nodes = self.statement.root.body
         queries = [node for node in nodes if isinstance(node, Block) and _answers_a_query(node)]
         preamble = Block("plain", body=nodes[: nodes.index(queries[-1])] if queries else [])
-        scope = Simulation(Circumstances(externs=self._externs)).run(preamble, self._scope(case))
+        scope = Simulation(Circumstances(externs=self._externs)).run(preamble, self.scope(case))
         regions = {}
         for query in queries:
             inner = Simulation(Circumstances()).run(query, scope)
@@ -81,10 +89,10 @@ class Lowered:
             except Unknown:
                 continue  # the region depends on the pixels of an input that is not bound
             name = self.statement.real(_buffer_named_in(query.header))
-            regions[name] = tuple((int(low), int(extent)) for low, extent, _ in shape.dims)
+            regions[name] = [(low, extent) for low, extent, _ in shape.dims]
         return regions
 
-    def _scope(self, case: Case, *, leave_open: bool = False) -> Scope:
+    def scope(self, case: Case, *, leave_open: bool = False) -> Scope:
         """The outermost scope. With `leave_open`, the strides and flags that the case only assumes have no value."""
         assumed = case.assumed if leave_open else frozenset()
         values: dict[str, Value] = {}

@@ -1,13 +1,15 @@
 # Defines schedopt::Schedopt, for add_halide_library(... AUTOSCHEDULER schedopt::Schedopt), and finds the Halide that
-# it is compiled against. The file that includes this one sets Schedopt_COMMAND and Schedopt_HALIDE_PACKAGES.
+# it is compiled against. The file that includes this one sets Schedopt_COMMAND, Schedopt_ARENA_COMMAND and
+# Schedopt_HALIDE_PACKAGES.
 
 include(CMakeFindDependencyMacro)
+include("${CMAKE_CURRENT_LIST_DIR}/SchedoptArena.cmake")
 if (CMAKE_CROSSCOMPILING)
     # The plugin runs on the build machine, so it is not for the toolchain's compiler or libraries.
-    set(_schedopt_command "${CMAKE_COMMAND}" -E env --unset=CXX ${Schedopt_COMMAND})
+    set(_schedopt_launcher "${CMAKE_COMMAND}" -E env --unset=CXX)
     find_dependency(HalideHelpers HINTS "${Schedopt_HALIDE_PACKAGES}/HalideHelpers" NO_CMAKE_FIND_ROOT_PATH)
 else ()
-    set(_schedopt_command ${Schedopt_COMMAND})
+    set(_schedopt_launcher "")
     if (NOT TARGET Halide::Halide)
         find_dependency(Halide HINTS "${Schedopt_HALIDE_PACKAGES}/Halide")
     endif ()
@@ -25,7 +27,7 @@ endif ()
 
 if (NOT TARGET schedopt::Schedopt)
     execute_process(
-        COMMAND ${_schedopt_command} plugin
+        COMMAND ${_schedopt_launcher} ${Schedopt_COMMAND} plugin
         RESULT_VARIABLE _schedopt_status
         OUTPUT_VARIABLE _schedopt_plugin OUTPUT_STRIP_TRAILING_WHITESPACE
         ERROR_VARIABLE _schedopt_error
@@ -37,6 +39,7 @@ if (NOT TARGET schedopt::Schedopt)
     endif ()
     add_library(schedopt::Schedopt MODULE IMPORTED)
     set_target_properties(schedopt::Schedopt PROPERTIES IMPORTED_LOCATION "${_schedopt_plugin}")
+    set_property(TARGET schedopt::Schedopt PROPERTY Schedopt_ARENA_COMMAND ${_schedopt_launcher} ${Schedopt_ARENA_COMMAND})
     # Configure again if the cache is emptied.
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${_schedopt_plugin}")
 endif ()
