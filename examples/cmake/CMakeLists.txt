@@ -24,3 +24,13 @@ add_halide_library(
 
 add_executable(demo demo.cpp)
 target_link_libraries(demo PRIVATE local_contrast)
+
+# The same generator again, as a library that also has contrast_arena_bytes() and contrast_in_arena().
+# The limit is now on the arena and the stack together.
+schedopt_add_arena_library(
+    contrast FROM generators GENERATOR local_contrast
+    PARAMS autoscheduler.parallelism=4 autoscheduler.memory_limit=512KiB
+)
+
+add_executable(arena_demo arena_demo.cpp)
+target_link_libraries(arena_demo PRIVATE contrast)

@@ -42,7 +42,7 @@ class Demands:
         self._clock = count()
         self.sites = [SitePlan("keep")] * len(paths)
         self._workers: dict[Block, int] = {}
-        self.parts = tuple(self._parts(root, self._threads))
+        self.parts = tuple(self._parts(root, self._threads, {}))
         self.stack_bytes = self._stack(root, 1)
         self.task_depth = _task_depth(root)
 
@@ -78,9 +78,12 @@ class Demands:
             for site, path in paths.items()
         }
 
-    def _parts(self, block: Block, threads: int) -> Iterator[Demand]:
-        """Yields the demands in the body of a block. `threads` may work on it at once."""
-        live: dict[str, Demand] = {}
+    def _parts(self, block: Block, threads: int, live: dict[str, Demand]) -> Iterator[Demand]:
+        """Yields the demands that end in the body of a block. `threads` may work on it at once.
+
+        `live` holds the buffers of the running task. One that is not freed earlier ends with its own block.
+        """
+        outer = set(live)
         for node in block.body:
             if type(node) is Allocate and not node.is_in_frame:
                 size, number = self._most[node], self._numbers[node]
@@ -91,25 +94,26 @@ class Demands:
             elif type(node) is Free and node.name in live:
                 yield live.pop(node.name)._replace(end=next(self._clock))
             elif type(node) is Block:
-                yield from self._enter(node, threads)
-        yield from (demand._replace(end=next(self._clock)) for demand in live.values())
+                yield from self._enter(node, threads, live)
+        for name in [name for name in live if name not in outer]:
+            yield live.pop(name)._replace(end=next(self._clock))
 
-    def _enter(self, block: Block, threads: int) -> Iterator[Demand]:
+    def _enter(self, block: Block, threads: int, live: dict[str, Demand]) -> Iterator[Demand]:
         if block.kind == "fork":
             start = next(self._clock)
-            branches = [tuple(self._parts(branch, threads)) for branch in block.children()]
+            branches = [tuple(self._parts(branch, threads, {})) for branch in block.children()]
             end = next(self._clock)
             yield from (Demand("branch", "", -1, start, end, parts=parts) for parts in branches if parts)
         elif block.kind == "parallel" and (self._has_no_pool or self._needs_slabs(block)):
             workers = self._workers[block] = self._workers_for(block, threads)
             self.sites[self._numbers[block]] = SitePlan("serial" if self._has_no_pool else "slabs", workers=workers)
             start = next(self._clock)
-            parts = tuple(self._parts(block, max(1, round(threads / workers))))
+            parts = tuple(self._parts(block, max(1, round(threads / workers)), {}))
             yield Demand("loop", block.name, self._numbers[block], start, next(self._clock), 0, workers, parts)
         else:
-            yield from self._parts(block, threads)
+            yield from self._parts(block, threads, live)
             if block.otherwise:
-                yield from self._enter(block.otherwise, threads)
+                yield from self._enter(block.otherwise, threads, live)
 
     def _needs_slabs(self, block: Block) -> bool:
         buffers = [node for node in block.body if type(node) is Allocate and not node.is_in_frame]
