@@ -37,8 +37,8 @@ class ArenaProgram:
         self._inputs = [argument.name for argument in snapshot.pipeline().infer_arguments()]
         self._outputs = [name for name in snapshot.graph.outputs for _ in snapshot.graph.buffers_of(name)]
         self._program = folder / "driver"
-        beside = ["-include", runtime.with_name("HalideRuntime.h"), runtime] if runtime else []
-        sources = [Path(__file__).with_name("arena_driver.c"), folder / "piped.a", *beside]
+        beside: list[str | Path] = ["-include", runtime.with_name("HalideRuntime.h"), runtime] if runtime else []
+        sources: list[str | Path] = [Path(__file__).with_name("arena_driver.c"), folder / "piped.a", *beside]
         subprocess.run(
             ["cc", f"-I{folder}", *sources, "-lpthread", "-ldl", "-lm", "-o", self._program],
             check=True,

@@ -102,14 +102,13 @@ def plan_for(
         "replace_schedule": _when_to_replace(replace_schedule),
     }
 
+    def under(limit: int | str | None) -> Competition:
+        return Competition(problem, limit, **{name: value for name, value in options.items() if name != "memory_limit"})
+
     @once
     def search() -> _Found:
-        competition = Competition(problem, **options)
-        if not arena:
-            return competition, competition.best(), None
-        return competition, *fit_arena(
-            competition, lambda limit: Competition(problem, **options | {"memory_limit": limit})
-        )
+        competition = under(options["memory_limit"])
+        return (competition, *fit_arena(competition, under)) if arena else (competition, competition.best(), None)
 
     asked = {**options, "arena": bool(arena)}
     plan = Plan.of(*search()) if cache is None else _through(CacheFolder(cache), problem, asked, search)

@@ -21,10 +21,9 @@ from schedopt.files import replacing
 def leave_plan(path: Path, target: str, plan: Plan) -> None:
     """Adds the plan for one target to the file. What an earlier run of the generator left there is dropped."""
     assert plan.arena
-    generator, variants = pickle.loads(path.read_bytes()) if path.exists() else (None, [])
-    if generator != os.getppid() or any(variant.target == target for variant in variants):
-        variants = []
-    variants.append(Variant(target, Recipe.of(plan.candidate.snapshot, ()), plan.arena))
+    generator, earlier = pickle.loads(path.read_bytes()) if path.exists() else (None, ())
+    is_same_run = generator == os.getppid() and all(variant.target != target for variant in earlier)
+    variants = [*(earlier if is_same_run else ()), Variant(target, Recipe.of(plan.candidate.snapshot, ()), plan.arena)]
     with replacing(path) as temporary:
         temporary.write_bytes(pickle.dumps((os.getppid(), variants)))
 

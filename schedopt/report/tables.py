@@ -65,13 +65,14 @@ def offsets(arena: Arena | str) -> RenderableType:
     """Returns a table with one bar for each buffer's place in the arena."""
     if isinstance(arena, str):
         return Text(f"There can be no arena: {arena}.")
-    rows = [
-        (*cells, _bar(buffer.offset, buffer.offset + buffer.bytes, arena.bytes))
+    rows: list[list[str | Text]] = [
+        [*cells, _bar(buffer.offset, buffer.offset + buffer.bytes, arena.bytes)]
         for cells, buffer in offset_rows(arena).items()
     ]
     bars = table([*OFFSET_HEADINGS, "place"], rows, right=[1, 2])
     bars.columns[-1].min_width = _BAR_WIDTH
-    return Group(*[bars, ""] * bool(rows), Text("\n".join(arena_remarks(arena))))
+    remarks = Text("\n".join(arena_remarks(arena)))
+    return Group(bars, "", remarks) if rows else remarks
 
 
 def offset_rows(arena: Arena) -> dict[tuple[str, ...], ArenaBuffer]:
