@@ -54,7 +54,9 @@ def _filters(rng: random.Random) -> Generated:
                 curve = rng.choice([hl.sqrt, hl.exp, hl.log, lambda v: hl.pow(v, 0.375), lambda v: 9 / v, hl.sin])
                 value = hl.cast(kind, hl.min(curve(hl.f32(last[x, y, z]) / 64 + 1), 200))
             case "mix":
-                value = hl.select(last[x, y, z] > other[x + 1, y, z], hl.max(last[x, y, z], hl.cast(kind, 3)), other[x, y - 1, z])
+                value = hl.select(
+                    last[x, y, z] > other[x + 1, y, z], hl.max(last[x, y, z], hl.cast(kind, 3)), other[x, y - 1, z]
+                )
             case _:
                 grey = _func(f"grey{index}", _weighted(rng, [last[x, y, c] for c in range(size[2])]), x, y)
                 value = grey[x, y] + grey[x + 1, y + 1] + other[x, y, z]
@@ -80,7 +82,7 @@ def _pyramid(rng: random.Random) -> Generated:
 
 def _scans(rng: random.Random) -> Generated:
     """Running filters along either axis, and transposes."""
-    size, image = rng.choice(_IMAGE_SIZES[:5]), hl.ImageParam(F32, 2, "image")
+    size, image = rng.choice([*_IMAGE_SIZES[1:], (1024, 2048)]), hl.ImageParam(F32, 2, "image")
     last, extents = _func("scaled", image[x, y] * 2, x, y), [image.width(), image.height()]
     out_size = list(size)
     for index in range(rng.randint(1, 3)):

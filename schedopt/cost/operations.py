@@ -21,6 +21,7 @@ _POLYNOMIALS = {"exp": 1.0, "log": 1.3, "pow": 2.8}  # Their lengths are relativ
 _OPERATIONS_IN = {"lerp": 3, "fast_inverse": 2, "fast_inverse_sqrt": 2, "mux": 2, "absd": 2, "saturating_cast": 2}
 _PER_LANE = ("library_call", "lane_division")
 _NEVER_SCALAR_OPS = (*_PER_LANE, "division", "polynomial")
+_CACHE_WAYS = 8
 _HOISTED_ITERATIONS = 32  # About this many iterations share the work that is lifted out of their loop.
 
 
@@ -100,6 +101,15 @@ class OperationCounter:
         self.conditions.update(relied_on)
         return total
 
+    def _conflicts(self, name: str, indices: Sequence[Term]) -> bool:
+        """Returns whether the lanes lie a multiple of a large power of two apart, and so compete for one cache set."""
+        facts, inner = self._facts, self._innermost.get(name, 0)
+        across = [dim for dim, index in enumerate(indices) if stride(index, self._var or "")]
+        if not across or self._lanes < _CACHE_WAYS or (name not in facts.strides and across == [inner]):
+            return False
+        pitch = facts.strides[name][across[-1]] if name in facts.strides else facts.whole_extents[name][inner]
+        return bool(pitch * facts.element_bytes(name) % (self._machine.l1_bytes // _CACHE_WAYS) == 0)
+
     def _interleaves(self, name: str, body: Body, step: float) -> bool:
         """Returns whether unrolled copies with constant indices fill the gaps in each other's strided stores."""
         constant = [dim for dim, index in enumerate(body.places[0]) if index.op == "const"]
@@ -138,6 +148,7 @@ class OperationCounter:
             return
         if step is None:
             counts["scatter_lane" if is_store else "gather_lane"] += times * self._lanes
+            counts["conflicting_lane"] += times * self._lanes * self._conflicts(name, indices)
         elif step == 0:
             counts["broadcast"] += times
         elif 0 < step < 1:

@@ -38,6 +38,7 @@ class CpuWeights:
     lane_division: Weight  # of integers, by a value that is not a constant
     gather_lane: Weight
     scatter_lane: Weight
+    conflicting_lane: Weight  # what either costs besides, if the rows of all the lanes share a set of the cache
     scalar_op: Weight
     scalar_load: Weight
     scalar_store: Weight

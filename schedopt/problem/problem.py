@@ -183,6 +183,8 @@ class Problem:
         return [
             replace(case, inputs={name: need.get(name, box) for name, box in case.inputs.items()})
             for case, need in needed
+            # A size at which the pipeline as written would write outside its output cannot be run, and proves nothing.
+            if case in self.cases or all(contains(box, need.get(name, box)) for name, box in case.outputs.items())
         ]
 
 

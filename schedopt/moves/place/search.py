@@ -176,11 +176,16 @@ class LocalSearch:
         return changed
 
     def _keep_if_cheaper(self, trial: Mapping[str, tuple[State, Storage]]) -> bool:
-        before, lowest = {name: (self.states[name], self.storage[name]) for name in trial}, self._total()
+        """Makes several changes at once, and lets their producers adapt before it judges them."""
+        before, lowest = {name: (self.states[name], self.storage[name]) for name in self.states}, self._total()
         for name, choice in trial.items():
             self.assign(name, *choice)
-        if all(map(self.can_copy, trial)) and self._total() < lowest:
-            return True
+        if all(map(self.can_copy, trial)):
+            producers = {producer for name in trial for producer in self._graph.funcs[name].reads} - trial.keys()
+            for name in sorted(producers, key=self.facts.rank.__getitem__, reverse=True):
+                self._change(name, self.roles[name].states)
+            if self._total() < lowest:
+                return True
         for name, choice in before.items():
             self.assign(name, *choice)
         return False
