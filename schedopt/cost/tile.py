@@ -182,7 +182,11 @@ class CpuCosts:
     def streaming(self, size: float) -> End:
         """Prices writing a whole buffer and reading it once."""
         weights = self.weights
-        return size * (weights.streamed_read + weights.streamed_write if self._is_large(size) else weights.cached_read)
+        return size * (
+            weights.streamed_read + weights.streamed_write + 3 * self._uncached(size)
+            if self._is_large(size)
+            else weights.cached_read
+        )
 
     def in_parallel(self, cycles: End, tasks: End) -> End:
         """Returns the time on the clock. On average the threads wait for half a task at the end."""
@@ -192,6 +196,10 @@ class CpuCosts:
 
     def _cache_curve(self, size: End, weights: Sequence[End]) -> End:
         return on_curve(size, self._cache_knots, (0.0, *weights))
+
+    def _uncached(self, whole: float) -> End:
+        """Prices a byte's trip to main memory, which is the likelier the more of the last cache its buffer fills."""
+        return min(1.0, whole / (2 * self.machine.l3_bytes)) * self.weights.main_memory
 
     def _is_large(self, size: float) -> bool:
         return size > self.machine.l2_bytes
@@ -237,7 +245,7 @@ class CpuCosts:
             size = math.prod(lengths(region)) * self._facts.element_bytes(name)
             return np.minimum(size, whole) * self.weights.cached_read
         size, runs = self._runs(name, lengths(region), innermost)
-        return size * self.weights.streamed_read + runs * self.weights.read_run
+        return size * (self.weights.streamed_read + self._uncached(whole)) + runs * self.weights.read_run
 
     def _writing(self, name: str, ranges: Ranges, innermost: Mapping[str, int]) -> End:
         facts = self._facts
@@ -251,7 +259,8 @@ class CpuCosts:
         steps = math.prod(lengths(ranges.values()))
         size, runs = self._runs(name, extents, innermost)
         share = np.minimum(1, steps / math.prod(extents))
-        return (size * share) * self.weights.streamed_write + (runs * share) * self.weights.written_run
+        each_byte = self.weights.streamed_write + 2 * self._uncached(facts.buffer_bytes[name])
+        return (size * share) * each_byte + (runs * share) * self.weights.written_run
 
 
 def _most_live(stored: Mapping[str, End], last_reader: Mapping[str, str]) -> End:

@@ -58,6 +58,7 @@ class CpuWeights:
     cached_read: Weight  # a byte from a whole buffer that stays in the cache
     streamed_read: Weight  # a byte from one that does not
     streamed_write: Weight
+    main_memory: Weight  # what either costs besides beyond the last cache; a write goes there and back
     read_run: Weight  # starting on a new row of such a buffer, before the prefetcher follows
     written_run: Weight
     scattered_line: Weight  # a cache line that a reduction or a transpose reads from yet another row

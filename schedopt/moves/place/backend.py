@@ -19,7 +19,7 @@ class Restrictions:
     rounding_up: bool = True
     shifting_inwards: bool = True
     clones: bool = True
-    helper_funcs: bool = True  # wrappers, staged inputs, register tiles and rfactor
+    helper_funcs: bool = True  # wrappers, staged inputs, register tiles, rfactor and compute_with
     shared_memory: float = 0.9  # the share of a GPU block's that may be planned; Halide's regions may be larger
 
 

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping
 from schedopt.analysis.bodies import WRAPPER, Body, TooLarge, Unroll, Unrolled
 from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.reductions import commutes
+from schedopt.analysis.strides import linear_part
 from schedopt.cost.machine import Machine
 from schedopt.cost.operations import LONGEST_SHUFFLED_STRIDE, clamped_loads, repeats
-from schedopt.cost.stage import Definition, InnerLoops, StageCost, stage_cost
+from schedopt.cost.stage import Definition, InnerLoops, StageCost, dense_dims, stage_cost
 from schedopt.cost.tile import CpuCosts, GroupLoops
 from schedopt.moves.place.backend import Fusion, Restrictions
 from schedopt.moves.place.cpu.accumulators import accumulators, outer_reductions
@@ -24,6 +25,7 @@ _MOST_TERMS_IN_UNROLLED_REDUCTION = 60
 _FEWEST_STEPS_FOR_REGISTER_TILE = 8
 _MISCOMPILED_LANES = 8  # On x86, Halide 21 loses the running total when it sums this many 8-bit differences.
 _WORTHWHILE_SHARING = 0.9
+_TRANSPOSED_ROWS = 8
 _CLEAR_GAIN = 0.98  # A later candidate has more code or a less natural order, so it must be clearly better.
 
 
@@ -55,8 +57,8 @@ class InnerLoopChooser:
 
     def best(self, stage: Definition, candidates: list[StageCost]) -> StageCost:
         whole = self._facts.regions.whole[stage.name].loops[max(stage.number, 0)]
-        # The caches decide whether an update's RVars go inside its rows. To the other choices, the tiles can adapt.
-        packed = () if stage.number > 0 else None
+        # Tiles can adapt to any register tile, but not to the order of an update's RVars or of a transpose's loops.
+        packed = None if outer_reductions(candidates[0].body) else ()
         cycles = [
             float(self._costs.loops(each, whole, packed)) / self._busy_threads(stage, each.loops)
             + self._costs.code(each)
@@ -110,6 +112,14 @@ class InnerLoopChooser:
                     for unrolled in ((), *self._unrollings(stage, body, plain)):
                         if self._can_unroll(stage, body, loops := plain._replace(unrolled=unrolled)):
                             yield loops
+            if (
+                vector
+                and is_small
+                and not reductions
+                and (rows := self._transposed_var(stage, body, vector, innermost))
+            ):
+                plain = InnerLoops(vector, natural, (Unroll(rows, _TRANSPOSED_ROWS),))
+                yield from [plain] * self._can_unroll(stage, body, plain)
             if vector and reductions:
                 yield from self._register_tiles(stage, body, InnerLoops(vector, natural, unrolls_rvars=unrolls_rvars))
         if (
@@ -178,6 +188,17 @@ class InnerLoopChooser:
         long = [var for var in others if extents[var] >= 32]
         if loops.reduces_inside and not loops.vector and long and not scatters(facts, stage.name, number):
             yield (Unroll(long[0], 4),)
+
+    def _transposed_var(self, stage: Definition, body: Body, vector: str, innermost: Mapping[str, int]) -> str | None:
+        """Returns the Var along which a gathered load is dense. A block of it uses whole cache lines at once."""
+        facts, extents = self._facts, self._facts.extents(stage.name, max(stage.number, 0))
+        for load in body.loads:
+            dense = [load.args[dim] for dim in dense_dims(facts, self._machine, load.name, innermost)]
+            part = linear_part(dense[-1]) if dense and any(vector in index.vars for index in load.args) else None
+            is_pure = part and part[0] in facts.graph.funcs[stage.name].args
+            if part and is_pure and part[0] != vector and part[1] == 1 and extents[part[0]] >= 4 * _TRANSPOSED_ROWS:
+                return part[0]
+        return None
 
     def _interleaves(self, stage: Definition, body: Body, unrolled: Unrolled, vector: str | None) -> bool:
         """Returns whether the unrolled copies touch neighbouring elements of an input or an output."""

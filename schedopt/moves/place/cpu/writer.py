@@ -15,6 +15,7 @@ from schedopt.moves.place.backend import Fusion, Written
 from schedopt.moves.place.cpu.accumulators import Accumulator, accumulators
 from schedopt.moves.place.cpu.inner_loops import InnerLoopChooser, definitions
 from schedopt.moves.place.cpu.loops import TileLoops, write_loops
+from schedopt.moves.place.cpu.siblings import siblings
 from schedopt.moves.place.cpu.sliding import Window
 from schedopt.moves.place.cpu.tails import Tail
 from schedopt.schedule.directives import Directive, Specialization
@@ -86,7 +87,35 @@ class GroupWriter:
         for name in self._fusion.members:
             self._place(name, next((each for each in tilings if name in each.members), None), tile_loop)
             self.member(name, regions.get(name))
+        if len(tilings) == 1 and self._tails.restrictions.helper_funcs:
+            self._share_loops(tilings[0])
         return self.written
+
+    def _share_loops(self, tiling: Tiling) -> None:
+        facts, stage = self._facts, definitions(self._facts, self._fusion, self._fusion.group_output)[0]
+        tiles = self._tile_loops(stage, tiling, self._group.stages[stage.name][0].loops.block)
+        if (
+            tiling.row in tiles.sizes
+            and not tiles.shifted
+            and any(window.rows > 1 for window in tiling.windows.values())
+        ):
+            return  # Under a guard, windows warm up with selects, which fused loops do not survive.
+
+        def is_plain(name: str) -> bool:
+            (own, *updates), cost = definitions(facts, self._fusion, name), self._group.stages[name][0]
+            has_reductions = updates or any(term.op == "reduce" for term in cost.body.terms)
+            is_specialized = cost.conditions or facts.graph.funcs[name].stages[0].specializations
+            is_rounded = bool(cost.loops.vector) and self._tails.choose(own, cost.loops.block).strategy == ROUND_UP
+            return is_rounded and not (has_reductions or is_specialized or cost.loops.unrolled)
+
+        for first, *others in siblings(
+            facts, self._group, [name for name in self._fusion.members if name in tiling.members and is_plain(name)]
+        ):
+            loop = arg_label(facts.graph.funcs[first], self._group.stages[first][0].loops.vector or "")
+            for name in others:
+                if tiling.windows.get(name) == tiling.windows.get(first):
+                    self._add([Directive(self._labels[name], "compute_with", (self._labels[first], loop))])
+                    self.written.reasons[self._labels[name]] += f"; it shares its loads with {self._labels[first]}"
 
     def member(self, name: str, regions: Sequence[Ranges] | None, parallel: bool = False) -> None:
         """Writes the loops of a Func inside another. `regions` are those of its stages in a typical tile."""
