@@ -158,7 +158,7 @@ def make_zarr(folder: Path) -> None:
 
 
 def zarr_to_zarr(folder: Path, name: str, taps: np.ndarray, **options: Any) -> tuple[Callable[[], object], Any]:
-    """Returns a function that filters the array with schedopt or with SciPy, or only copies it, and the array that it writes."""
+    """Returns a function that filters or only copies the array, and the array that it writes."""
     import zarr
 
     source: Any = zarr.open_array(folder / "in.zarr", mode="r")
