@@ -21,6 +21,8 @@ BENCHMARKS = {
     "order_search": GRAPHS,
     "graph_recompute": GRAPHS,
     "large_image": [],
+    "streaming": [],
+    "arena": [],
     "random_pipelines": [],
     "arena": [],
     "arm": [],

@@ -19,6 +19,7 @@ MAX_THREADS = 256  # the size of Halide's thread pool
 CROSS_THREADS = 8  # assumed for another kind of machine, so that a build does not depend on where it runs
 
 
+@cache
 def check_version() -> None:
     """Raises SchedoptError if the installed Halide is not one that schedopt can read."""
     version = importlib.metadata.version("halide")

@@ -9,6 +9,7 @@ from support import zoo
 from support.halide_runs import image, noise, profiled, x, y
 
 import schedopt
+from schedopt.bridge.environment import check_version
 from schedopt.bridge.serialized import read
 from schedopt.bridge.serialized.parameters import box_of
 
@@ -143,6 +144,7 @@ def test_too_many_funcs_are_refused(monkeypatch):
 
 def test_another_halide_is_refused(monkeypatch):
     monkeypatch.setattr(importlib.metadata, "version", lambda _: "22.0.0")
+    check_version.cache_clear()
     with pytest.raises(schedopt.SchedoptError, match=r"Halide 22\.0\.0 is installed"):
         schedopt.analyze(blur(unbound())[1])
 
