@@ -8,6 +8,7 @@ one slab for each worker, that is live while the loop runs.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from schedopt.bridge.arena.demands import Demands
@@ -18,6 +19,8 @@ from schedopt.schedule.names import base_name
 from schedopt.sizing.param_ranges import ParamRanges
 from schedopt.solvers.packing import Item, faults, lower_bound, pack
 
+# A tile that straddles the cells of a coarser Func needs more of it. Such crops are covered if they cost this little.
+_MOST_FOR_CROPS = 1.05
 _CACHE_LINE = 64
 _PADDED_FROM = 64 * _CACHE_LINE  # A slab this large is padded to whole cache lines, so that threads share none.
 
@@ -30,12 +33,25 @@ class _Slab(NamedTuple):
 
 def lay_out(candidate: Candidate) -> Arena:
     """Returns the arena of a candidate. Raises PipelineError if it takes memory that an arena cannot supply."""
+    generous = _laid_out(candidate, with_crops=True)
+    if generous.bytes <= _MOST_FOR_CROPS * max(trace.peaks["heap"] for trace in candidate.traces):
+        return generous
+    plain = _laid_out(candidate, with_crops=False)
+    if generous.bytes == plain.bytes:
+        return generous
+    note = "the arena is for outputs that start at the planned mins, and a crop that needs more gives an error code"
+    return replace(plain, notes=(*plain.notes, note))
+
+
+def _laid_out(candidate: Candidate, *, with_crops: bool) -> Arena:
     problem, lowered = candidate.problem, candidate.lowered
     params = [
         ParamRanges(problem.graph, problem.hints.constraints, case, lowered.deciding_inputs, lambda _: 0)
         for case in problem.cases
     ]
-    demands = Demands(lowered, [(case, each.ranges) for case, each in zip(problem.cases, params, strict=True)])
+    demands = Demands(
+        lowered, [(case, each.ranges) for case, each in zip(problem.cases, params, strict=True)], with_crops=with_crops
+    )
     whole = _packed(demands.parts, demands.alignment)
     sites = dict(enumerate(demands.sites)) | dict(_site_plans(whole, 0, demands.sites))
     notes = [

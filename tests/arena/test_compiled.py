@@ -151,3 +151,9 @@ def test_a_target_with_no_operating_system_links_with_no_allocator(tmp_path):
     assert 0 < figures["ARENA_BYTES"] <= 8192 - figures["STACK_BUFFER_BYTES"]
     subprocess.run(["aarch64-linux-gnu-gcc", "-static", "-nostdlib", "-ffreestanding", *files], check=True)
     subprocess.run(["qemu-aarch64", tmp_path / "program"], check=True, timeout=60)
+
+
+def test_a_32_bit_target_needs_no_symbol_from_outside(tmp_path):
+    emitted(tmp_path, "bare.c", "--threads", "1", "--target", "arm-32-noos-no_runtime")
+    link = ["aarch64-linux-gnu-ld", "-m", "armelf", "-e", "blur_in_arena", "-u", "blur_in_arena"]
+    subprocess.run([*link, tmp_path / "blur.a", "-o", tmp_path / "program"], check=True)

@@ -24,7 +24,7 @@ _Path = tuple[tuple[Block, bool], ...]  # the way that each specialization aroun
 class Demands:
     """`parts` are the demands of the pipeline's own function. `sites` is final for each site that has no demand."""
 
-    def __init__(self, lowered: Lowered, cases: Sequence[tuple[Case, Ranges]]) -> None:
+    def __init__(self, lowered: Lowered, cases: Sequence[tuple[Case, Ranges]], *, with_crops: bool) -> None:
         """Raises PipelineError, which names the cause, if the pipeline takes memory that an arena cannot supply."""
         root, target = lowered.statement.root, hl.Target(lowered.target)
         if gpu_api(lowered.target) or (
@@ -35,7 +35,7 @@ class Demands:
         self._threads = max(case.threads for case, _ in cases)
         self._has_no_pool = self._threads == 1 and target.os == hl.TargetOS.NoOS
         self._is_specialized = any(stage.specializations for f in lowered.graph.funcs.values() for stage in f.stages)
-        self._surveys = [survey(lowered, case, ranges) for case, ranges in cases]
+        self._surveys = [survey(lowered, case, ranges, with_crops=with_crops) for case, ranges in cases]
         paths = dict(self._sites_in(root, ()))
         self._numbers = {site: number for number, site in enumerate(paths)}
         self._most = self._pooled(paths)

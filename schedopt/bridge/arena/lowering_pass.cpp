@@ -11,7 +11,6 @@
 // The plan is not trusted. This pass refuses one in which live buffers overlap or leave their slab, and the code that
 // it writes compares the size of each buffer with its room on every call.
 
-#include <cstring>
 #include <sstream>
 
 #include "Halide.h"
@@ -95,22 +94,22 @@ class PlaceInArena : public IRMutator {
 public:
     PlaceInArena(const std::map<string, string> &options, const Target &target)
         : plan(options.at("plan")), fence(options.at("fence")), alignment(std::stoull(options.at("alignment"))),
-          required_alignment(std::stoull(options.at("required_alignment"))), address(UInt(target.bits)), slab{Expr(), std::stoull(options.at("bytes")), {}} {
+          required_alignment(std::stoull(options.at("required_alignment"))), size_type(UInt(target.bits)), slab{Expr(), std::stoull(options.at("bytes")), {}} {
         check_plan(alignment % (target.natural_vector_size<float>() * 4) == 0, "its alignment is too small");
     }
 
     Stmt whole(const Stmt &pipeline) {
-        slab.start = reinterpret(address, Variable::make(Handle(), "schedopt_arena"));
+        slab.start = reinterpret<uint64_t>(Variable::make(Handle(), "schedopt_arena"));
         Stmt placed = mutate(pipeline);
         check_plan((plan >> std::ws).eof(), "it has lines left over");
         if (slab.bytes == 0) {
             return placed;
         }
         // These return a code and print nothing, since Halide's default handler of errors aborts.
-        const Expr given = cast<uint64_t>(Variable::make(address, "schedopt_arena_bytes"));
+        const Expr given = cast<uint64_t>(Variable::make(size_type, "schedopt_arena_bytes"));
         return Block::make({
             AssertStmt::make(slab.start != 0, (int)halide_error_code_host_is_null),
-            AssertStmt::make((slab.start & make_const(address, required_alignment - 1)) == 0, (int)halide_error_code_unaligned_host_ptr),
+            AssertStmt::make((slab.start & u64(required_alignment - 1)) == 0, (int)halide_error_code_unaligned_host_ptr),
             AssertStmt::make(given >= u64(slab.bytes), (int)halide_error_code_out_of_memory),
             placed,
         });
@@ -125,7 +124,7 @@ private:
 
     // The whole arena, or the part of it that one worker has to itself.
     struct Slab {
-        Expr start;
+        Expr start;  // Halide's pointers have 64 bits on every target.
         uint64_t bytes;
         std::map<string, std::pair<uint64_t, uint64_t>> live;
     };
@@ -134,7 +133,7 @@ private:
     const string fence;
     const uint64_t alignment;
     const uint64_t required_alignment;  // of the arena itself; the greatest among the targets of a library
-    const Type address;
+    const Type size_type;
     Slab slab;
     Scope<> in_arena;
     std::vector<std::pair<uint64_t, uint64_t>> used;  // every range of this slab that has been taken so far
@@ -154,7 +153,7 @@ private:
             check_plan(std::max(offset, range.first) >= std::min(offset + bytes, range.second), name + " overlaps " + other);
         }
         used.push_back(slab.live[name] = {offset, offset + bytes});
-        return slab.start + make_const(address, offset);
+        return slab.start + u64(offset);
     }
 
     using IRMutator::visit;
@@ -188,7 +187,7 @@ private:
             const string index = unique_name('i');
             const Stmt clear = store(op->name, Variable::make(Int(32), index), u64(0));
             body = Block::make({serial_loop(index, 1, cast<int>(locks->args[0]), clear),
-                                store(op->name, 0, cast<uint64_t>(start + 8)), body});
+                                store(op->name, 0, start + 8), body});
         }
         // Halide tells LLVM that buffers of different names never overlap. A call that LLVM cannot see into keeps the
         // last reads of the buffer that lay here before the first writes of this one, as the call to malloc used to.
@@ -237,7 +236,7 @@ private:
         const string worker = op->name + ".worker";
         Expr start = take(op->name, line.offset, line.bytes * line.workers);
         if (!is_serial) {
-            start += cast(address, Variable::make(Int(32), worker)) * make_const(address, line.bytes);
+            start += cast<uint64_t>(Variable::make(Int(32), worker)) * u64(line.bytes);
         }
         Stmt body;
         {

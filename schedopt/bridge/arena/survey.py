@@ -77,8 +77,11 @@ class Survey(Simulation):
 
 
 @np.errstate(all="ignore")
-def survey(lowered: Lowered, case: Case, ranges: Ranges) -> Survey:
-    """Walks `case`, and the calls that are no larger than it. `ranges` gives the Params that may vary."""
+def survey(lowered: Lowered, case: Case, ranges: Ranges, *, with_crops: bool) -> Survey:
+    """Walks `case`, and the calls that are no larger than it. `ranges` gives the Params that may vary.
+
+    With `with_crops`, a smaller output may lie anywhere inside the planned one. Otherwise it has the same mins.
+    """
     case = replace(case, assumed=case.assumed - ranges.keys())
     walk, root = Survey(lowered.circumstances(case)), lowered.statement.root
     walk.run(root, lowered.scope(case, leave_open=True))
@@ -88,7 +91,7 @@ def survey(lowered: Lowered, case: Case, ranges: Ranges) -> Survey:
         walk.run(root, lowered.scope(end, leave_open=True))
     if not _allocates(root):
         return walk
-    calls = list(_smaller_calls([case, *ends[-1:]], ranges, walk.thresholds, lowered.deciding_inputs))
+    calls = list(_smaller_calls([case, *ends[-1:]], ranges, walk.thresholds, lowered.deciding_inputs, with_crops))
     with warnings.catch_warnings(action="ignore", category=SchedoptWarning):  # The first walk has given them.
         for batch in _batches(calls, lowered):
             active = _holds_its_outputs(batch, lowered)
@@ -105,7 +108,9 @@ def _allocates(block: Block) -> bool:
     )
 
 
-def _smaller_calls(bases: Sequence[Case], ranges: Ranges, marks: set[float], fixed: Sequence[str]) -> Iterator[Case]:
+def _smaller_calls(
+    bases: Sequence[Case], ranges: Ranges, marks: set[float], fixed: Sequence[str], with_crops: bool
+) -> Iterator[Case]:
     """Varies one dimension or Param at a time, and then all at once. The inputs named in `fixed` keep their size."""
     case, chance = bases[0], random.Random(0)
     inputs = {name: box for name, box in case.inputs.items() if name not in fixed}
@@ -139,7 +144,7 @@ def _smaller_calls(bases: Sequence[Case], ranges: Ranges, marks: set[float], fix
         yield from (replace(base, params={**base.params, name: value}) for value in tried)
     for index in range(_MIXED):
         params = {name: chance.choice([tried[0], tried[-1], chance.choice(tried)]) for name, tried in values.items()}
-        call = smaller(case, any_cuts(), with_inputs=index % 4 == 0, is_moved=index % 2 == 1)
+        call = smaller(case, any_cuts(), with_inputs=index % 4 == 0, is_moved=with_crops and index % 2 == 1)
         if index % 4 == 2:
             call = replace(call, inputs=smaller(case, any_cuts(), with_inputs=True).inputs)
         yield replace(call, params={**case.params, **params})
