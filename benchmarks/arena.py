@@ -13,12 +13,14 @@ import tempfile
 import time
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import schedopt
 from benchmarks.arena_program import ArenaProgram
 from benchmarks.tables import finish, print_table, progress
 from schedopt.api.plan import Plan
+from schedopt.ir.case import Case
 from schedopt.solvers.packing import Item, pack
 from schedopt.units import format_bytes
 from schedopt_pipelines import EXAMPLES
@@ -82,6 +84,11 @@ def packer() -> Iterator[str]:
     print_table(["longest lifetime of 1,000 buffers", "CPU seconds", "size over the lower bound"], rows)
 
 
+def narrower(case: Case, by: int) -> Case:
+    outputs = {name: ((box[0][0], max(1, box[0][1] // by)), *box[1:]) for name, box in case.outputs.items()}
+    return replace(case, outputs=outputs)
+
+
 def calls(names: Sequence[str]) -> Iterator[str]:
     rows = []
     for name, schedule in ((name, schedule) for name in names for schedule in SCHEDULES):
@@ -89,8 +96,7 @@ def calls(names: Sequence[str]) -> Iterator[str]:
         case = plan.after.case
         with tempfile.TemporaryDirectory() as folder:
             program = ArenaProgram(plan, Path(folder))
-            size = [extent for _, extent in next(iter(case.outputs.values()))]
-            smaller = [plan.footprint_at([max(1, extent // by) for extent in size[:2]]).case for by in (3, 7)]
+            smaller = [narrower(case, by) for by in (3, 7)]
             if any(usual == 0 and (code or not is_same) for usual, code, is_same in program.check([case, *smaller], 8)):
                 yield f"the pixels of {name}, {schedule}"
             runs = max(3, int(ROUND_SECONDS / program.time(case, 2, with_arena=False).least_seconds))
