@@ -24,7 +24,6 @@ BENCHMARKS = {
     "streaming": [],
     "arena": [],
     "random_pipelines": [],
-    "arena": [],
     "arm": [],
     "gpu_memory": [],
     "gpu_targets": [],

@@ -162,7 +162,7 @@ def zarr_to_zarr(folder: Path, name: str, taps: np.ndarray, **options: Any) -> t
     import zarr
 
     source: Any = zarr.open_array(folder / "in.zarr", mode="r")
-    like = {"shape": ZARR_SHAPE, "dtype": "f4", "chunks": ZARR_CHUNKS}
+    like: dict[str, Any] = {"shape": ZARR_SHAPE, "dtype": "f4", "chunks": ZARR_CHUNKS}
     output: Any = zarr.create_array(folder / name, **like, overwrite=True)
     if name == "stream":
         pipeline = edges(taps)

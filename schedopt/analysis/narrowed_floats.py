@@ -90,7 +90,7 @@ def _fixed_by(node: Expr, operands: list[_Facts]) -> frozenset[str] | None:
 def _sources(stage: Stage, node: Expr, operands: list[_Facts]) -> Iterator[FloatCast]:
     if node.type.is_float:
         return
-    op = node.name if node.op == "call" else node.op
+    op = node.operation
     if op == "cast" and node.args[0].type.is_float:
         yield FloatCast(operands[0].span, node.type)
     elif op == "cast" or op in _PASSES_ON:
@@ -123,7 +123,7 @@ def _merged(graph: Graph, sources: Iterator[FloatCast]) -> tuple[FloatCast, ...]
 
 def _span(node: Expr, operands: list[_Span]) -> _Span:
     """Returns bounds on a value, which are loose wherever they are hard to tell."""
-    op, span = node.name if node.op == "call" else node.op, _ANYTHING
+    op, span = node.operation, _ANYTHING
     if op == "const":
         span = (node.value, node.value)
     elif op in ("cast", "round", "floor", "ceil", "trunc") or op in _PASSES_ON:

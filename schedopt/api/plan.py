@@ -16,7 +16,7 @@ from schedopt.moves.attempt import Attempt
 from schedopt.moves.order.move import Ordered
 from schedopt.problem.problem import Candidate, Problem
 from schedopt.recursion import deep
-from schedopt.report.account import arena_notes, few, plan_account
+from schedopt.report.account import arena_notes, plan_account
 from schedopt.results.footprint import Footprint
 from schedopt.results.measurement import Measurement
 from schedopt.results.placement import Placement
@@ -24,6 +24,7 @@ from schedopt.results.plan_record import PlanRecord
 from schedopt.results.regret import Flip
 from schedopt.schedule.made_for import MadeFor
 from schedopt.verify import verify
+from schedopt.wording import few
 
 
 class Plan:

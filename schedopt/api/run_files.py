@@ -15,7 +15,7 @@ import numpy as np
 from schedopt.api.flag_values import read_size
 from schedopt.api.source import Source
 from schedopt.api.stream import stream
-from schedopt.bridge.loading.photos import _converted, _declared_channels, _planes
+from schedopt.bridge.loading.photos import MOST_CHANNELS, converted, declared_channels, planes_of
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.bridge.streaming.algorithm import Placed, dtype_of
 from schedopt.errors import SchedoptWarning, UsageError
@@ -33,8 +33,6 @@ from schedopt.streaming.job import Streamed
 from schedopt.streaming.output_sizes import output_boxes
 from schedopt.streaming.storage import whole
 from schedopt.units import parse_limit
-
-_MOST_CHANNELS = 4
 
 
 @deep
@@ -162,7 +160,7 @@ def _fitted(file: Any, item: Input, hints: Hints) -> Any:
     name = base_name(item.name)
     if not isinstance(file, ImageFile):
         channels = item.dimensions == 3 and (hints.constrained[item.name][2][1] or hints.estimated[item.name][2][1])
-        if channels and len(file.shape) == 3 and file.shape[2] == channels <= _MOST_CHANNELS < file.shape[0]:
+        if channels and len(file.shape) == 3 and file.shape[2] == channels <= MOST_CHANNELS < file.shape[0]:
             raise UsageError(
                 f"the input {name} has its channels in dimension 2, which is NumPy's first axis, but its array has "
                 f"the shape {tuple(file.shape)}; save it as array.transpose(2, 0, 1)"
@@ -172,11 +170,11 @@ def _fitted(file: Any, item: Input, hints: Hints) -> Any:
         raise UsageError(
             f"the input {name} has {item.dimensions} dimensions, so {file.path} cannot fill it; use .npy or Zarr"
         )
-    dim, channels = _declared_channels(hints, item)
+    dim, channels = declared_channels(hints, item)
     dtype = dtype_of(item.type, name)
-    if file.dtype == dtype and (file.bands == channels or (item.dimensions == 3 and file.bands > _MOST_CHANNELS)):
+    if file.dtype == dtype and (file.bands == channels or (item.dimensions == 3 and file.bands > MOST_CHANNELS)):
         planes = file.planes()
-    elif file.bands > _MOST_CHANNELS or (file.dtype == dtype and dtype not in (np.uint8, np.uint16)):
+    elif file.bands > MOST_CHANNELS or (file.dtype == dtype and dtype not in (np.uint8, np.uint16)):
         if item.dimensions == 2 or file.dtype != dtype:
             raise UsageError(
                 f"{file.path} has {file.bands} channels of {file.dtype}, which the input {name} cannot take"
@@ -186,7 +184,7 @@ def _fitted(file: Any, item: Input, hints: Hints) -> Any:
         check_samples(file.path, file.dtype)
         if dtype.itemsize < file.dtype.itemsize:
             warnings.warn(f"{file.path} has 16 bits a channel, and is cut to the {dtype} of {name}", SchedoptWarning, 2)
-        planes = file.planes(lambda samples: _converted(_planes(Image.of(samples), channels), item))
+        planes = file.planes(lambda samples: converted(planes_of(Image.of(samples), channels), item))
     return planes[0] if item.dimensions == 2 else np.moveaxis(planes, 0, 2 - dim)
 
 
@@ -201,7 +199,7 @@ def _new_image(path: Path, box: Box, dtype: np.dtype, like: ImageFile | None) ->
     if len(shape) not in (2, 3):
         raise UsageError(f"Cannot write {path}: an image cannot hold {len(shape)} dimensions. Use .npy or .zarr.")
     array = temporary_array(shape, dtype)
-    is_interleaved = len(shape) == 3 and shape[2] <= _MOST_CHANNELS < shape[0]
+    is_interleaved = len(shape) == 3 and shape[2] <= MOST_CHANNELS < shape[0]
     planes = array[None] if len(shape) == 2 else np.moveaxis(array, 2 * is_interleaved, 0)
     check_planes(path, planes.shape, dtype)
     alpha = like.alpha() if like and like.size == planes.shape[:0:-1] and len(planes) in (1, 3) else None

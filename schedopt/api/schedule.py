@@ -149,19 +149,12 @@ def identifier(name: str) -> str:
 
 
 @deep
-def resolved(
-    schedule: object, snapshot: "Snapshot", strict: bool = True, *, partial: bool = False, target: str | None = None
-) -> tuple[Directive, ...]:
-    """Returns the directives, checked against the pipeline and with each `recompute` expanded, for `scheduled`.
-
-    `schedule` is a Schedule, a builder, text or a path. With `partial`, a search is to do the rest: a Func that the
-    schedule orders or gives loops, and does not place, is put at root.
-    """
+def resolved(schedule: Schedule, snapshot: "Snapshot", *, target: str | None = None) -> tuple[Directive, ...]:
+    """Returns the directives with each `recompute` turned into clones. Raises ScheduleError if one does not fit."""
     from schedopt.replay.fitting import replayed
 
-    written = as_schedule(schedule)
-    written.check_base(snapshot, strict=strict)
-    return replayed(snapshot, written.directives, strict=strict, partial=partial, target=target).applied
+    schedule.check_base(snapshot)
+    return replayed(snapshot, schedule.directives, strict=True, target=target).applied
 
 
 def directives_of(schedule: object) -> tuple[Directive, ...]:

@@ -6,6 +6,7 @@ from functools import cache
 
 import halide as hl
 
+from schedopt.bridge.environment import is_cross
 from schedopt.bridge.runtime.child import Child
 from schedopt.errors import RunError
 from schedopt.ir.gpu import VULKAN_SETTING, gpu_api
@@ -18,8 +19,7 @@ def prepare_to_run(target: str) -> None:
     """Raises RunError if this machine cannot run the target."""
     if gpu_api(target) == "vulkan":
         os.environ.setdefault(*VULKAN_SETTING)
-    wanted, host = hl.Target(target), hl.get_host_target()
-    if (wanted.arch, wanted.bits, wanted.os) != (host.arch, host.bits, host.os):
+    if is_cross(target):
         reason = "is for another kind of machine"
     elif gpu_api(target) and not has_device(target):
         reason = f"needs a device and driver for {gpu_api(target)}, and none was found"

@@ -8,6 +8,7 @@ import networkx as nx
 
 from schedopt.errors import UsageError
 from schedopt.solvers.steps import Buffer, Step, StepProblem
+from schedopt.wording import few
 
 MAX_NODES = 20_000
 MAX_EDGES = 200_000
@@ -76,16 +77,11 @@ def _is_amount(value: Any) -> bool:
 
 
 def _names(nodes: list[Hashable], separator: str = ", ") -> str:
-    return _shortened([repr(node) for node in nodes], separator)
+    return few([repr(node) for node in nodes], _NAMES_SHOWN, separator)
 
 
 def _values(values: dict[Hashable, Any]) -> str:
-    return _shortened([f"{node!r}: {value!r}" for node, value in values.items()], ", ")
-
-
-def _shortened(items: list[str], separator: str) -> str:
-    rest = len(items) - _NAMES_SHOWN
-    return separator.join(items[:_NAMES_SHOWN]) + (f" and {rest:,} more" if rest > 0 else "")
+    return few([f"{node!r}: {value!r}" for node, value in values.items()], _NAMES_SHOWN)
 
 
 def step_problem(dag: nx.DiGraph, nodes: list[Hashable]) -> StepProblem:

@@ -1,11 +1,12 @@
 """What a user should know about the winning plan: what it changed of theirs, and what stands in the way of more."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from schedopt.ir.graph import INLINE
 from schedopt.moves.attempt import Attempt
 from schedopt.problem.problem import Candidate, Problem
 from schedopt.sizing.param_ranges import ParamRanges
+from schedopt.wording import few
 
 _NAMED = 4
 _HEAVY_WORK = 1e6  # operations; less takes no time that anyone would notice
@@ -45,7 +46,7 @@ def _moved(given: Candidate, candidate: Candidate) -> Iterator[str]:
         if name in after.funcs and before.compute_level(name) not in (INLINE, after.compute_level(name))
     ]
     if moved:
-        yield f"the compute level of {_few(moved)} is no longer the one that the schedule gave"
+        yield f"the compute level of {few(moved, _NAMED)} is no longer the one that the schedule gave"
 
 
 def _bounded(candidate: Candidate, limit: int | None) -> Iterator[str]:
@@ -62,7 +63,8 @@ def _bounded(candidate: Candidate, limit: int | None) -> Iterator[str]:
         )
     ]
     if held and (limit is None or trace.peak_bytes > limit):
-        yield f"the bound() on {_few(held)} keeps it whole at any level; without that, it could be computed in tiles"
+        names = few(held, _NAMED)
+        yield f"the bound() on {names} keeps it whole at any level; without that, it could be computed in tiles"
 
 
 def _left_scalar(candidate: Candidate) -> Iterator[str]:
@@ -78,9 +80,5 @@ def _left_scalar(candidate: Candidate) -> Iterator[str]:
         (name for name in graph.order if name in work and not is_scheduled(name)), key=work.__getitem__, reverse=True
     )
     if sum(work[name] for name in scalar) > max(_HEAVY_WORK, sum(work.values()) / 2):
-        names = _few([candidate.labels.of.get(name, name) for name in scalar])
+        names = few([candidate.labels.of.get(name, name) for name in scalar], _NAMED)
         yield f"most of the work, in {names}, has no vectors; to have it scheduled, pass moves='order,place' (--moves)"
-
-
-def _few(names: Sequence[str]) -> str:
-    return ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)

@@ -130,7 +130,7 @@ def value_of(expr: Expr | None, known: Mapping[str, Scalar]) -> Any:
     if expr.op in ("const", "param", "var"):
         return expr.value if expr.op == "const" else known.get(expr.name)
     operands = [value_of(arg, known) for arg in expr.args]
-    function = _OPERATIONS.get(expr.name if expr.op == "call" else expr.op)
+    function = _OPERATIONS.get(expr.operation)
     if function is None or None in operands:
         return None
     if expr.op == "div" and expr.type.is_float:

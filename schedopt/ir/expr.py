@@ -45,6 +45,11 @@ class Expr:
     name: str = ""
     value: int | float = 0
 
+    @property
+    def operation(self) -> str:
+        """The name of the function for a pure call, and otherwise `op`."""
+        return self.name if self.op == "call" else self.op
+
     def __repr__(self) -> str:
         return repr(self.value) if self.op == "const" else f"<{self.op} {self.name}>"
 

@@ -188,6 +188,16 @@ class Graph:
             for func in map(self.funcs.__getitem__, self.order)
         )
 
+    @property
+    def is_specialized(self) -> bool:
+        """Whether any stage has a specialization."""
+        return any(stage.specializations for func in self.funcs.values() for stage in func.stages)
+
+    @cached_property
+    def nodes(self) -> list[Expr]:
+        """The nodes of every stage's Exprs."""
+        return [node for func in self.funcs.values() for stage in func.stages for node in stage.nodes]
+
     def buffers_of(self, name: str) -> list[str]:
         """Returns the names of a Func's buffers. Halide gives each element of a Tuple its own."""
         count = len(self.funcs[name].types)

@@ -19,7 +19,7 @@ from schedopt.replay.placement_rules import check_placements
 from schedopt.schedule.directives import MAKERS, ORDERING, Directive
 from schedopt.schedule.mismatch import Mismatch
 from schedopt.schedule.names import Labels, aliases, label_funcs
-from schedopt.schedule.recompute import Expansion, parted
+from schedopt.schedule.recompute import ExpandedRecomputes, parted
 from schedopt.schedule.spelling import relabelled, spelled_out
 
 _PLACING = ("compute_at", "compute_root", "compute_inline")
@@ -48,7 +48,7 @@ class Replay:
         return f"{len(self.applied)} directives applied{passed_over}"
 
 
-class _Fit(NamedTuple):
+class _FittedSchedule(NamedTuple):
     directives: list[Directive]
     skipped: list[Mismatch]
     labels: Labels
@@ -109,7 +109,7 @@ def _expanded(snapshot: Snapshot, directives: list[Directive]) -> tuple[list[Dir
         return directives, []
     trial = rehearse(snapshot, parts.before, [])
     parts = parts._replace(recomputes=_in_full(parts.recomputes, trial.labels))
-    expansion = Expansion(parts, trial.snapshot.graph, trial.labels)
+    expansion = ExpandedRecomputes(parts, trial.snapshot.graph, trial.labels)
     return expansion.directives, expansion.mismatches
 
 
@@ -118,7 +118,7 @@ def _in_full(directives: Sequence[Directive], labels: Labels) -> list[Directive]
     return [relabelled(item, lambda label: full.get(label, label)) for item in directives]
 
 
-def _fitted(snapshot: Snapshot, directives: Sequence[Directive], lost: Sequence[Mismatch]) -> _Fit:
+def _fitted(snapshot: Snapshot, directives: Sequence[Directive], lost: Sequence[Mismatch]) -> _FittedSchedule:
     """Takes out the directives that break a rule which can be checked without lowering, until none does."""
     skipped = list(lost)
     orders = [item for item in directives if item.name in ORDERING]
@@ -132,7 +132,7 @@ def _fitted(snapshot: Snapshot, directives: Sequence[Directive], lost: Sequence[
         skipped += passed_over
         if not found:
             checked = Orders(graph, trial.labels, orders, skipped)
-            return _Fit([*rest, *checked.kept], [*skipped, *checked.mismatches], trial.labels)
+            return _FittedSchedule([*rest, *checked.kept], [*skipped, *checked.mismatches], trial.labels)
 
 
 def _without(
@@ -159,7 +159,7 @@ def _without(
     return kept, skipped
 
 
-def _without_culprit(snapshot: Snapshot, fit: _Fit, fault: Fault, check: LoweringCheck) -> _Fit:
+def _without_culprit(snapshot: Snapshot, fit: _FittedSchedule, fault: Fault, check: LoweringCheck) -> _FittedSchedule:
     """A fault names no directive, so this takes out each group of suspects in turn until the fault changes."""
     known = set(fit.labels.of.values())
     for suspects in _suspects(fit, fault):
@@ -170,10 +170,10 @@ def _without_culprit(snapshot: Snapshot, fit: _Fit, fault: Fault, check: Lowerin
     if own := check.fault([]):
         raise ScheduleError(f"the pipeline cannot be compiled, with this schedule or without it: {own.message}")
     everything = [Mismatch(item, fault.message) for item in fit.directives]
-    return _Fit([], [*fit.skipped, *everything], scheduled(snapshot, [])[1])
+    return _FittedSchedule([], [*fit.skipped, *everything], scheduled(snapshot, [])[1])
 
 
-def _suspects(fit: _Fit, fault: Fault) -> Iterator[list[Directive]]:
+def _suspects(fit: _FittedSchedule, fault: Fault) -> Iterator[list[Directive]]:
     """Yields single directives on the Funcs that are involved, the latest first, and then all of one Func's."""
     rank = {label: index for index, label in enumerate(fault.funcs)}
     named = [item for item in fit.directives[::-1] if rank.keys() & item.funcs()] or fit.directives[::-1]

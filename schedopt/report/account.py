@@ -9,8 +9,7 @@ from schedopt.results.footprint import Footprint
 from schedopt.results.placement import Placement
 from schedopt.results.regret import CaseResult, Flip
 from schedopt.units import format_bytes
-
-_SHOWN = 5
+from schedopt.wording import few
 
 
 class ScheduleSource(Protocol):
@@ -157,11 +156,6 @@ def relative_work(plan: PlanFacts) -> float:
 def printable(text: str) -> str:
     """Returns `text` on one line, escaping what XML cannot hold and what would reorder or hide the text around it."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
-
-
-def few(items: Sequence[str]) -> str:
-    """Lists the first few items, and counts the rest."""
-    return ", ".join(items[:_SHOWN]) + (f" and {len(items) - _SHOWN} more" if len(items) > _SHOWN else "")
 
 
 def threads(count: int) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from schedopt.schedule.directives import Directive, nearest
 from schedopt.schedule.text.format import format_statement
+from schedopt.wording import few
 
 _LISTED = 12
 
@@ -26,8 +27,7 @@ class Mismatch:
 
 def listed(names: Sequence[str]) -> str:
     """Returns the first few names, joined by commas."""
-    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
-    return ", ".join(names[:_LISTED]) + more
+    return few(names, _LISTED)
 
 
 def no_such_func(label: str, known: Collection[str], lost: Sequence[Mismatch]) -> str:

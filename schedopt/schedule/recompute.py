@@ -42,7 +42,7 @@ def delays(parts: Parts) -> list[Directive]:
     ]
 
 
-class Expansion:
+class ExpandedRecomputes:
     """Holds the lowered `directives`, and the `mismatches`. `graph` is the pipeline once `parts.before` is applied."""
 
     def __init__(self, parts: Parts, graph: Graph, labels: Labels) -> None:

@@ -30,7 +30,7 @@ class Passes(NamedTuple):
     works: tuple[PassWork, ...]  # in the order in which they run
 
 
-class _Priced(NamedTuple):
+class _PricedPasses(NamedTuple):
     nanoseconds: float
     works: tuple[PassWork, ...]
     arrays: frozenset[str]  # that they read
@@ -140,7 +140,7 @@ class _CutSearch:
             harmless += [name] if reach([*harmless, name]) == usual else []
         return set(suspects) - set(harmless)
 
-    def _priced(self, funcs: tuple[str, ...], stored: frozenset[str]) -> _Priced:
+    def _priced(self, funcs: tuple[str, ...], stored: frozenset[str]) -> _PricedPasses:
         """Prices the passes that make some Funcs. A Func with updates is made in one pass, or in one a stage."""
         func = self._graph.funcs[funcs[0]]
         ways: list[tuple[PassWork, ...]] = [(PassWork(funcs),)]
@@ -155,7 +155,7 @@ class _CutSearch:
             members = [self._estimator.members(work, stored) for work in works]
             arrays = {self._estimator.array_under(name, stored) or "" for item in members for name in item.read}
             cost = sum(self._price(*pair)[0] for pair in zip(works, members, strict=True))
-            priced.append(_Priced(cost, works, frozenset(arrays)))
+            priced.append(_PricedPasses(cost, works, frozenset(arrays)))
         return min(priced, key=lambda item: item.nanoseconds)
 
     def _price(self, work: PassWork, members: Members) -> tuple[float, float]:

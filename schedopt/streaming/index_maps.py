@@ -46,16 +46,12 @@ class StraightRun(NamedTuple):
         return StraightRun(start, stop - start, self.first + self.step * (start - self.start), self.step)
 
 
-def operation_of(node: Expr) -> str:
-    return node.name if node.op == "call" else node.op
-
-
 def is_exact(expr: Expr) -> bool:
     """Returns whether `evaluate` gives the very value that Halide does."""
     return all(
         node.type.code in ("int", "uint")
         and (node.type.bits < 64 or node.type.code == "int")
-        and (node.op in ("const", "param", "var") or operation_of(node) in _EXACT)
+        and (node.op in ("const", "param", "var") or node.operation in _EXACT)
         for node in postorder([expr])
     )
 
@@ -64,7 +60,7 @@ def evaluate(expr: Expr, params: Mapping[str, Scalar], positions: Any = 0) -> An
     values: dict[Expr, Any] = {}
     for node in postorder([expr]):
         if node.args:
-            value = _EXACT[operation_of(node)](*(values[arg] for arg in node.args))
+            value = _EXACT[node.operation](*(values[arg] for arg in node.args))
         else:
             value = positions if node.op == "var" else params[node.name] if node.op == "param" else node.value
         values[node] = np.asarray(value).astype(str(node.type)).astype(np.int64)  # narrow types wrap

@@ -38,7 +38,7 @@ class _Mosaic:
                 crop(pixels, box, part)[...] = crop(np.asarray(block), held, part)
 
 
-class _Grid:
+class _BlockKeys:
     """The keys of an array's blocks, by their boxes."""
 
     def __init__(self, keys: Mapping[Box, Key]) -> None:
@@ -46,7 +46,7 @@ class _Grid:
         self.sides = [sorted(set(sides)) for sides in zip(*keys, strict=True)]
 
     @classmethod
-    def of(cls, array: dask.array.Array, box: Box) -> "_Grid":
+    def of(cls, array: dask.array.Array, box: Box) -> "_BlockKeys":
         axes = [
             list(enumerate(zip(itertools.accumulate(sizes, initial=low), sizes, strict=False)))
             for sizes, (low, _) in zip(array.chunks, box[::-1], strict=True)
@@ -120,14 +120,14 @@ def lazy_arrays(
 class _GraphBuilder:
     def __init__(self, plan: StreamPlan, inputs: Mapping[Element, ArrayAccess], token: str) -> None:
         self.tasks: dict[Any, Any] = {}
-        self.grids = {element: _Grid({}) for element in plan.stores}
+        self.grids = {element: _BlockKeys({}) for element in plan.stores}
         self._dtypes = {element: store.dtype for element, store in plan.stores.items()}
         self._dtypes |= {element: item.dtype for element, item in inputs.items()}
         self._token = token
         self._held: dict[Element, Key] = {}
         for element, item in inputs.items():
             if isinstance(item.array, dask.array.Array):
-                self.grids[element] = _Grid.of(item.array, item.box)
+                self.grids[element] = _BlockKeys.of(item.array, item.box)
             else:
                 self._held[element] = self._add(element[0], _Held(MappedFile.of(item.array) or item.array, item.box))
 
@@ -147,7 +147,7 @@ class _GraphBuilder:
                     continue
                 grid, box = self.grids[window.array], call.inputs[window.buffer]
                 if call.kept in made.get(window.array, ()):
-                    grid = _Grid({call.kept: made[window.array][call.kept]})
+                    grid = _BlockKeys({call.kept: made[window.array][call.kept]})
                 source = seen_through(window, _Mosaic(dtype))
                 reads = source.reads(box) if isinstance(source, Gathered) else [box]
                 blocks.append(found := list(dict.fromkeys(block for part in reads for block in grid.under(part))))
@@ -155,7 +155,7 @@ class _GraphBuilder:
             key = self._add(item.name, (_TileTask(call, blocks, dtypes), program_key, *keys))
             for number, element in enumerate(program.written):
                 made[element][call.kept] = self._add(f"{element[0]}-part", (getitem, key, number))
-        self.grids |= {element: _Grid(keys) for element, keys in made.items()}
+        self.grids |= {element: _BlockKeys(keys) for element, keys in made.items()}
 
     def _add(self, name: str, task: Any) -> Key:
         key = (f"{name}-{self._token}", len(self.tasks))

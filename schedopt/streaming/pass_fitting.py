@@ -38,7 +38,7 @@ class DoesNotFit(Exception):
         self.needed, self.cause = needed, cause
 
 
-class _Fit(NamedTuple):
+class _TileBytes(NamedTuple):
     pick: int  # among the tilings
     buffer_bytes: int
     scratch_bytes: int
@@ -93,7 +93,7 @@ class PassFitter:
         schedule = "\n".join(format_directives(candidate.directives))
         return StreamPass(self._name(), program, self._domain, sizes, self._tile, fit.peak, schedule)
 
-    def _scheduled(self, limit: int) -> tuple[Candidate, _Fit]:
+    def _scheduled(self, limit: int) -> tuple[Candidate, _TileBytes]:
         tilings, plain = self._tilings, self._problem.reference
         fit = self._measured(plain, self._first)
         if (
@@ -118,7 +118,7 @@ class PassFitter:
                 break
         return candidate, fit
 
-    def _refined(self, candidate: Candidate, fit: _Fit, limit: int, with_scratch: bool = True) -> _Fit:
+    def _refined(self, candidate: Candidate, fit: _TileBytes, limit: int, with_scratch: bool = True) -> _TileBytes:
         """Returns the fastest tiling that is found to fit under one schedule, or else the smallest."""
         tilings, fits = self._tilings, {fit.pick: fit}
         for round_ in range(_ROUNDS + 1):
@@ -139,18 +139,18 @@ class PassFitter:
         fitting = peaks <= (limit if peaks.min() <= limit else peaks.min() * 1.01)
         return int(np.argmin(np.where(fitting, self._tilings.nanoseconds, np.inf)))
 
-    def _measured(self, candidate: Candidate, pick: int, with_scratch: bool = True) -> _Fit:
+    def _measured(self, candidate: Candidate, pick: int, with_scratch: bool = True) -> _TileBytes:
         fits = []
         for part in self._telling_parts(pick):
             case = self._required(candidate, part)
             read = {self.tile_graph.buffers[buffer][0]: box for buffer, box in case.inputs.items()}
             written = dict.fromkeys(self._work.funcs, next(iter(case.outputs.values())))
             is_roomy = bool(self._tilings.is_roomy[pick])
-            buffers = self._estimator.buffer_bytes(self._work, _regions(read), _regions(written), is_roomy)
+            buffers = self._estimator.buffer_bytes(_regions(read), _regions(written), is_roomy)
             funcs = self._estimator.graph.funcs
             largest = max((read | written).items(), key=lambda item: points(item[1]) * funcs[item[0]].point_bytes)
             scratch = candidate.lowered.trace(case).peak_bytes if with_scratch else 0
-            fits.append(_Fit(pick, math.ceil(buffers), scratch, largest))
+            fits.append(_TileBytes(pick, math.ceil(buffers), scratch, largest))
         return max(fits, key=lambda fit: fit.buffer_bytes)._replace(
             scratch_bytes=max(fit.scratch_bytes for fit in fits)
         )
@@ -171,9 +171,7 @@ class PassFitter:
         sides = np.minimum(sizes, full - indices * sizes)
         tiles: Region = [(low * 1.0, low + side - 1.0) for low, side in zip(lows.T, sides.T, strict=True)]
         needs, _, _, scratch = self._estimator.walk(self._work, self._members, tiles)
-        buffers = self._estimator.buffer_bytes(
-            self._work, *self._estimator.clipped(self._work, self._members, needs), False
-        )
+        buffers = self._estimator.buffer_bytes(*self._estimator.clipped(self._work, self._members, needs), False)
         chosen = dict.fromkeys([int(np.argmax(np.nan_to_num(buffers + scratch))), 0, len(indices) - 1])
         return [tuple(zip(lows[at].tolist(), sides[at].tolist(), strict=True)) for at in chosen]
 
@@ -227,7 +225,7 @@ class PassFitter:
         names = ", ".join(base_name(results.get(name, name)) for name in self._work.funcs)
         return f"{names}.update({self._work.stage - 1})" if self._work.stage else names
 
-    def _cause(self, fit: _Fit) -> str:
+    def _cause(self, fit: _TileBytes) -> str:
         """Says which Func makes the smallest tile as large as it is."""
         estimator, (name, box) = self._estimator, fit.largest
         array = estimator.array_under(name, estimator.graph.funcs) or name

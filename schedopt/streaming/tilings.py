@@ -200,9 +200,7 @@ class Estimator:
                 busy = np.maximum(moving, computing) + _UNHIDDEN * np.minimum(moving, computing)
                 time = busy * calls + moving if is_roomy else (moving + computing) * calls
                 time = (time + _TILE * tiles) * (1 + 2 * self.request.workers / tiles)
-                modes.append(
-                    (is_roomy, time, self.buffer_bytes(work, read, written, is_roomy), scratch, operations * calls)
-                )
+                modes.append((is_roomy, time, self.buffer_bytes(read, written, is_roomy), scratch, operations * calls))
         worthwhile = (tiles <= _MOST_TINY_TILES) | (operations >= _LEAST_OPERATIONS) | (tiles == tiles.min())
         columns = (
             np.concatenate([np.broadcast_to(part, tiles.shape)[worthwhile] for part in parts])
@@ -229,7 +227,7 @@ class Estimator:
             read[name] = written[name]
         return read, written
 
-    def buffer_bytes(self, work: PassWork, read: Needs, written: Needs, is_roomy: bool) -> Any:
+    def buffer_bytes(self, read: Needs, written: Needs, is_roomy: bool) -> Any:
         """Returns the bytes of the tiles in flight, with the chunks or pages that are on their way."""
         total: Any = 0.0
         gathering: Any = 0.0

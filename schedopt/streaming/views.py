@@ -25,7 +25,7 @@ from schedopt.analysis.regions import Regions
 from schedopt.ir.case import Case
 from schedopt.ir.expr import INT32, Expr, postorder
 from schedopt.ir.graph import Func, Graph, Stage, depth_first
-from schedopt.streaming.index_maps import POSITION, is_exact, operation_of, straight_runs
+from schedopt.streaming.index_maps import POSITION, is_exact, straight_runs
 from schedopt.streaming.rewriting import calls, defined, edited, edited_stage, fresh, pure_func, variables
 
 _FOLDING = {"mod", "select", "abs", "absd", "bitwise_and"}
@@ -142,12 +142,12 @@ class _ViewFinder:
 
     def _unfolded(self, index: Expr, load: Expr, ranges: Ranges, probes: Ranges) -> tuple[Expr, Expr | None]:
         """Splits an index that folds into a position that does not, and the map from that position to the index."""
-        if not any(operation_of(node) in _FOLDING for node in postorder([index])):
+        if not any(node.operation in _FOLDING for node in postorder([index])):
             return index, None
         position, fold, most_folds = index, None, 1
         for candidate in _dominators(index):  # the outermost that leaves every fold to the map
             rest = _replaced(index, candidate, variables([POSITION])[0])
-            folds = sum(operation_of(node) in _FOLDING and bool(_vars_in(node)) for node in postorder([rest]))
+            folds = sum(node.operation in _FOLDING and bool(_vars_in(node)) for node in postorder([rest]))
             if candidate.type == INT32 and is_exact(rest) and folds >= most_folds:
                 position, fold, most_folds = candidate, rest, folds
         others = [arg for arg in load.args if arg is not index]

@@ -93,7 +93,7 @@ def trials_for(scheduled: Graph, planned: list[Case], has_bound_pixels: bool) ->
 
 def _takes_bright_floats(graph: Graph) -> bool:
     """Says whether there is a float input, and no cast such as u8(f * 255) that a bright one would make undefined."""
-    nodes = (node for func in graph.funcs.values() for stage in func.stages for node in stage.nodes)
+    nodes = graph.nodes
     casts = (node for node in nodes if node.op == "cast" and node.args[0].type.is_float and not node.type.is_float)
     return any(item.is_buffer and item.type.is_float for item in graph.inputs.values()) and all(
         cast.type in (("int", 32), ("int", 64)) or cast.args[0].op in ("min", "max") for cast in casts

@@ -22,7 +22,6 @@ from schedopt.bridge.runtime.trial_runner import Outputs, Portable, TrialRunner
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.errors import RunError
 from schedopt.ir.case import Box, Case, contains, extents, format_extents
-from schedopt.ir.expr import Expr
 from schedopt.ir.gpu import gpu_api
 from schedopt.ir.graph import Graph
 from schedopt.problem.problem import Candidate, Problem
@@ -53,7 +52,7 @@ def verify(candidate: Candidate, *, may_need_more: bool = False) -> tuple[str, .
     try:
         return (*notes, *_compared(candidate, target, on_cpu, may_need_more))
     except _DifferenceError as error:
-        if "strict_float" in target or not any(node.type.is_float for node in _nodes(candidate.graph)):
+        if "strict_float" in target or not any(node.type.is_float for node in candidate.graph.nodes):
             raise RunError(str(error)) from None
     try:
         return (*notes, *_compared(candidate, f"{target}-strict_float", f"{on_cpu}-strict_float", may_need_more))
@@ -127,13 +126,9 @@ def _why_nothing_can_run(graph: Graph) -> str:
     return f"{base_name(unfit[0][0])} is a {unfit[0][1]}, for which no values can be made up" if unfit else ""
 
 
-def _nodes(graph: Graph) -> list[Expr]:
-    return [node for func in graph.funcs.values() for stage in func.stages for node in stage.nodes]
-
-
 def _rounding(candidate: Candidate, target: str) -> Rounding:
     """Returns how the candidate may round floats in a way that strict_float would not undo."""
-    nodes = _nodes(candidate.graph)
+    nodes = candidate.graph.nodes
     reordered = {directive.func for directive in candidate.directives if directive.name in ("rfactor", "atomic")}
     sums = [func for name, func in candidate.graph.funcs.items() if candidate.labels.of.get(name) in reordered]
     types = [node.type for node in nodes] if gpu_api(target) else [kind for func in sums for kind in func.types]

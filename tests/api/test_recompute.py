@@ -167,6 +167,22 @@ def test_side_effects_externs_and_copies_are_not_run_twice(define):
     assert [item.name for item in plan.recomputed] == ["early_again"] * fits
 
 
+def merging_an_rfactor(early, source):
+    r = hl.RDom([(0, 2), (0, 2)])
+    early[x, y] = 0
+    early[x, y] += hl.i32(source[x + r.x, y + r.y])
+    early.update(0).rfactor(r.y, hl.Var("u"))
+
+
+def test_halide_still_gets_the_clone_of_an_rfactors_merge_wrong():
+    """The `rfactor` case of test_the_smallest_plan_of_each_feature_keeps_the_bits checks that plans avoid this."""
+    expected = realize(read_early_and_late(merging_an_rfactor), SIZE)
+    out = read_early_and_late(merging_an_rfactor)
+    schedopt.Schedule.parse("early.clone_in(out).compute_root()").apply(out)
+    with pytest.raises(AssertionError):
+        assert_identical(expected, realize(out, SIZE))
+
+
 def test_a_plan_says_why_recomputing_was_refused(monkeypatch):
     def refuse(*_):
         raise ScheduleError("the clones were refused")

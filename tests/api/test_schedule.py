@@ -13,10 +13,10 @@ from support.written import SIZE, branches, funcs, skip
 
 import schedopt
 from schedopt import PipelineError, Schedule, ScheduleError
-from schedopt.api.schedule import resolved
 from schedopt.bridge.scheduling.apply import scheduled
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.bridge.stmt.lowered import Lowered
+from schedopt.problem.problem import Problem
 from schedopt.replay.placement_rules import check_placements
 
 SAVED = Path(__file__).parents[1] / "fixtures" / "version1.sched"
@@ -275,7 +275,7 @@ def test_the_builder_takes_halides_objects():
 
 def test_a_partial_schedule_stores_what_it_orders():
     text = "order(c, a); b.compute_at(out, y)"
-    found = Schedule(resolved(text, Snapshot.of(branches()), partial=True))
+    found = Schedule(Problem(branches(), None, None, None, 1, Schedule.parse(text).directives).pinned)
     assert found == Schedule.parse("a.compute_root(); c.compute_root(); b.compute_at(out, y); order(c, a)")
 
 

@@ -34,7 +34,7 @@ class Demands:
         self.alignment = max(16, vector_bytes(lowered.target))
         self._threads = max(case.threads for case, _ in cases)
         self._has_no_pool = self._threads == 1 and target.os == hl.TargetOS.NoOS
-        self._is_specialized = any(stage.specializations for f in lowered.graph.funcs.values() for stage in f.stages)
+        self._is_specialized = lowered.graph.is_specialized
         self._surveys = [survey(lowered, case, ranges, with_crops=with_crops) for case, ranges in cases]
         paths = dict(self._sites_in(root, ()))
         self._numbers = {site: number for number, site in enumerate(paths)}

@@ -11,7 +11,7 @@ from schedopt.ir.case import Case, Hints, extents
 from schedopt.ir.graph import Input
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-_MOST_CHANNELS = 4
+MOST_CHANNELS = 4
 
 
 def as_rgb8(photo: np.ndarray) -> np.ndarray:
@@ -37,10 +37,10 @@ def arrays_for(snapshot: Snapshot, images: Sequence[Image], case: Case | None = 
         raise UsageError(f"{len(images)} images were given, but the inputs that take an image are: {names}")
     hints, arrays = snapshot.hints(), {}
     for index, item in enumerate(inputs):
-        dim, channels = _declared_channels(hints, item)
+        dim, channels = declared_channels(hints, item)
         shape = extents(case.inputs[item.name]) if case else None
-        planes = _planes(images[index % len(images)], shape[dim] if shape and item.dimensions == 3 else channels)
-        array = _converted(planes[0] if item.dimensions == 2 else np.moveaxis(planes, 0, 2 - dim), item)
+        planes = planes_of(images[index % len(images)], shape[dim] if shape and item.dimensions == 3 else channels)
+        array = converted(planes[0] if item.dimensions == 2 else np.moveaxis(planes, 0, 2 - dim), item)
         if shape:  # A pipeline with no boundary condition reads past the picture, so its edges are repeated.
             array = array[tuple(map(slice, shape[::-1]))]
             array = np.pad(array, [(0, want - has) for want, has in zip(shape[::-1], array.shape, strict=True)], "edge")
@@ -48,18 +48,18 @@ def arrays_for(snapshot: Snapshot, images: Sequence[Image], case: Case | None = 
     return arrays
 
 
-def _declared_channels(hints: Hints, item: Input) -> tuple[int, int]:
+def declared_channels(hints: Hints, item: Input) -> tuple[int, int]:
     """Returns the dimension that holds an input's channels, and their number. It is the last, or else the first."""
     if item.dimensions == 2:
         return 2, 1
     for declared in (hints.constrained[item.name], hints.estimated[item.name]):
         for dim in (2, 0):
-            if (extent := declared[dim][1]) and extent <= _MOST_CHANNELS:
+            if (extent := declared[dim][1]) and extent <= MOST_CHANNELS:
                 return dim, extent
     return 2, 3
 
 
-def _planes(image: Image, channels: int) -> np.ndarray:
+def planes_of(image: Image, channels: int) -> np.ndarray:
     """Returns grey, grey and alpha, RGB or RGBA, in the file's integer type. A file with no alpha is opaque."""
     colours = np.broadcast_to(image.pixels, (*image.pixels.shape[:2], 3)).transpose(2, 0, 1)
     if channels < 3:
@@ -70,7 +70,7 @@ def _planes(image: Image, channels: int) -> np.ndarray:
     return np.concatenate([colours, alpha[None]])
 
 
-def _converted(samples: np.ndarray, item: Input) -> np.ndarray:
+def converted(samples: np.ndarray, item: Input) -> np.ndarray:
     """Scales floats to run from 0 to 1, and 8- and 16-bit integers over their range. Wider ones keep their values."""
     if item.type.code == "bfloat":
         raise UsageError(f"an image cannot be given to {item.name}, which holds bfloat16; leave --input out for noise")

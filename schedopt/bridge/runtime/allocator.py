@@ -37,7 +37,6 @@ class _UserContext(ctypes.Structure):
 class HeapCount:
     peak_bytes: int = 0
     live_bytes: int = 0
-    calls: int = 0
     sizes: set[int] = field(default_factory=set)  # each size that was asked for
 
 
@@ -58,7 +57,6 @@ def counting_heap() -> Iterator[HeapCount]:
         address: int = original.malloc(context, size)
         with lock:
             sizes[address] = size
-            count.calls += 1
             count.sizes.add(size)
             count.live_bytes += size
             count.peak_bytes = max(count.peak_bytes, count.live_bytes)

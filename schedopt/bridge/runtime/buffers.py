@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import halide as hl
 
-from schedopt.ir.case import Box
+from schedopt.ir.case import Box, extents
 from schedopt.ir.expr import Type
 
 _LONGEST_ROW = 1 << 30
@@ -32,6 +32,13 @@ class RawBuffer(ctypes.Structure):
 def halide_type(element: Type) -> "hl.Type":
     kinds = {"int": hl.Int, "uint": hl.UInt, "float": hl.Float, "bfloat": hl.BFloat}
     return kinds[element.code](element.bits) if element.code in kinds else hl.Handle()
+
+
+def query_buffer(element: "hl.Type", box: Box) -> "hl.Buffer":
+    """Returns a buffer with no memory. A pipeline that is given one writes into it the region that it needs."""
+    buffer = hl.Buffer.make_bounds_query(element, list(extents(box)), "query")
+    buffer.set_min([low for low, _ in box])
+    return buffer
 
 
 def allocate(element: Type, box: Box, strides: Sequence[int], alignment: int = 1) -> "hl.Buffer":

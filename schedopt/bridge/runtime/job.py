@@ -93,16 +93,15 @@ class Run:
                 pipeline.realize(self._outputs, hl.Target(self._job.target))
         return count.peak_bytes
 
-    def with_feature(self, feature: str, runs: int) -> None:
-        """Compiles and runs a build with a feature, such as debug, that prints a report to this process's output."""
-        self._reporting = Compiled(self._snapshot, f"{self._job.target}-{feature}")
+    def run_with_log(self) -> None:
+        """Compiles and runs a debug build, which logs each device allocation to this process's output."""
+        self._reporting = Compiled(self._snapshot, f"{self._job.target}-debug")
         for buffer in self._arguments:
             if isinstance(buffer, hl.Buffer) and buffer.has_device_allocation():
                 buffer.copy_to_host()
                 buffer.device_free()  # the other build may have a runtime of its own
                 buffer.set_host_dirty()
-        for _ in range(runs):
-            self.report_again()
+        self.report_again()
 
     def report_again(self) -> None:
         self._reporting(*self._arguments)

@@ -86,7 +86,7 @@ def _count_heap(child: Child, outcome: RunResult) -> None:
 
 def _count_device(child: Child, outcome: RunResult) -> None:
     """Reads the device peak from the log of a second run, when the inputs and outputs are already on the device."""
-    child.method(Run.with_feature, "debug", 1)
+    child.method(Run.run_with_log)
     child.take_output()
     child.method(Run.report_again)
     log = child.take_output()

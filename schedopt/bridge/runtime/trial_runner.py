@@ -10,14 +10,13 @@ from typing import NamedTuple
 import halide as hl
 import numpy as np
 
-from schedopt.bridge.runtime.buffers import allocate, halide_type
+from schedopt.bridge.runtime.buffers import allocate, halide_type, query_buffer
 from schedopt.bridge.runtime.calling import Compiled
 from schedopt.bridge.runtime.child import limited
 from schedopt.bridge.serialized.parameters import Settings, box_of
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.bridge.stmt.extern_bounds import library_of
-from schedopt.ir.case import Box, Case, extents
-from schedopt.ir.expr import Type
+from schedopt.ir.case import Box, Case
 
 _COMPILE_SECONDS, _RUN_SECONDS = 900, 120  # of CPU time
 _UNWRITTEN = 99  # fills each output beforehand, so that a pixel that is never written shows
@@ -34,8 +33,7 @@ class Portable:
 
     @classmethod
     def of(cls, snapshot: Snapshot, target: str) -> "Portable":
-        funcs = snapshot.graph.funcs.values()
-        nodes = (node for func in funcs for stage in func.stages for node in stage.nodes)
+        funcs, nodes = snapshot.graph.funcs.values(), snapshot.graph.nodes
         symbols = {func.extern for func in funcs if func.extern} | {node.name for node in nodes if node.op == "effect"}
         libraries = tuple(sorted(set(filter(None, map(library_of, symbols)))))
         return cls(snapshot.data, Settings.of(snapshot.parameters), target, libraries)
@@ -64,7 +62,7 @@ class TrialRunner:
 
     def query(self, case: Case) -> Case:
         """Returns the regions that the pipeline asks for, when it is offered the buffers of `case`."""
-        buffers = {name: _query_buffer(self._types[name], box) for name, box in self._boxes(case).items()}
+        buffers = {name: query_buffer(halide_type(self._types[name]), box) for name, box in self._boxes(case).items()}
         self._call(case, buffers)
         outputs = {name: box_of(buffers[self._graph.buffers_of(name)[0]]) for name in case.outputs}
         return Case(outputs, {name: box_of(buffers[name]) for name in case.inputs}, case.params)
@@ -97,9 +95,3 @@ class TrialRunner:
         names = (*self._compiled.argument_names, *self._outputs)
         with limited(_RUN_SECONDS):
             self._compiled(*(buffers[name] if name in buffers else scalar(name) for name in names))
-
-
-def _query_buffer(element: Type, box: Box) -> "hl.Buffer":
-    buffer = hl.Buffer.make_bounds_query(halide_type(element), list(extents(box)))
-    buffer.set_min([low for low, _ in box])
-    return buffer

@@ -39,7 +39,7 @@ def rehearse(snapshot: Snapshot, directives: Sequence[Directive], lost: Sequence
     """Tries `directives`, among which no ordering may be. `lost` holds those that were passed over earlier."""
     refused: dict[int, str] = {}
     while True:
-        run = _Run(directives, refused, lost)
+        run = _Rehearser(directives, refused, lost)
         try:
             result, labels = edited(snapshot, run.perform)
         except _RefusedError:
@@ -47,7 +47,7 @@ def rehearse(snapshot: Snapshot, directives: Sequence[Directive], lost: Sequence
         return Rehearsal(run.kept, run.lost[len(lost) :], result, labels)
 
 
-class _Run:
+class _Rehearser:
     def __init__(self, directives: Sequence[Directive], refused: dict[int, str], lost: Sequence[Mismatch]) -> None:
         self._directives, self._refused = directives, refused
         self.kept: list[Directive] = []

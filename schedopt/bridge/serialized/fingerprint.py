@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from schedopt.bridge.serialized import slots
 from schedopt.bridge.serialized.flat import Record
 from schedopt.bridge.serialized.parameters import Settings, bound_buffers, box_of, strides_of
-from schedopt.bridge.serialized.read_expr import TAGS
+from schedopt.bridge.serialized.read_expr import FUNC_CALL, IMAGE_CALL, TAGS
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.ir.expr import Expr
 from schedopt.ir.graph import Graph
@@ -69,7 +69,6 @@ _LAYOUTS = {
 }
 _UNIONS = ("expr", "value", "check")  # A union takes two slots: its tag, then its table.
 _NUMBERS = {"B": struct.Struct("<B"), "i": struct.Struct("<i"), "q": struct.Struct("<q")}
-_READS = (0, 4)  # the kinds of call that read an image and a Func
 _GENERATED = re.compile(r"([vr]|.+\$)([0-9]+)", re.DOTALL)
 _RVAR = re.compile(r"(.+)(\$[xyzw])", re.DOTALL)
 _int_at, _short_at = struct.Struct("<i").unpack_from, struct.Struct("<H").unpack_from
@@ -107,12 +106,12 @@ def fingerprint(snapshot: Snapshot) -> Fingerprint:
         name: f"b#{rank}"
         for rank, name in enumerate(sorted(filter(re.compile(r"b[0-9]+").fullmatch, graph.embedded), key=_by_counter))
     }
-    walk = _Walk(snapshot.data)
+    walk = _Tokenizer(snapshot.data)
     tokens = walk.tokens("Pipeline", Record.root(snapshot.data).Pos)
     parameters = dict(sorted(snapshot.parameters.items(), key=lambda item: _renamed(item[0], labels)))
     settings = Settings.of(parameters)
     carrier = Record.root(settings.carrier).children(slots.FUNCS)[0].child(slots.PURE_STAGE)
-    tokens += _Walk(settings.carrier).tokens("Stage", carrier.Pos)
+    tokens += _Tokenizer(settings.carrier).tokens("Stage", carrier.Pos)
     tokens += [part for item in (*settings.keys, *settings.alignments) for part in item]
     pixels = dict(walk.pixels)
     for name, buffer in bound_buffers(parameters).items():
@@ -139,7 +138,7 @@ def _find_fields(data: bytes, table: str, index: int) -> list[tuple[int, int, st
     ]
 
 
-class _Walk:
+class _Tokenizer:
     """Turns tables into tokens: a str is a name, a list holds items whose order does not count, the rest is data."""
 
     def __init__(self, data: bytes) -> None:
@@ -201,7 +200,7 @@ class _Walk:
             out.append(self._func_names[number] if number >= 0 else None)
         elif kind == "callee":
             out.append(data[at] if at else 0)
-            self.reads_outside_values |= out[-1] in _READS and not self._in_value
+            self.reads_outside_values |= out[-1] in (IMAGE_CALL, FUNC_CALL) and not self._in_value
         elif not at:
             out.append(None)
         elif kind in _FIELDS:

@@ -33,6 +33,11 @@ def read_graph(data: bytes) -> Graph:
         ) from error
 
 
+def stage_records(func: Record) -> list[Record]:
+    """Returns the pure definition and the updates of a serialized Func. An extern stage has none."""
+    return [] if func.text(slots.EXTERN_NAME) else [func.child(slots.PURE_STAGE), *func.children(slots.UPDATE_STAGES)]
+
+
 def _graph(root: Record) -> Graph:
     version = root.text(slots.FORMAT_VERSION)
     if version != FORMAT:
@@ -97,8 +102,7 @@ def _func(record: Record, names: Sequence[str], wrappers: Mapping[str, str], red
     bounds = tuple(_range(reader, bound) for bound in schedule.children(slots.BOUNDS))
     estimates = tuple(_without_edge(_range(edge_reader, bound)) for bound in schedule.children(slots.ESTIMATES))
     extern = record.text(slots.EXTERN_NAME)
-    definitions = [] if extern else [record.child(slots.PURE_STAGE), *record.children(slots.UPDATE_STAGES)]
-    stages = tuple(_stage(reader, edge_reader, definition) for definition in definitions)
+    stages = tuple(_stage(reader, edge_reader, definition) for definition in stage_records(record))
     extern_scalars = []
     for argument in record.children(slots.EXTERN_ARGUMENTS):
         if argument.byte(slots.ARGUMENT_KIND) == _FUNC_ARGUMENT:

@@ -16,12 +16,13 @@ TAGS = (
 _ARITHMETIC = {"add", "sub", "mul", "div", "mod", "min", "max"}
 _TESTS = {"eq", "ne", "lt", "le", "gt", "ge", "and", "or"}
 _LITERALS = {"int": numbers.Int64Flags, "uint": numbers.Uint64Flags, "float": numbers.Float64Flags}
+IMAGE_CALL, FUNC_CALL = 0, 4  # two members of Halide's CallType, which indexes _CALL_KINDS
 _CALL_KINDS = ("image", "effect", "effect", "call", "func", "call", "call")
-_TYPE_CODES = ("int", "uint", "float", "handle", "bfloat")
+TYPE_CODES = ("int", "uint", "float", "handle", "bfloat")
 
 
 def read_type(record: Record) -> Type:
-    return Type(_TYPE_CODES[record.byte(slots.TYPE_CODE)], record.byte(slots.TYPE_BITS))
+    return Type(TYPE_CODES[record.byte(slots.TYPE_CODE)], record.byte(slots.TYPE_BITS))
 
 
 class ExprReader:

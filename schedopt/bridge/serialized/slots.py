@@ -8,6 +8,7 @@ never touch. An Expr takes two slots, its kind and then its node, and is named h
 # EXTERNAL_PARAMETERS; the others, which are mostly output buffers, are saved with their constraints.
 FUNCS, OUTPUT_NAMES, FUNC_NAMES, INTERNAL_PARAMETERS, EXTERNAL_PARAMETERS, BUFFERS = 0, 1, 4, 5, 6, 7
 HALIDE_VERSION, FORMAT_VERSION = 8, 9
+REQUIREMENTS, REQUIREMENT_CONDITION = 2, 0  # the assertions that add_requirement made, and the condition of one
 
 # A Func.
 FUNC_NAME, FUNC_ORIGIN, FUNC_TYPES, FUNC_ARGS, FUNC_SCHEDULE, PURE_STAGE, UPDATE_STAGES = 0, 1, 2, 5, 6, 7, 8

@@ -10,7 +10,7 @@ import flatbuffers
 
 from schedopt.bridge.serialized import slots
 from schedopt.bridge.serialized.flat import Record
-from schedopt.bridge.serialized.read import ORDERED_RVAR, PURE_RVAR, PURE_VAR
+from schedopt.bridge.serialized.read import ORDERED_RVAR, PURE_RVAR, PURE_VAR, stage_records
 from schedopt.bridge.serialized.read_expr import TAGS
 from schedopt.ir.graph import OUTERMOST, Func, Graph, Stage
 
@@ -36,7 +36,7 @@ def without_schedule(data: bytes, graph: Graph) -> bytes:
             patch.keep(schedule, slots.BOUNDS, [at for at in bounds if TAGS[at.byte(slots.RANGE_MIN)] != "undefined"])
         for estimate in schedule.children(slots.ESTIMATES) if func.after else ():
             _drop_edge(patch, estimate)
-        for stage, definition in zip(func.stages, [] if func.extern else _definitions(record), strict=True):
+        for stage, definition in zip(func.stages, stage_records(record), strict=True):
             loops = definition.child(slots.STAGE_SCHEDULE)
             patch.clear(definition, vectors=[slots.SPECIALIZATIONS])
             patch.clear(loops, vectors=[slots.SPLITS, slots.PREFETCHES, slots.FUSED_PAIRS])
@@ -50,17 +50,14 @@ def without_input_prefetches(data: bytes) -> bytes:
     """Returns the data without prefetches of inputs, which Halide cannot load again. They take no memory."""
     patch = _Patch(data)
     funcs = [func for func in Record.root(data).children(slots.FUNCS) if func.address(slots.PURE_STAGE)]
-    definitions = [definition for func in funcs for definition in _definitions(func)]
+    definitions = [func.child(slots.PURE_STAGE) for func in funcs]
+    definitions += [update for func in funcs for update in func.children(slots.UPDATE_STAGES)]
     for definition in definitions:
         definitions += [each.child(slots.SPECIALIZATION_STAGE) for each in definition.children(slots.SPECIALIZATIONS)]
         loops = definition.child(slots.STAGE_SCHEDULE)
         kept = [item for item in loops.children(slots.PREFETCHES) if not item.text(slots.PREFETCHED_INPUT)]
         patch.keep(loops, slots.PREFETCHES, kept)
     return bytes(patch.data)
-
-
-def _definitions(func: Record) -> list[Record]:
-    return [func.child(slots.PURE_STAGE), *func.children(slots.UPDATE_STAGES)]
 
 
 def _drop_edge(patch: "_Patch", estimate: Record) -> None:

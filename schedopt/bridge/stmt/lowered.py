@@ -61,7 +61,7 @@ class Lowered:
         )
 
     def circumstances(self, case: Case) -> Circumstances:
-        is_specialized = any(stage.specializations for func in self.graph.funcs.values() for stage in func.stages)
+        is_specialized = self.graph.is_specialized
         return Circumstances(
             threads=max(case.threads, self._threads_needed),
             externs=self._externs,

@@ -131,8 +131,7 @@ class GpuSimulation(Simulation):
         return int(np.max(np.maximum(span, 0) * element * context.active))
 
     def _embedded_element(self, name: str) -> int:
-        nodes = (node for func in self._graph.funcs.values() for stage in func.stages for node in stage.nodes)
-        return next((node.type.size for node in nodes if node.op == "image" and node.name == name), 1)
+        return next((node.type.size for node in self._graph.nodes if node.op == "image" and node.name == name), 1)
 
     def _hold_on_device(self, key: str, allocation: Allocation) -> None:
         """Records a device buffer. Its event goes where it is declared, outside the computation of its Func."""

@@ -11,14 +11,13 @@ import numpy as np
 from schedopt.bridge.serialized import slots
 from schedopt.bridge.serialized.flat import Record
 from schedopt.bridge.serialized.parameters import box_of
-from schedopt.bridge.serialized.read_expr import TAGS, ExprReader, read_type
+from schedopt.bridge.serialized.read import stage_records
+from schedopt.bridge.serialized.read_expr import FUNC_CALL, IMAGE_CALL, TAGS, ExprReader, read_type
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.errors import PipelineError
 from schedopt.ir.expr import Expr, Type
 from schedopt.ir.graph import Graph
 
-IMAGE_CALL, FUNC_CALL = 0, 4  # of Halide's CallType
-_REQUIREMENTS, _CONDITION = 2, 0  # slots of the pipeline, and of one of its assertions
 _OPERAND_SLOTS = {
     **dict.fromkeys(TAGS[TAGS.index("add") : TAGS.index("or") + 1], slots.OPERANDS[:2]),
     **dict.fromkeys(("cast", "reinterpret", "not"), slots.OPERANDS[:1]),
@@ -49,7 +48,7 @@ class Algorithm:
             plain.graph,
             _call_types(Record.root(plain.data)),
             {record.text(slots.BUFFER_NAME): _embedded(record) for record in root.children(slots.BUFFERS)},
-            tuple(reader.one(assertion, _CONDITION) for _, assertion in root.unions(_REQUIREMENTS)),
+            tuple(reader.one(check, slots.REQUIREMENT_CONDITION) for _, check in root.unions(slots.REQUIREMENTS)),
         )
 
 
@@ -81,8 +80,7 @@ def _call_types(root: Record) -> dict[str, int]:
         pending.extend((record.byte(slot), record.child(slot + 1)) for slot in places if record.byte(slot))
 
     for func in root.children(slots.FUNCS):
-        is_extern = func.text(slots.EXTERN_NAME)
-        for definition in [] if is_extern else [func.child(slots.PURE_STAGE), *func.children(slots.UPDATE_STAGES)]:
+        for definition in stage_records(func):
             pending += [*definition.unions(slots.STAGE_VALUES), *definition.unions(slots.STAGE_ARGS)]
             visit(definition, slots.STAGE_PREDICATE)
             for rvar in definition.child(slots.STAGE_SCHEDULE).children(slots.RVARS):

@@ -11,9 +11,10 @@ import halide as hl
 import numpy as np
 
 from schedopt.bridge.environment import halide_errors
+from schedopt.bridge.runtime.buffers import query_buffer
 from schedopt.bridge.serialized.parameters import box_of
 from schedopt.errors import RunError
-from schedopt.ir.case import Box, Scalar, extents
+from schedopt.ir.case import Box, Scalar
 
 Crop = tuple[np.ndarray, Box]  # pixels in NumPy's order of axes, and where they lie
 _KEPT_PASSES = 32
@@ -42,8 +43,10 @@ class TileCode:
     def required(self, box: Box, params: Mapping[str, Scalar]) -> tuple[Box, dict[str, Box]]:
         """Returns Halide's answer to a bounds query: the box that the outputs must have, and that of each input."""
         while True:
-            inputs = {name: _query(item.type(), ((0, 1),) * item.dimensions()) for name, item in self._buffers.items()}
-            outputs = [_query(kind, box) for kind in self._output_types]
+            inputs = {
+                name: query_buffer(item.type(), ((0, 1),) * item.dimensions()) for name, item in self._buffers.items()
+            }
+            outputs = [query_buffer(kind, box) for kind in self._output_types]
             self._call(inputs, outputs, params)
             grown = next((found for found in map(box_of, outputs) if found != box), None)
             if grown is None:
@@ -101,12 +104,6 @@ def _thread_pool(threads: int) -> Iterator[None]:
 def _thread_setter() -> Callable[[int], int]:
     """The bindings do not offer this function, but the library that they load exports it."""
     return ctypes.CDLL(sys.modules[hl.Buffer.__module__].__file__)[_SET_NUM_THREADS]
-
-
-def _query(kind: hl.Type, box: Box) -> hl.Buffer:
-    buffer = hl.Buffer.make_bounds_query(kind, list(extents(box)), "query")
-    buffer.set_min([low for low, _ in box])
-    return buffer
 
 
 def _buffer(pixels: np.ndarray, box: Box) -> hl.Buffer:

@@ -13,22 +13,20 @@ from typing import Any, NamedTuple
 import flatbuffers
 
 from schedopt.bridge.serialized.read import FORMAT
-from schedopt.bridge.serialized.read_expr import TAGS
-from schedopt.bridge.streaming.algorithm import FUNC_CALL, IMAGE_CALL
+from schedopt.bridge.serialized.read_expr import FUNC_CALL, IMAGE_CALL, TAGS, TYPE_CODES
 from schedopt.ir.expr import BOOL, INT32, Expr, Type, postorder
 from schedopt.ir.graph import Func, Graph, Range, Stage
 
-_TYPE_CODES = ("int", "uint", "float", "handle", "bfloat")
 _NUMBERS = {"int": "Int64", "uint": "Uint64", "float": "Float64"}
 _TRUE, _ONE = Expr("const", BOOL, value=1), Expr("const", INT32, value=1)
 
 
-class _Field(NamedTuple):
+class _Slot(NamedTuple):
     kind: str  # as in the names of the builder's Prepend...Slot methods
     value: Any
 
 
-_Union = tuple[_Field, _Field]  # a tag and a table, or a vector of each
+_Union = tuple[_Slot, _Slot]  # a tag and a table, or a vector of each
 
 
 def write_graph(graph: Graph, call_types: Mapping[str, int]) -> bytes:
@@ -41,16 +39,16 @@ def _halide_version() -> str:
     return ".".join(importlib.metadata.version("halide").split(".")[:3])
 
 
-def _byte(value: int) -> _Field:
-    return _Field("Uint8", value)
+def _byte(value: int) -> _Slot:
+    return _Slot("Uint8", value)
 
 
-def _int(value: int) -> _Field:
-    return _Field("Int32", value)
+def _int(value: int) -> _Slot:
+    return _Slot("Int32", value)
 
 
-def _offset(value: int) -> _Field:
-    return _Field("UOffsetTRelative", value)
+def _offset(value: int) -> _Slot:
+    return _Slot("UOffsetTRelative", value)
 
 
 class _GraphWriter:
@@ -82,12 +80,12 @@ class _GraphWriter:
         self._builder.Finish(root.value, b"HLDE")
         return bytes(self._builder.Output())
 
-    def _output_buffer(self, name: str, kind: Type, rank: int) -> _Field:
+    def _output_buffer(self, name: str, kind: Type, rank: int) -> _Slot:
         nothing = self._expr(None)
         dims = [self._table(*nothing * 2, *self._expr(None if dim else _ONE), *nothing * 2) for dim in range(rank)]
         return self._table(_byte(1), _byte(1), self._type(kind), _int(rank), name, _int(kind.size), dims)
 
-    def _func(self, func: Func) -> _Field:
+    def _func(self, func: Func) -> _Slot:
         nothing = self._expr(None)
         schedule = self._table(
             self._inline(), self._inline(), self._inline(),
@@ -101,7 +99,7 @@ class _GraphWriter:
             "", self._graph.buffers_of(func.name), [], "", _byte(0), _byte(1), *nothing, *[_byte(0)] * 3, [],
         )  # fmt: skip
 
-    def _definition(self, stage: Stage, is_pure: bool) -> _Field:
+    def _definition(self, stage: Stage, is_pure: bool) -> _Slot:
         loops = [
             self._table(loop.var, _byte(0), _byte(0), _byte(loop.is_rvar + loop.is_ordered)) for loop in stage.loops
         ]
@@ -110,14 +108,14 @@ class _GraphWriter:
         values, args = (self._unions(list(map(self._expr, part))) for part in (stage.values, stage.args))
         return self._table(_byte(is_pure), *self._expr(stage.predicate or _TRUE), *values, *args, schedule, [], "")
 
-    def _range(self, item: Range, *rest: _Field) -> _Field:
+    def _range(self, item: Range, *rest: _Slot) -> _Slot:
         return self._table(item.var, *self._expr(item.min), *self._expr(item.extent), *rest)
 
-    def _inline(self) -> _Field:
+    def _inline(self) -> _Slot:
         return self._table("", _int(-1), "")
 
-    def _type(self, kind: Type) -> _Field:
-        return self._table(_byte(_TYPE_CODES.index(kind.code)), _byte(kind.bits), _int(1))
+    def _type(self, kind: Type) -> _Slot:
+        return self._table(_byte(TYPE_CODES.index(kind.code)), _byte(kind.bits), _int(1))
 
     def _expr(self, root: Expr | None) -> _Union:
         """A node with several users becomes a Let, as after Halide's own CSE, or loading would expand it each time."""
@@ -145,7 +143,7 @@ class _GraphWriter:
                 return self._tagged("string", node.name)
             case "const":
                 tag = "float" if node.type.is_float else node.type.code
-                return self._tagged(tag, _Field(_NUMBERS[tag], node.value), self._type(node.type))
+                return self._tagged(tag, _Slot(_NUMBERS[tag], node.value), self._type(node.type))
             case "var" | "param":
                 return self._variable(node.name, node.type, node.name if node.op == "param" else "")
             case "cast" | "reinterpret":
@@ -174,7 +172,7 @@ class _GraphWriter:
         tags = self._builder.CreateByteVector(bytes(tag.value for tag, _ in items))
         return _offset(tags), self._field([table for _, table in items])
 
-    def _table(self, *values: Any) -> _Field:
+    def _table(self, *values: Any) -> _Slot:
         """Every field is written, default or not, since the edits that schedule a copy patch fields in place."""
         fields = list(map(self._field, values))
         self._builder.StartObject(len(fields))
@@ -182,8 +180,8 @@ class _GraphWriter:
             getattr(self._builder, f"Prepend{kind}Slot")(slot, value, 0 if kind == "UOffsetTRelative" else None)
         return _offset(self._builder.EndObject())
 
-    def _field(self, value: _Field | str | Sequence[_Field | str]) -> _Field:
-        if isinstance(value, _Field):
+    def _field(self, value: _Slot | str | Sequence[_Slot | str]) -> _Slot:
+        if isinstance(value, _Slot):
             return value
         if isinstance(value, str):
             return _offset(self._builder.CreateString(value))

@@ -49,7 +49,7 @@ def by_keyword(named: dict[str, list[Argument]]) -> list[Argument]:
     return [value for key in KEYWORDS for value in named.get(key, ())]
 
 
-class _Call(NamedTuple):
+class _WrittenCall(NamedTuple):
     verb: str
     args: list[Argument]
     line: int
@@ -80,7 +80,7 @@ class _Parser:
         first = self._now
         func = self._name("a directive, such as f.compute_root()")
         if self._now.kind == "(":
-            func, calls = "", [_Call(func, self.group(0), first.line), *self._calls(0)]
+            func, calls = "", [_WrittenCall(func, self.group(0), first.line), *self._calls(0)]
         else:
             calls = self._calls(0)
         if not calls or calls[-1].verb in ("update", "specialization"):
@@ -93,7 +93,7 @@ class _Parser:
             )
         self._follow(func, calls, result, is_used=False)
 
-    def _follow(self, func: str, calls: list[_Call], result: str = "", *, is_used: bool) -> str:
+    def _follow(self, func: str, calls: list[_WrittenCall], result: str = "", *, is_used: bool) -> str:
         """Adds the directives of a chain, and returns the stage that it ends on. `result` names the last Func made."""
         stage = 0
         branch: Specialization | None = None
@@ -122,13 +122,13 @@ class _Parser:
                 raise _error(call.line, f"the schedule has more directives than the limit of {MAX_DIRECTIVES:,}")
         return stage_label(func, stage)
 
-    def _calls(self, depth: int) -> list[_Call]:
+    def _calls(self, depth: int) -> list[_WrittenCall]:
         calls = []
         while self._accept("."):
             line, verb = self._now.line, self._name("a directive")
             if self._now.kind != "(":
                 raise _error(line, f"expected ( after {verb!r}, but found {self._now}")
-            calls.append(_Call(SPELLINGS.get(verb, verb), self.group(depth), line))
+            calls.append(_WrittenCall(SPELLINGS.get(verb, verb), self.group(depth), line))
             if len(calls) > MAX_DIRECTIVES:
                 raise _error(line, f"the schedule has more directives than the limit of {MAX_DIRECTIVES:,}")
         return calls
@@ -244,7 +244,7 @@ class _Parser:
         return token
 
 
-def _position(call: _Call) -> int:
+def _position(call: _WrittenCall) -> int:
     """Returns the argument of update() or specialization()."""
     index = call.args[0] if call.args else 0
     if len(call.args) > 1 or not isinstance(index, int) or not 0 <= index < 10**9:
