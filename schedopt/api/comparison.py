@@ -1,4 +1,4 @@
-"""Runs schedules side by side."""
+"""Offers the comparison of schedules to the commands, which may import only from `api`."""
 
 from schedopt.driver.comparison import Maker, compare, match
 from schedopt.results.comparison import Row

@@ -44,7 +44,7 @@ def frontier_of(
 
 
 def frontier_around(plan: Plan, effort: float) -> list[Plan]:
-    """Returns the frontier of the moves that were open to `plan`. All of them take minutes on a large pipeline."""
+    """Returns the frontier of the moves that `plan` was allowed, since using every move can take minutes."""
     return _undominated([plan, *frontier_of(plan.candidate.problem, plan.moves, effort)])
 
 

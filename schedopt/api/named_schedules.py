@@ -50,7 +50,7 @@ def makers(source: Source, names: Sequence[str], search: SearchOptions) -> dict[
 
     @cache
     def written() -> Problem:
-        """The pipeline as written may need the largest inputs, so it sets the sizes for all."""
+        """Returns the pipeline as written. It may need the largest inputs, so every schedule takes its sizes."""
         problem = source.problem(source.snapshot)
         source.fit_images(problem.cases[0])
         return problem
@@ -103,5 +103,5 @@ def makers(source: Source, names: Sequence[str], search: SearchOptions) -> dict[
 
 @deep
 def baseline_name(source: Source) -> str:
-    """Returns the schedule to compare against. With none, everything is inlined, which may never finish."""
+    """Returns the schedule to compare against. A pipeline with none gets "root", since inlined it may never finish."""
     return "given" if source.snapshot.graph.is_scheduled else "root"

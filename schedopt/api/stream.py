@@ -20,7 +20,7 @@ from schedopt.streaming.request import StreamRequest
 from schedopt.streaming.running import Traffic
 from schedopt.units import parse_limit
 
-_LAZY_WORKERS = 4  # to_dask cannot know, and makes enough chunks for about this many
+_LAZY_WORKERS = 4  # to_dask does not know the number of workers, so it makes enough chunks for this many.
 
 
 @deep

@@ -16,7 +16,7 @@ _ROUNDS = 6
 
 
 def fit_arena(first: Competition, under: Callable[[int], Competition]) -> tuple[Attempt, Arena]:
-    """Returns the first plan that fits `first`'s limit, or else the smallest. `under` competes for a tighter limit."""
+    """Returns the first plan that fits `first`'s limit, or else the smallest. `under` searches under a new limit."""
     competition, tried = first, []
     for _ in range(_ROUNDS):
         attempt, arena = without_holes(competition.best())

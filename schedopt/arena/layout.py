@@ -104,7 +104,7 @@ def _one_copy(demand: Demand, alignment: int) -> _Slab:
 
 
 def _site_plans(slab: _Slab, base: int, begun: Sequence[SitePlan]) -> Iterator[tuple[int, SitePlan]]:
-    """The compiler knows slabs only for loops, so the offsets in a fork's branch count from the enclosing slab."""
+    """Yields each site's number and plan. Offsets in a fork's branch count from the slab around the fork."""
     for demand, offset, inside in slab.members:
         if demand.kind == "buffer":
             yield demand.site, SitePlan("arena", base + offset, inside.bytes)

@@ -76,7 +76,7 @@ class CacheFolder:
 
 
 def _checksum(key: Fingerprint, payload: bytes) -> bytes:
-    """The key is part of it, so an entry that is copied to another name counts as damaged."""
+    """Returns a hash of the key and the payload, so that an entry copied to another name counts as damaged."""
     return hashlib.sha256(key.digest.encode() + payload).digest()
 
 

@@ -51,7 +51,7 @@ def our_version() -> str:
 
 
 def _externs(problem: Problem) -> list[object]:
-    """An extern stage answers bounds queries with its own code, so a library that is built again is another."""
+    """Returns a hash of each library that holds an extern stage, since its code answers the bounds queries."""
     symbols = sorted({func.extern for func in problem.graph.funcs.values() if func.extern})
     libraries = [Path(library) for library in map(library_of, symbols) if library]
     return [hashlib.sha256(path.read_bytes()).digest() for path in libraries if path.is_file()]

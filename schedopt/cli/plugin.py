@@ -1,4 +1,4 @@
-"""schedopt plugin: prints where the autoscheduler plugin is."""
+"""The command `schedopt plugin`."""
 
 from typing import Annotated
 

@@ -36,6 +36,8 @@ class ReplaceSchedule(Enum):
 
 
 class Competition:
+    """Runs the allowed moves on one problem. `best` returns the winner."""
+
     def __init__(
         self,
         problem: Problem,

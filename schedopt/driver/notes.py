@@ -1,4 +1,4 @@
-"""What a user should know about the winning plan: what it changed of theirs, and what stands in the way of more."""
+"""What a user should know about the winning plan: what it changed in their schedule, and what keeps its peak up."""
 
 from collections.abc import Iterator
 
@@ -50,7 +50,7 @@ def _moved(given: Candidate, candidate: Candidate) -> Iterator[str]:
 
 
 def _bounded(candidate: Candidate, limit: int | None) -> Iterator[str]:
-    """A bound() makes Halide compute the whole range wherever the Func is placed."""
+    """Yields a note on the large Funcs that a bound() keeps whole wherever they are placed."""
     trace, graph = max(candidate.traces, key=lambda each: each.peak_bytes), candidate.graph
     large = {item.func for item in trace.live_at_peak if 5 * item.bytes >= trace.peak_bytes}
     held = [

@@ -26,7 +26,7 @@ _REMATCH_SHARE = 1 / 5  # of all the time
 
 
 class Tournament:
-    """The runs of `favourite`, which is the cost model's choice, and of its rivals. They must end by `deadline`."""
+    """Times `favourite`, which is the cost model's choice, against its rivals. The runs must end by `deadline`."""
 
     def __init__(
         self,

@@ -11,7 +11,7 @@ _FUNCTION = re.compile(r"^inline (.+?) (\w+)(\(.*?\)) \{\n(.*?)^\}$", re.MULTILI
 
 
 def schedule_source(directives: Sequence[Directive], positions: Mapping[str, int], remarks: Sequence[str]) -> str:
-    """`positions` gives, by label, the index of each Func for Pipeline::get_func. `remarks` become comments."""
+    """Returns the statements. `positions` gives each Func's index for get_func, and `remarks` become comments."""
     writer = _FunctionBody(directives, positions)
     statements = writer.body()
     # C++ has no functions inside a function, so each helper becomes a lambda.
@@ -31,7 +31,7 @@ class _FunctionBody(CppWriter):
         self._taken.add("target")
 
     def finding(self) -> list[str]:
-        """Only the conditions of specializations, and split factors, look up an output by its label."""
+        """Declares `funcs` only if a specialization's condition or a split factor looks up an output by its label."""
         pairs = ", ".join(f"{{{self.text(label)}, {self.lookup(label)}.function()}}" for label in self._subjects)
         return [f"Labelled funcs{{Functions{{{pairs}}}}};"] if "runtime_value" in self.helpers else []
 

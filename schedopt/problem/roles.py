@@ -130,7 +130,7 @@ def _has_layout(func: Func) -> bool:
 
 
 def _between_inner_funcs_and_their_loops(graph: Graph) -> set[str]:
-    """Whatever reads a Func that is computed inside a consumer must be inside that consumer too."""
+    """Returns the readers of each Func that is computed in a consumer's loops. They must stay inside those loops."""
 
     def inside(name: str, outer: str) -> Iterable[str]:
         def readers(at: str) -> Sequence[str]:

@@ -160,7 +160,7 @@ def _without(
 
 
 def _without_culprit(snapshot: Snapshot, fit: _FittedSchedule, fault: Fault, check: LoweringCheck) -> _FittedSchedule:
-    """A fault names no directive, so this takes out each group of suspects in turn until the fault changes."""
+    """Returns the schedule without the first group of suspect directives whose removal changes the fault."""
     known = set(fit.labels.of.values())
     for suspects in _suspects(fit, fault):
         rest, passed_over = _without(fit.directives, [Mismatch(item, fault.message) for item in suspects], known)

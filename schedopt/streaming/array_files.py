@@ -25,7 +25,7 @@ def is_npy(path: Path) -> bool:
 
 
 def is_zarr(path: Path) -> bool:
-    """An array inside a group has no suffix of its own."""
+    """Returns whether the path names a Zarr array. One inside a group has no suffix of its own."""
     inside = not path.suffix and any(part.lower().endswith(".zarr") for part in path.parts)
     return path.suffix.lower() == ".zarr" or inside or _holds_zarr_array(user_path(path))
 
@@ -59,7 +59,7 @@ def check_array_destination(path: Path) -> None:
 
 @contextlib.contextmanager
 def new_npy(path: Path, shape: Sequence[int], dtype: np.dtype) -> Iterator[np.ndarray]:
-    """The header is written last, so that what a killed process leaves behind cannot be loaded."""
+    """Yields a new mapped array. Its header is written last, so what a killed process leaves cannot be loaded."""
     header = io.BytesIO()
     described = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": tuple(shape)}
     np.lib.format.write_array_header_1_0(header, described)

@@ -28,6 +28,8 @@ _KEPT_PIPELINES = 8
 
 @dataclass(frozen=True, eq=False)
 class Binding:
+    """An algorithm together with the caller's arrays and the values of its Params."""
+
     flow: Dataflow
     arrays: Mapping[Element, ArrayAccess]  # of the sources and the outputs
     params: Mapping[str, Scalar]
@@ -35,7 +37,7 @@ class Binding:
 
 @dataclass(frozen=True, eq=False)
 class Unwritten:
-    """An output that is nowhere yet, and so holds zeros."""
+    """Stands in for an output of `to_dask`, which has no array. It reads as zeros."""
 
     shape: tuple[int, ...]
     dtype: np.dtype

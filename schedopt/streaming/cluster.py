@@ -37,6 +37,8 @@ _one_task = threading.Lock()  # the limit holds for a worker process, however ma
 
 @dataclass(frozen=True)
 class Workers:
+    """An executor, and how many processes it has."""
+
     executor: Executor
     count: int
     threads: int  # that each gives to Halide

@@ -22,7 +22,7 @@ _PASS_NANOSECONDS = 3e8  # scheduling and compiling one more pipeline
 _FUNC_NANOSECONDS = 2e7
 _NO_FIT = 1e18
 _TOLERATED_WASTE = 1.25  # one pass is taken without a search if its halos add no more than this
-_TOLERATED_TRAFFIC = 2  # and if reading thin tiles does not add this much more
+_TOLERATED_TRAFFIC = 2  # and if reading thin tiles multiplies the time by no more than this again
 
 
 class Passes(NamedTuple):
@@ -41,7 +41,7 @@ def choose_passes(estimator: Estimator) -> Passes:
 
 
 def feeds_an_index(funcs: Collection[Func]) -> set[str]:
-    """Returns the Funcs whose values reach an index, at first hand or through pure Funcs."""
+    """Returns the Funcs whose values reach an index, directly or through pure Funcs."""
     pure = {func.name: func.reads for func in funcs if len(func.stages) == 1}
     first = (node.name for func in funcs for node in index_nodes(func) if node.op == "func")
     return set(depth_first(first, lambda name: pure.get(name, ())))
@@ -63,7 +63,7 @@ class _CutSearch:
         return min(plans, key=lambda plan: plan[0])[1]
 
     def _groupings(self) -> list[list[tuple[str, ...]]]:
-        """Outputs of one shape may share a pass, and with it their producers."""
+        """Returns the ways to group the outputs into passes: those of one shape together, and each one alone."""
         alike: dict[object, list[str]] = {}
         for name in self._graph.outputs:
             key = (self._estimator.box_of(name), dict(self._estimator.request.chunks).get(name))
@@ -114,7 +114,7 @@ class _CutSearch:
         return sorted((name for name in names if name not in bounding), key=lambda name: -estimator.bytes_of(name))
 
     def _bounding(self, names: Sequence[str]) -> set[str]:
-        """Returns the Funcs whose definition bounds an index. An array's values could be any that its type holds."""
+        """Returns the Funcs that cannot be stored, since an index is bounded only by their definitions."""
         graph, regions = self._graph, self._estimator.regions
         feeding = feeds_an_index([graph.funcs[name] for name in graph.order])
         suspects = [name for name in names if name in feeding and len(graph.funcs[name].stages) == 1]
@@ -141,11 +141,11 @@ class _CutSearch:
         return set(suspects) - set(harmless)
 
     def _priced(self, funcs: tuple[str, ...], stored: frozenset[str]) -> _PricedPasses:
-        """Prices the passes that make some Funcs. A Func with updates is made in one pass, or in one a stage."""
+        """Prices the passes that make some Funcs. A Func with updates is made in one pass, or stage by stage."""
         func = self._graph.funcs[funcs[0]]
         ways: list[tuple[PassWork, ...]] = [(PassWork(funcs),)]
         if len(func.stages) > 1:
-            # A store starts as zeros, which also does for undef.
+            # A store starts as zeros, so a pure stage of zeros or undef needs no pass.
             is_blank = all(
                 value.name == "undef" or (value.op == "const" and not value.value) for value in func.stages[0].values
             )

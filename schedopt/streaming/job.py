@@ -108,7 +108,7 @@ def compile_passes(plan: StreamPlan, *, is_alone: bool) -> None:
 def carry_out(
     plan: StreamPlan, given: Mapping[Element, ArrayAccess], workers: Workers | None, progress: Any, started: float
 ) -> Streamed:
-    """The steps of an update depend on each other, so its pass runs here even when there are workers."""
+    """Runs the passes. That of an update runs here even if there are workers, since its steps depend on each other."""
     compile_passes(plan, is_alone=workers is None)
     planned, traffic, arrays = time.perf_counter(), Traffic(), dict(given)
     try:
@@ -130,7 +130,7 @@ def carry_out(
 
 
 def _close(storage: ArrayAccess) -> None:
-    """A traceback may keep the ArrayAccess alive, and must not keep its temporary file too."""
+    """Lets go of the array, so that a traceback which holds the ArrayAccess does not keep its temporary file."""
     vars(storage).clear()
 
 

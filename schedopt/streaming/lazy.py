@@ -132,7 +132,7 @@ class _GraphBuilder:
                 self._held[element] = self._add(element[0], _Held(MappedFile.of(item.array) or item.array, item.box))
 
     def add(self, item: StreamPass) -> None:
-        """The tiles of an update that have one box form a chain, in which each goes on from the one before."""
+        """Adds a task for each tile. An update's tiles with the same box each start from the one before."""
         program = item.program
         code, program_key = compiled(program.pipeline, program.target), self._add("program", program)
         made: dict[Element, dict[Box, Key]] = {element: {} for element in program.written}

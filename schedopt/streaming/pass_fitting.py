@@ -33,12 +33,16 @@ _HOPELESS = 4  # no schedule is searched for a tile whose buffers alone are this
 
 
 class DoesNotFit(Exception):
+    """A pass misses the memory limit. `needed` is the limit that it would meet, and `cause` says why."""
+
     def __init__(self, needed: float, cause: str) -> None:
         super().__init__(cause)
         self.needed, self.cause = needed, cause
 
 
 class _TileBytes(NamedTuple):
+    """What one tile shape takes under one schedule, according to Halide's lowered code."""
+
     pick: int  # among the tilings
     buffer_bytes: int
     scratch_bytes: int
@@ -50,6 +54,8 @@ class _TileBytes(NamedTuple):
 
 
 class PassFitter:
+    """Finds the tile shape and the schedule of one pass. `fit` returns the finished pass."""
+
     def __init__(self, estimator: Estimator, work: PassWork, members: Members, box: Box, target: str) -> None:
         self._estimator, self._work, self._members, self._target = estimator, work, members, target
         self._func = estimator.graph.funcs[work.funcs[0]]
@@ -74,7 +80,7 @@ class PassFitter:
         return case.outputs[self.tile_graph.graph.outputs[0]], dict(case.inputs)
 
     def fit(self, limit: int, windows: tuple[InputWindow, ...], store: Box, is_large: bool) -> StreamPass:
-        """Raises DoesNotFit. `store` is all that an update and the stages after it touch of its Func."""
+        """Returns the pass, or raises DoesNotFit. `store` is the box that an update and later stages touch."""
         self._carried = store if self._estimator.request.is_lazy else None
         candidate, fit = self._scheduled(limit)
         if fit.peak > limit:
@@ -135,7 +141,7 @@ class PassFitter:
         return min(fits.values(), key=lambda item: item.peak)
 
     def _fastest(self, peaks: np.ndarray, limit: float) -> int:
-        """If no tiling fits, those that come close to the smallest compete."""
+        """Returns the index of the fastest tiling that fits, or if none does, of the fastest among the smallest."""
         fitting = peaks <= (limit if peaks.min() <= limit else peaks.min() * 1.01)
         return int(np.argmin(np.where(fitting, self._tilings.nanoseconds, np.inf)))
 

@@ -42,7 +42,7 @@ class TileProgram:
     written: Mapping[Element, np.dtype]
     swept: tuple[int, ...]  # the dimensions in which an update has no pure Var
     is_update: bool
-    is_roomy: bool
+    is_roomy: bool  # whether there is room to read the next tile and write the last one during the work
     has_large_buffers: bool
     transfer_bytes: int
 

@@ -28,13 +28,13 @@ from schedopt.units import format_bytes, parse_limit
 
 USUAL_BYTES = 256 << 20  # what a job with no limit aims for
 _KEPT_PLANS = 16
-_HELD_SHARE = 4  # stores stay in memory while they take no more than the limit over this
+_HELD_SHARE = 4  # stores stay in memory while they take no more than the limit divided by this
 _LARGE_INDEX = 1 << 30
 
 
 @lru_cache(_KEPT_PLANS)
 def plan_stream(request: StreamRequest) -> StreamPlan:
-    """Raises MemoryLimitError, with a limit that has been planned for and found to do, if the request's is too low."""
+    """Returns the plan. If the limit is too low, raises MemoryLimitError, which names a limit that does fit."""
     graph = request.flow.graph
     outputs = {name: layout.box for (name, _), layout in request.layouts if name in graph.outputs}
     case = Case(outputs, {}, dict(request.params), request.threads)
@@ -124,7 +124,10 @@ class _Planner:
         return int(sums[sums <= room].max(initial=0))
 
     def _needs_large_buffers(self) -> bool:
-        """A tile keeps its coordinates, and Halide multiplies those by the strides before it subtracts the min."""
+        """Returns whether an index may overflow 32 bits.
+
+        A tile keeps its coordinates, and Halide multiplies those by the strides before it subtracts the min.
+        """
         estimator = self._estimator
         names = [
             name for name in self._graph.order if name in estimator.layouts or name not in estimator.regions.unbounded

@@ -187,7 +187,7 @@ def reserve(descriptor: int, size: int) -> None:
 
 
 def temporary_array(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
-    """Returns zeros in a mapped temporary file. The file has no name, so it goes however the process ends."""
+    """Returns zeros in a mapped temporary file. The file has no name, so it is removed whenever the process ends."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     try:
         with tempfile.TemporaryFile() as file:
@@ -201,7 +201,7 @@ def temporary_array(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
 
 
 def read_box(source: Any, box: Box, transfer: int = TRANSFER_BYTES) -> np.ndarray:
-    """Returns a copy of a box of a ArrayAccess, or of anything else that has `read_into`."""
+    """Returns a copy of a box of an ArrayAccess, or of anything else that has `read_into`."""
     pixels = np.empty(shape_of(box), source.dtype)
     source.read_into(pixels, box, transfer)
     return pixels

@@ -35,7 +35,7 @@ class TileGraph:
 
 
 def tile_graph(estimator: Estimator, work: PassWork, members: Members, domain: Box, fixed: Sequence[int]) -> TileGraph:
-    """`fixed` are the loops that every tile covers whole, and that are short enough to unroll."""
+    """Returns the pipeline of one tile. `fixed` are the loops that every tile covers whole and that may be unrolled."""
     whole = estimator.graph
     taken = {*whole.funcs, *estimator.params}
     inputs: dict[str, Input] = {}
@@ -116,7 +116,7 @@ def _wrapper(name: str, args: Sequence[str], buffer: Input, is_opaque: bool) -> 
     """Returns the Func through which a buffer is read.
 
     Where an index depends on one fixed element of a buffer, Halide reads that element to answer a bounds query, when
-    no buffer has any yet. An update that changes nothing makes it go by the element's type.
+    no buffer has any yet. `is_opaque` adds an update that changes nothing, so Halide goes by the type.
     """
     func = pure_func(name, args, lambda place: [Expr("image", buffer.type, place, buffer.name)])
     return defined(name, args, func.stages * 2) if is_opaque else func

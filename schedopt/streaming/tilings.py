@@ -1,6 +1,6 @@
 """Estimates the time and the memory of one pass, for some thousand tile shapes at once.
 
-The estimates only choose. What a tile really needs is Halide's answer, which `planner` asks before anything runs.
+The estimates only choose. What a tile really needs is Halide's answer, which `pass_fitting` gets before anything runs.
 """
 
 import itertools
@@ -31,12 +31,12 @@ _ROW = 15  # starting a row of a Func
 _TILE = 200_000
 _CHUNK = 300_000
 _BYTE = {"direct": 0.02, "copied": 0.4, "chunked": 1.5}
-_UNHIDDEN = 0.3  # the share of reading and writing that still shows when they overlap the work
+_UNHIDDEN = 0.3  # the share of the time for reading and writing that overlapping them with the work does not hide
 
 _CANDIDATES = 2500
 _UNCUT_EXTENT = 4  # colour channels and the like stay together
 _VECTOR = 32
-_MOST_TINY_TILES = 16_384  # any more, and each must be worth a call
+_MOST_TINY_TILES = 16_384  # With more tiles than this, each must have at least _LEAST_OPERATIONS.
 _LEAST_OPERATIONS = 20_000
 _LIVE_UPDATES = 3  # how many Funcs with updates are taken to be live at once
 
@@ -59,7 +59,10 @@ class Members(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Tilings:
-    """Candidates for a pass, one an element. A roomy one reads the next tile and writes the last while it works."""
+    """The candidate tilings of a pass. Each array has one element for each candidate.
+
+    A roomy tiling holds two tiles, so that it can read the next and write the last while Halide works.
+    """
 
     sizes: np.ndarray  # the extent of a tile along each loop
     is_roomy: np.ndarray
@@ -74,7 +77,11 @@ class Tilings:
 
 
 class Estimator:
-    """A pass loops over a domain: the Vars of its Funcs, or for an update, the RVars and then the pure Vars."""
+    """Estimates the passes of one job.
+
+    The domain of a pass is what its tiles divide: the Vars of its Funcs or, for an update, the RVars and then the pure
+    Vars.
+    """
 
     def __init__(self, graph: Graph, views: Mapping[str, View], case: Case, request: StreamRequest) -> None:
         self.graph, self.views, self.request = graph, views, request
@@ -291,7 +298,7 @@ class Estimator:
         return touched * (each + _CHUNK * (layout.kind == "chunked"))
 
     def _sizes(self, work: PassWork, domain: Box) -> np.ndarray:
-        """Returns the tile shapes to try, one a row."""
+        """Returns the tile shapes to try, with one row for each."""
         func, stage, loops = self.graph.funcs[work.funcs[0]], self._stages(work)[0], self.loops(work)
         if fixed := dict(self.request.chunks).get(func.name):
             return np.array([fixed], float)
@@ -306,7 +313,7 @@ class Estimator:
             axes.append(sorted({max(1, min(size, extent)) for size in sides}))
         sizes = np.array(list(itertools.product(*axes)), float)
         if not commutes(func, stage, floats=False):
-            # The steps of an update keep their order only if the loops outside a narrowed one take a step a tile.
+            # To keep the order of the steps, a tile that narrows one loop covers a single step of each loop outside it.
             ordered = [loops.index(loop.var) for loop in stage.loops if loop.is_ordered]
             for inner, outer in itertools.combinations(ordered, 2):
                 sizes = sizes[(sizes[:, inner] >= domain[inner][1]) | (sizes[:, outer] == 1)]

@@ -40,6 +40,8 @@ Maps = tuple[Expr | None, ...]  # an expression of POSITION for each dimension, 
 
 @dataclass(frozen=True)
 class View:
+    """A Func whose value at each point is that of the Func `shown`, at the indices that `maps` give."""
+
     shown: str
     maps: Maps
 

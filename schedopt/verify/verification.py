@@ -113,7 +113,7 @@ def _portable(snapshot: Snapshot, target: str) -> Portable:
 
 @contextlib.contextmanager
 def _child(doing: str, snapshot: Snapshot, target: str) -> Iterator[Child]:
-    """A child that loads a driver or the user's own libraries is not lent again, and needs today's environment."""
+    """Yields a child to run in. It is a fresh one, and is not kept, if it loads a driver or the user's libraries."""
     is_marked = gpu_api(target) or any(func.extern or func.has_effects for func in snapshot.graph.funcs.values())
     with Child(doing, _WAIT_SECONDS) if is_marked else borrowed(doing, _WAIT_SECONDS) as child:
         yield child

@@ -22,7 +22,11 @@ _Path = tuple[tuple[Block, bool], ...]  # the way that each specialization aroun
 
 
 class Demands:
-    """`parts` are the demands of the pipeline's own function. `sites` is final for each site that has no demand."""
+    """All that one lowered pipeline asks of an arena.
+
+    `parts` are the demands outside every parallel loop. `sites` has a plan for each allocation and parallel loop, in
+    which the layout has yet to fill in the offsets.
+    """
 
     def __init__(self, lowered: Lowered, cases: Sequence[tuple[Case, Ranges]], *, with_crops: bool) -> None:
         """Raises PipelineError, which names the cause, if the pipeline takes memory that an arena cannot supply."""
@@ -123,7 +127,7 @@ class Demands:
         return node.memory == "Stack" and self._most[node] <= STACK_LIMIT
 
     def _workers_for(self, loop: Block, threads: int) -> int:
-        """Where a loop holds nothing but another parallel loop, the two share the threads so as to finish soonest."""
+        """Returns a loop's number of workers. If it holds only another parallel loop, the two share the threads."""
         outer = max(1, self._most[loop])
         inner = _only_parallel_loop_in(loop)
         if inner is None:

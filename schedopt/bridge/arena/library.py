@@ -75,7 +75,7 @@ def _stack_bytes(remarks: str, function: str, variants: Sequence[Variant]) -> in
 
 
 def _write_arena_code(lowering_pass: str, name: str, variants: Sequence[Variant], folder: str) -> None:
-    """In a fresh child, since LLVM reads its options once."""
+    """Writes NAME_in_arena and NAME_arena_bytes. It runs in a fresh child, since LLVM reads its options only once."""
     os.environ["HL_LLVM_ARGS"] = f"{os.environ.get('HL_LLVM_ARGS', '')} -pass-remarks-analysis=prologepilog".strip()
     hl.load_plugin(lowering_pass)
     size, alignment = max(each.arena.bytes for each in variants), max(each.arena.alignment for each in variants)
@@ -115,7 +115,7 @@ def _arena_target(name: str) -> str:
 
 
 def _write_usual_code(name: str, variants: Sequence[Variant], folder: str) -> None:
-    """In the child. For several targets, Halide writes the runtime as an object of its own without being asked."""
+    """Writes NAME, its header and the runtime. For several targets, Halide keeps the runtime apart by itself."""
     recipes, target = {variant.target: variant.recipe for variant in variants}, hl.Target(variants[0].target)
     if len(variants) > 1 or target.has_feature(hl.TargetFeature.NoRuntime):
         write_code(recipes, name, "object", Path(folder, name))

@@ -73,7 +73,7 @@ class Survey(Simulation):
         super()._loop(loop, scope, context)
 
     def _hold(self, *_: Any) -> None:
-        """Totals are of no interest here."""
+        """Does nothing, since a survey keeps no totals."""
 
 
 @np.errstate(all="ignore")

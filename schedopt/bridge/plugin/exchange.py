@@ -77,7 +77,7 @@ def read_request(file: BinaryIO) -> Request:
 
 
 def write_schedule(file: BinaryIO, scheduled: Snapshot, source: str) -> None:
-    """The pixels of embedded Buffers are left out, since the plugin keeps the caller's own."""
+    """Writes the answer. It leaves out the pixels of embedded Buffers, since the plugin keeps the caller's own."""
     _write(file, b"scheduled", embedded.without_pixels(scheduled.data), source.encode(errors="backslashreplace"))
 
 

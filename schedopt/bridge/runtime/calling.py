@@ -13,6 +13,8 @@ from schedopt.ir.case import Box, Case
 
 
 class Compiled:
+    """A JIT-compiled pipeline. It takes the values of `argument_names`, and then the output buffers."""
+
     def __init__(self, snapshot: Snapshot, target: str) -> None:
         self._graph = snapshot.graph
         pipeline = snapshot.pipeline()

@@ -45,7 +45,7 @@ class Outputs(NamedTuple):
 
 
 class TrialRunner:
-    """Lives in a child. Its methods raise Halide's own error if the pipeline refuses the sizes or the values."""
+    """Runs a pipeline in a child process. A method raises Halide's own error if it refuses the sizes or the values."""
 
     def __init__(self, pipeline: Portable) -> None:
         for library in pipeline.libraries:

@@ -32,7 +32,7 @@ class Rehearsal(NamedTuple):
 
 
 class _RefusedError(Exception):
-    """Halide may have changed the copy before it refused, so the rehearsal starts again."""
+    """Halide refused a directive. It may have changed the copy first, so the rehearsal starts again."""
 
 
 def rehearse(snapshot: Snapshot, directives: Sequence[Directive], lost: Sequence[Mismatch]) -> Rehearsal:

@@ -49,7 +49,7 @@ def find_funcs(pipeline: hl.Pipeline, split: Callable) -> dict[str, hl.Func]:
 
 
 def forget_compiled_code(source: object) -> None:
-    """A Func that has run keeps its code until a directive is called on that very object, even one that fails."""
+    """Makes Funcs that have run compile again. Any directive on that very object does so, even one that fails."""
     for func in source if isinstance(source, list | tuple) else [source]:
         if isinstance(func, hl.Func):
             with contextlib.suppress(hl.HalideError):

@@ -39,6 +39,8 @@ def is_pipeline(source: object) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
+    """A serialized pipeline with its Parameters. Scheduling a copy of it never changes the caller's Funcs."""
+
     data: bytes
     parameters: Parameters  # the caller's own, so that what they bind feeds every copy
 

@@ -24,6 +24,8 @@ from schedopt.ir.trace import Trace
 
 
 class Lowered:
+    """A pipeline's lowered statement for one target, which can be evaluated at any size."""
+
     def __init__(self, snapshot: Snapshot, target: str) -> None:
         self.snapshot = snapshot
         self.graph = snapshot.graph

@@ -42,6 +42,8 @@ class Circumstances:
 
 @dataclass(frozen=True)
 class LoopContext:
+    """What the loops and branches around a statement mean for its allocations."""
+
     active: Value = True  # which of the sampled iterations reach this statement
     axes: int = 0
     samples: int = 1  # over all the axes
@@ -51,6 +53,8 @@ class LoopContext:
 
 
 class Simulation:
+    """One walk of a statement. It records each allocation and free in `events`, and the highest totals in `peaks`."""
+
     def __init__(self, circumstances: Circumstances) -> None:
         self._given = circumstances
         self._live: dict[object, tuple[Allocation, Value]] = {}  # each with the bytes that it adds to the total

@@ -24,6 +24,8 @@ _WRITES = {"_halide_buffer_set_device_dirty": "device", "_halide_buffer_set_host
 
 
 class GpuSimulation(Simulation):
+    """A walk that also records device buffers, copies and kernels."""
+
     def __init__(self, circumstances: Circumstances, statement: Statement, graph: Graph, api: str) -> None:
         super().__init__(circumstances)
         self._statement, self._graph, self._api = statement, graph, api

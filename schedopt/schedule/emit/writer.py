@@ -90,7 +90,7 @@ class SourceWriter(ABC):
         yield self.declare("Func", self._identifier("func", made), line) if is_new else self.statement(line)
 
     def _recomputes(self, directives: Sequence[Directive]) -> list[str]:
-        """Only a hand-written schedule that is emitted with no pipeline has these. A helper lowers them as it runs."""
+        """Returns the lines for `recompute`, which is left only in a schedule that is emitted with no pipeline."""
         if not directives:
             return []
         self.helpers.add("recompute")
