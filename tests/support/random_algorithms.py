@@ -42,6 +42,9 @@ class Node:
 class Algorithm:
     """One pipeline, with the arguments to plan it with. `features` names what it holds."""
 
+    _copies: int
+    _work: int
+
     def __init__(self, seed: int) -> None:
         self._rng = rng = random.Random(seed)
         self.rank = rng.choice([1, 2, 2, 2, 2, 3, 3, 4])
@@ -291,8 +294,9 @@ class Algorithm:
         rng, func = self._rng, node.func
         if not is_output and rng.random() < 0.35:
             return
-        [reader, *others] = node.readers or [None]
-        if not is_output and reader is self.outputs[-1] and not others and not reader.func.has_update_definition():
+        reader = self.outputs[-1]
+        is_only_reader = len(node.readers) == 1 and node.readers[0] is reader
+        if not is_output and is_only_reader and not reader.func.has_update_definition():
             func.compute_at(reader.func, VARS[reader.rank - 1]) if rng.random() < 0.6 else func.compute_root()
         elif not is_output:
             func.compute_root()
