@@ -46,6 +46,7 @@ class InnerLoops(NamedTuple):
     reduces_inside: bool = False
     unrolls_rvars: bool = False  # whether short RVars are unrolled, in the stage and in its inlined reductions
     reduces_across_lanes: bool = False  # whether `vector` is an RVar, whose lanes are reduced to one value
+    is_atomic: bool = False  # whether that value goes to a buffer that threads share, which takes a locked update
     is_guarded: bool = True  # whether the last vector of a row is predicated
 
     @property
@@ -99,9 +100,14 @@ def stage_cost(
         return StageCost(loops, point, frozenset(), {}, {}, {"tail_lane": 0}, (), frozenset(), 0)
     counter = OperationCounter(facts, machine, innermost, loops.vector, loops.lanes)
     counts = counter.count(name, block, hoisted=not loops.reduces_inside)
-    counts["horizontal_reduction"] += loops.reduces_across_lanes * len(block.places)
-    if loops.reduces_across_lanes and any(term.name in facts.dot_products for term in point.terms):
-        counts |= _paired(facts, counter, block)
+    if loops.reduces_across_lanes:
+        if any(term.name in facts.dot_products for term in point.terms):
+            counts |= _paired(facts, counter, block)
+        # Each step adds one half of the lanes to the other, and waits for the step before it.
+        halvings = math.log2(loops.lanes) * len(block.places)
+        counts["shuffle"] += 2 * halvings
+        counts["integer_op"] += 2 * halvings
+        counts["atomic_update"] += loops.is_atomic * len(block.places)
     own_steps = math.prod(n for var, n in extents.items() if var not in facts.graph.funcs[name].args)
     own_unrolling = _unrolling(facts, name, number, loops) if loops.reduces_inside else 1
     counts["iteration"] += 1 / own_unrolling

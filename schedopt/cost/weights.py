@@ -32,7 +32,7 @@ class CpuWeights:
     upsampled_load: Weight  # of f(x / 2) and the like
     vector_store: Weight
     spill: Weight  # a value that is used more than once, and finds no register
-    horizontal_reduction: Weight  # of the lanes of a vector to one value
+    atomic_update: Weight  # of a buffer that threads share, after the lanes of a vector are reduced to one value
     # These are counted for each lane, or for each scalar.
     library_call: Weight  # sin, tanh and others that go to libm
     lane_division: Weight  # of integers, by a value that is not a constant

@@ -43,16 +43,20 @@ class InnerLoopChooser:
         """Returns the cheapest loops for every stage of a group."""
         innermost = dict(fusion.innermost)
         stages = {
-            name: [self._choose(each, innermost) for each in definitions(self._facts, fusion, name)]
+            name: [
+                self._choose(each, innermost, name == fusion.group_output)
+                for each in definitions(self._facts, fusion, name)
+            ]
             for name in fusion.funcs
         }
         return GroupLoops(stages, fusion.wrapped, innermost)
 
-    def _choose(self, stage: Definition, innermost: Mapping[str, int]) -> StageCost:
+    def _choose(self, stage: Definition, innermost: Mapping[str, int], is_root: bool) -> StageCost:
         touched = (stage.name, *self._facts.bodies.of(*stage).accesses)
-        key = (stage, *(innermost.get(name, 0) for name in touched))
+        is_shared = is_root and stage.number > 0 and self._machine.threads > 1
+        key = (stage, is_shared, *(innermost.get(name, 0) for name in touched))
         if key not in self._chosen:
-            self._chosen[key] = self.best(stage, self.candidates(stage, innermost))
+            self._chosen[key] = self.best(stage, self.candidates(stage, innermost, is_shared))
         return self._chosen[key]
 
     def best(self, stage: Definition, candidates: list[StageCost]) -> StageCost:
@@ -75,15 +79,17 @@ class InnerLoopChooser:
         blocks = math.prod(-(-extents[var] // loops.block.get(var, 1)) for var in args if var in extents)
         return max(1, min(blocks, self._machine.threads))
 
-    def candidates(self, stage: Definition, innermost: Mapping[str, int]) -> list[StageCost]:
-        """Returns the arrangements that are worth pricing, the most natural first."""
+    def candidates(self, stage: Definition, innermost: Mapping[str, int], is_shared: bool = False) -> list[StageCost]:
+        """Returns the arrangements that are worth pricing, the most natural first.
+
+        `is_shared` says that the Func's buffer lies outside the parallel loop.
+        """
         found = []
         for loops in dict.fromkeys(self._arrangements(stage, innermost)):
             is_guarded = self.tails.choose(stage, loops.block).strategy == GUARD
+            final = loops._replace(is_guarded=is_guarded, is_atomic=is_shared and loops.reduces_across_lanes)
             with contextlib.suppress(TooLarge):
-                found.append(
-                    stage_cost(self._facts, self._machine, innermost, stage, loops._replace(is_guarded=is_guarded))
-                )
+                found.append(stage_cost(self._facts, self._machine, innermost, stage, final))
         return found
 
     def _arrangements(self, stage: Definition, innermost: Mapping[str, int]) -> Iterator[InnerLoops]:
@@ -100,11 +106,9 @@ class InnerLoopChooser:
             natural = self._lanes(body, vector, extents[vector]) if vector else 1
             widths = [natural]
             if vector and len(body.terms) <= _MOST_WIDENED_TERMS:
-                widths += [
-                    n
-                    for n in (2 * natural, 4 * natural)[: 2 if reductions or accumulates else 1]
-                    if n <= extents[vector]
-                ]
+                # Several vectors of sums hide the latency of each.
+                times = (2, 4, 8) if reductions else (2, 4) if accumulates else (2,)
+                widths += [n * natural for n in times if n * natural <= extents[vector]]
             orders = [False] if not has_rvars else [True, False] if vector else [True]
             for inside in orders:
                 for lanes in widths:

@@ -19,6 +19,7 @@ from dataclasses import replace
 from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.reductions import commutes, starts_from_zero
 from schedopt.analysis.strides import stride
+from schedopt.analysis.terms import Term
 from schedopt.cost.machine import Machine
 from schedopt.errors import ScheduleError
 from schedopt.ir.expr import INT32
@@ -122,11 +123,12 @@ def _is_narrow_dot_product(facts: PipelineFacts, func: Func, number: int) -> boo
         and extents[first] >= 32
         and math.prod(extents[rvar.var] for rvar in stage.rvars) >= _SHORTEST_DOT_PRODUCT
         and any(term.op == "mul" and all(arg.reads for arg in term.args) for term in body.terms)
-        and all(
-            load.type.size <= 2 and [stride(index, first) for index in load.args if first in index.vars] == [1]
-            for load in loads
-        )
+        and all(load.type.size <= 2 and _is_dense_along(load, first) for load in loads)
     )
+
+
+def _is_dense_along(load: Term, var: str) -> bool:
+    return stride(load.args[0], var) == 1 and all(var not in index.vars for index in load.args[1:])
 
 
 def _is_output_sum(facts: PipelineFacts, func: Func, number: int) -> bool:
