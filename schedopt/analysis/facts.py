@@ -22,6 +22,7 @@ class PipelineFacts:
 
     def __init__(self, graph: Graph, case: Case, target: str, constraints: Constraints, hazards: Hazards) -> None:
         self.hazards = hazards
+        self.unsliced, self.slices = self, 1  # See `of_a_slice`.
         self.dot_products: Mapping[str, str] = {}  # partial sums with a lane as their last Var, and their RVar of two
         self.graph, self.case, self.target, self._constraints = graph, case, target, constraints
         self.bodies = Bodies(graph)
@@ -35,6 +36,16 @@ class PipelineFacts:
         for name, box in {**graph.embedded, **case.inputs}.items():
             self.whole_extents[name] = list(extents(box))
             self.buffer_bytes[name] = math.prod(extents(box)) * self.element_bytes(name)
+
+    def of_a_slice(self) -> "PipelineFacts":
+        """Returns the same facts with the regions that one index of the only output's last dimension needs."""
+        ((output, (*box, (low, count))),) = self.case.outputs.items()
+        case = replace(self.case, outputs={output: (*box, (low + count // 2, 1))})
+        sliced = PipelineFacts(self.graph, case, self.target, self._constraints, self.hazards)
+        sliced.unsliced, sliced.slices, sliced.dot_products = self, count, self.dot_products
+        # The caller's buffers are as large as ever.
+        sliced.boxes, sliced.strides, sliced.buffer_bytes[output] = self.boxes, self.strides, self.buffer_bytes[output]
+        return sliced
 
     @cached_property
     def constant(self) -> dict[str, set[str]]:

@@ -21,6 +21,7 @@ _POLYNOMIALS = {"exp": 1.0, "log": 1.3, "pow": 2.8}  # Their lengths are relativ
 _OPERATIONS_IN = {"lerp": 3, "fast_inverse": 2, "fast_inverse_sqrt": 2, "mux": 2, "absd": 2, "saturating_cast": 2}
 _PER_LANE = ("library_call", "lane_division")
 _NEVER_SCALAR_OPS = (*_PER_LANE, "division", "polynomial")
+_SHUFFLED_DIVISORS = (1, 2, 4)
 _CACHE_WAYS = 8
 _HOISTED_ITERATIONS = 32  # About this many iterations share the work that is lifted out of their loop.
 
@@ -52,6 +53,7 @@ class OperationCounter:
         self._facts, self._machine, self._innermost, self._var, self._lanes = facts, machine, innermost, var, lanes
         self.counts: Counts = defaultdict(float)
         self.conditions: set[Condition] = set()
+        self.undivided: set[Condition] = set()  # These say that the divisors are 1, where another value is planned.
         self.unmasked_accesses = 0.0  # These go lane by lane in a predicated tail.
         self.crosses_rows = False
 
@@ -119,17 +121,19 @@ class OperationCounter:
         return True
 
     def _divisor(self, term: Term) -> float | None:
-        """Returns 1 for a divisor that is 1 in the planned call, such as the channel multiplier of a layer."""
+        """Returns the planned value of a small divisor, such as the channel multiplier of a layer."""
         buffer, _, dim = term.name.rpartition(".extent.")
-        if term.op != "param" or self._facts.regions.intervals.point(term) != 1:
+        if term.op != "param" or (value := self._facts.regions.intervals.point(term)) not in _SHUFFLED_DIVISORS:
             return None
         if buffer in self._facts.boxes:
-            self.conditions.update(self._facts.unless_fixed(buffer, "extent", int(dim)))
+            conditions = self._facts.unless_fixed(buffer, "extent", int(dim))
         elif term.name in self._facts.case.params:
-            self.conditions.add(Condition(term.name, "", 0, 1))
+            conditions = [Condition(term.name, "", 0, int(value))]
         else:
             return None
-        return 1
+        self.conditions.update(conditions)
+        self.undivided.update(each._replace(value=1) for each in conditions if value != 1)
+        return value
 
     def _operands(self, term: Term) -> Sequence[Term]:
         if term.op in ("func", "image") and self.step(term.name, term.args) is not None:

@@ -75,6 +75,7 @@ class StageCost:
     operands: tuple[Operand, ...]  # empty where the order of the reads is plain streaming
     conditions: frozenset[Condition]
     code_size: float  # in Terms
+    undivided: frozenset[Condition] = frozenset()  # A divisor's estimate is a guess, so 1 gets a fast path as well.
 
 
 def short_rvars(facts: PipelineFacts, name: str, number: int) -> dict[str, int]:
@@ -149,6 +150,7 @@ def stage_cost(
         operands=operands,
         conditions=frozenset(conditions),
         code_size=code * (2 if conditions else 1) + 25,
+        undivided=frozenset(counter.undivided),
     )
 
 

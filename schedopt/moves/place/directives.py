@@ -4,11 +4,12 @@ from collections.abc import Mapping
 
 from schedopt.ir.graph import INLINE, Func, depth_first
 from schedopt.moves.place.backend import Written
+from schedopt.moves.place.cpu.slices import inside_slices, slice_by_slice
 from schedopt.moves.place.grouping import Grouping
 from schedopt.problem.roles import State, is_copy, is_input_wrapper
 from schedopt.schedule.clones import Copy, clone_directives
 from schedopt.schedule.directives import Directive
-from schedopt.schedule.names import Labels, MadeLabels, loop_label
+from schedopt.schedule.names import Labels, MadeLabels, arg_label, loop_label
 from schedopt.units import format_bytes
 
 Numbers = Mapping[str, Mapping[str, int]]  # For each group, which copy of each Func it uses. Copy 0 is the Func itself.
@@ -36,6 +37,7 @@ def write_grouping(grouping: Grouping, labels: Labels) -> Written:
         written.directives.append(made.named(Directive(labels.of[copy[0]], "in_", tuple(readers))))
         named[copy] = written.directives[-1].result
     _write_inlined(grouping, named, written)
+    whole_buffers = {}
     for output, group in reversed(list(grouping.groups.items())):
         mine = labels.of | {name: named[name, numbers[output].get(name, 0)] for name in (output, *numbers[output])}
         if graph.funcs[output].extern:
@@ -47,11 +49,16 @@ def write_grouping(grouping: Grouping, labels: Labels) -> Written:
             made.named(Directive(mine[output], "in_")).result if output in group.fusion.wrapped else mine[output]
         )
         written.reasons.setdefault(stored_as, _why_whole(grouping, output))
+        whole_buffers[output] = stored_as
     # An inlined reduction that several stages share is unrolled by each of them.
     once = {item if item.name == "unroll" else at: item for at, item in enumerate(written.directives)}
     written.directives = list(once.values())
     written.reasons = {label: reason for label, reason in written.reasons.items() if reason}
-    return written
+    if search.facts.slices == 1:
+        return written
+    last, inside = graph.funcs[graph.outputs[0]], inside_slices(search.facts) & whole_buffers.keys()
+    moved = [whole_buffers[name] for name in inside]
+    return slice_by_slice(written, labels.of[last.name], arg_label(last, last.args[-1]), moved)
 
 
 def _copy_numbers(grouping: Grouping) -> Numbers:

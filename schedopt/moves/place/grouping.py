@@ -65,7 +65,8 @@ class Grouping:
 
     @property
     def cycles(self) -> float:
-        return sum(float(stage.cycles[index]) for output in self.groups for stage, index in self.taken(output))
+        once = sum(float(stage.cycles[index]) for output in self.groups for stage, index in self.taken(output))
+        return once * self.search.facts.slices
 
     def choosing(self, price: Callable[[str, Options], np.ndarray]) -> "Grouping":
         """Returns the same groups, with the option of the lowest price for each stage."""

@@ -1,10 +1,11 @@
 """The `place` move. It takes the search's groupings, and has Halide lower and check each before it is believed."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
+from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.gpu_support import check_limits
 from schedopt.cost.weights import CPU_WEIGHTS, CpuWeights, disturbed
 from schedopt.errors import PipelineError, ScheduleError
@@ -14,11 +15,13 @@ from schedopt.moves.attempt import Attempt
 from schedopt.moves.order.move import ordered
 from schedopt.moves.place.backend import Restrictions, Written
 from schedopt.moves.place.cpu.rfactor import factored
+from schedopt.moves.place.cpu.slices import one_slice
 from schedopt.moves.place.directives import write_grouping
 from schedopt.moves.place.grouping import Grouping
-from schedopt.moves.place.placer import Placer, local_search
+from schedopt.moves.place.placer import Placer, best_of, local_search
 from schedopt.moves.place.search import LocalSearch
 from schedopt.problem.problem import Candidate
+from schedopt.problem.roles import State
 from schedopt.schedule.directives import Directive
 from schedopt.schedule.stage_loops import ROUND_UP
 
@@ -33,6 +36,7 @@ _ALTERNATIVE_SEARCHES = 60
 _TIGHTENINGS = 5
 _MOST_EXCESS = 1.1  # of the lowered peak over the search's own estimate
 _NEGLIGIBLE_BYTES = 256 << 10
+_WORTH_SLICING = 2 << 20
 
 
 class RejectedPlan(Exception):
@@ -54,10 +58,11 @@ class Placing:
         self._reassociate, self._keeps_inlining = reassociate, keeps_inlining
         self._facts = self._problem.facts(start.graph)
         self._placers: dict[Restrictions, tuple[Candidate, Placer]] = {}
+        self._slice_placers: dict[Restrictions, Placer] = {}
         self._attempts: dict[tuple[Directive, ...], Attempt | RejectedPlan] = {}
 
     def balanced(self, restrictions: tuple[Restrictions, ...] = RESTRICTIONS) -> Attempt:
-        return self._first_sound(Placer.balanced, restrictions)
+        return self._first_sound(None, restrictions)[0]
 
     def within(self, limit: int, restrictions: tuple[Restrictions, ...] = RESTRICTIONS) -> Attempt:
         """Returns the fastest plan found that fits, or else the smallest.
@@ -67,8 +72,8 @@ class Placing:
         attempts: list[Attempt] = []
         aim = limit
         for _ in range(_TIGHTENINGS):
-            attempts.append(self._first_sound(partial(Placer.fastest_within, limit=aim), restrictions))
-            estimate = self._placer(restrictions[0])[1].fastest_within(aim).peak
+            attempt, estimate = self._first_sound(aim, restrictions)
+            attempts.append(attempt)
             if attempts[-1].peak <= limit or estimate > aim:
                 break
             aim = int(estimate * min(0.9, limit / attempts[-1].peak))
@@ -95,7 +100,9 @@ class Placing:
                 with contextlib.suppress(RejectedPlan):
                     yield self.attempt(start, grouping)
 
-    def search(self, restrictions: Restrictions, weights: CpuWeights = CPU_WEIGHTS) -> tuple[Candidate, LocalSearch]:
+    def search(
+        self, restrictions: Restrictions, weights: CpuWeights = CPU_WEIGHTS, sliced: PipelineFacts | None = None
+    ) -> tuple[Candidate, LocalSearch]:
         """Returns a fresh search, and the candidate that it starts from, which has any rfactors applied."""
         problem, graph = self._problem, self._start.graph
         inlined = [name for name in graph.order if self._keeps_inlining and graph.compute_level(name) == INLINE]
@@ -104,7 +111,7 @@ class Placing:
         if restrictions.helper_funcs and not gpu_api(problem.target):
             start, facts, decided = factored(start, facts, decided, self._reassociate)
         inner_bytes = self._start.traces[problem.largest_case].scratch() if problem.is_author_scheduled else {}
-        return start, local_search(facts, decided, restrictions, inner_bytes, self._reassociate, weights)
+        return start, local_search(sliced or facts, decided, restrictions, inner_bytes, self._reassociate, weights)
 
     def attempt(self, start: Candidate, grouping: Grouping) -> Attempt:
         """Lowers and checks a placement. Raises RejectedPlan, with the reason, if Halide or a check refuses it."""
@@ -130,26 +137,45 @@ class Placing:
             self._placers[restrictions] = start, Placer(search, self._effort)
         return self._placers[restrictions]
 
-    def _first_sound(self, choose: Callable[[Placer], Grouping], ladder: tuple[Restrictions, ...]) -> Attempt:
-        def attempt(restrictions: Restrictions) -> tuple[Attempt, Grouping]:
-            start, placer = self._placer(restrictions)
-            return self.attempt(start, grouping := choose(placer)), grouping
+    def _sliced(self, restrictions: Restrictions, whole: Grouping, limit: int | None) -> Grouping:
+        """Returns a grouping that works a slice at a time if that is better, and otherwise `whole`."""
+        may_slice = restrictions.helper_funcs and not self._problem.is_author_scheduled
+        is_large = whole.peak > (_WORTH_SLICING if limit is None else min(limit // 2, _WORTH_SLICING))
+        if not may_slice or not is_large or gpu_api(self._problem.target):
+            return whole
+        if restrictions not in self._slice_placers:
+            stored = [name for name, state in whole.states.items() if state != State.INLINE]
+            if not (facts := one_slice(whole.search.facts, stored)):
+                return whole
+            self._slice_placers[restrictions] = Placer(self.search(restrictions, sliced=facts)[1], self._effort)
+        return best_of([whole, self._slice_placers[restrictions].best(limit)], limit)
 
+    def _checked(self, restrictions: Restrictions, limit: int | None) -> tuple[Attempt, Grouping]:
+        start, placer = self._placer(restrictions)
+        whole = placer.best(limit)
+        with contextlib.suppress(RejectedPlan):
+            sliced = self._sliced(restrictions, whole, limit)
+            # Halide may find that a slice needs more than our own regions say.
+            if (attempt := self.attempt(start, sliced)).peak <= _MOST_EXCESS * whole.peak:
+                return attempt, sliced
+        return self.attempt(start, whole), whole
+
+    def _first_sound(self, limit: int | None, ladder: tuple[Restrictions, ...]) -> tuple[Attempt, float]:
+        """Returns the best plan of the first restrictions that give one, and the search's estimate of its peak."""
         for restrictions in ladder:
             try:
-                best, grouping = attempt(restrictions)
+                best, grouping = self._checked(restrictions, limit)
             except RejectedPlan as error:
                 rejection = str(error)
                 continue
             if _is_inflated_by_rounding(best, grouping):
-                try:
-                    guarded = attempt(replace(restrictions, rounding_up=False))[0]
-                except RejectedPlan:
-                    return best
-                return guarded if _MOST_EXCESS * guarded.peak < best.peak else best
-            return best
+                with contextlib.suppress(RejectedPlan):
+                    guarded = self._checked(replace(restrictions, rounding_up=False), limit)[0]
+                    best = guarded if _MOST_EXCESS * guarded.peak < best.peak else best
+            return best, grouping.peak
         fallback = self._start if self._problem.is_author_scheduled else self._problem.reference
-        return Attempt(ordered(fallback, self._effort, self._locality), notes=(f"no Func was moved: {rejection}",))
+        unplaced = ordered(fallback, self._effort, self._locality)
+        return Attempt(unplaced, notes=(f"no Func was moved: {rejection}",)), math.inf
 
 
 def _is_inflated_by_rounding(attempt: Attempt, grouping: Grouping) -> bool:

@@ -1,7 +1,7 @@
 """Runs the placement search: it finds the fastest grouping, and then descends through ever smaller ones."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from schedopt.analysis.bodies import is_pointwise_reduction
@@ -66,6 +66,17 @@ def _storages(
     return storages
 
 
+def best_of(groupings: Sequence[Grouping], limit: int | None) -> Grouping:
+    """Returns the fastest that fits. With no limit, a little time is given up where that saves much memory."""
+    if limit is not None:
+        return min(groupings, key=lambda grouping: (max(grouping.peak, limit), grouping.cycles))
+    slowest = PREFERENCES.most_slowdown * min(grouping.cycles for grouping in groupings)
+    return min(
+        (grouping for grouping in groupings if grouping.cycles <= slowest),
+        key=lambda grouping: grouping.cycles * (grouping.peak + _SMALL_BYTES) ** PREFERENCES.memory_exponent,
+    )
+
+
 class Placer:
     """Meets a limit by Lagrangian relaxation.
 
@@ -90,7 +101,7 @@ class Placer:
                 yield grouping
 
     def balanced(self) -> Grouping:
-        """Returns the plan for when no limit is set, which gives up a little time where that saves much memory."""
+        """Returns the plan for when no limit is set."""
         tried: list[Grouping] = []
         for grouping in self.groupings(_BALANCING_BUDGET * self._effort):
             floor = max(grouping.held.values())
@@ -101,10 +112,7 @@ class Placer:
             slowest = PREFERENCES.most_slowdown * min(way.cycles for way in tried)
             if min(way.cycles for way in ways) > slowest or floor < _SMALL_BYTES:
                 break
-        return min(
-            (way for way in tried if way.cycles <= slowest),
-            key=lambda way: way.cycles * (way.peak + _SMALL_BYTES) ** PREFERENCES.memory_exponent,
-        )
+        return best_of(tried, None)
 
     def fastest_within(self, limit: int) -> Grouping:
         """Returns the fastest grouping that fits, or the smallest found if none does."""
@@ -113,7 +121,10 @@ class Placer:
             tried.append(grouping.within(limit))
             if grouping.peak <= limit:
                 break
-        return min(tried, key=lambda grouping: (max(grouping.peak, limit), grouping.cycles))
+        return best_of(tried, limit)
+
+    def best(self, limit: int | None) -> Grouping:
+        return self.balanced() if limit is None else self.fastest_within(limit)
 
     def _descend(self) -> Iterator[Grouping]:
         search = self._search

@@ -180,16 +180,19 @@ class GroupWriter:
         authored = range(len(func.stages[number].specializations))
         for branch in authored:
             write(branch, cost.loops, tail.strategy)
-        conditions = tuple(map(self._formula, (*shape, *tail.conditions)))
+        shapes = [shape, sorted(cost.undivided)] if shape and cost.undivided else [shape]
+        fast_paths = [tuple(map(self._formula, (*each, *tail.conditions))) for each in shapes]
         if tail.conditions:
-            tile_loop = write(conditions, cost.loops, tail.strategy)
+            for conditions in fast_paths:
+                tile_loop = write(conditions, cost.loops, tail.strategy)
             # What is left is smaller than one block, unless the shape is another.
             is_tiny = not shape and not has_accumulators and not cost.loops.unrolled
             if not is_tiny or tiles.sizes:
                 write(None, InnerLoops() if is_tiny else cost.loops, GUARD)
         else:
             tile_loop = write(None, cost.loops, tail.strategy, has_accumulators and tail.strategy == GUARD)
-            self._add([Directive(label, "specialize", conditions, number)] * bool(shape and not authored))
+            if shape and not authored:
+                self._add(Directive(label, "specialize", conditions, number) for conditions in fast_paths)
         self._reductions(stage, cost, label)
         return tile_loop
 
