@@ -165,7 +165,7 @@ class CpuCosts:
         return sum(size * on_curve(size, _LARGE_TILE_KNOTS, (0.0, *self.weights.large_tile)) for size in large)
 
     def code(self, cost: StageCost) -> float:
-        """Prices the code of a stage, which costs compile time. A slower pipeline is allowed less for each cycle saved."""
+        """Prices a stage's code, which costs compile time. A slower pipeline is allowed less for each cycle saved."""
         return cost.code_size * self._code_price
 
     @cached_property

@@ -19,6 +19,7 @@ from schedopt.ir.graph import OUTERMOST, Func, Graph, Loop, depth_first
 from schedopt.schedule.directives import Directive
 
 POSITION = re.compile(r"(args|r|unnamed)\[([0-9]{1,4})\]")
+NAMESPACES = ("hl", "halide", "Halide")
 DIMENSIONS = ("r.x", "r.y", "r.z", "r.w")  # of the RDom, whatever its name
 _MAX_MADE_LABEL = 60  # a clone for a clone for a clone would otherwise name them all
 

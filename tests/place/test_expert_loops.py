@@ -172,7 +172,9 @@ def test_a_float_sum_is_reordered_only_on_request(reassociate):
 def test_a_narrow_row_ends_in_a_shifted_vector_and_a_tiny_one_still_works():
     image, out = hl.ImageParam(U8, 2, "image"), hl.Func("out")
     out[x, y] = hl.max(image[x, y], image[x + 1, y], image[x, y + 1])
-    plan = planned(out, (1001, 700), target="host" if "avx512" not in str(hl.get_host_target()) else "x86-64-linux-avx2")
+    plan = planned(
+        out, (1001, 700), target="host" if "avx512" not in str(hl.get_host_target()) else "x86-64-linux-avx2"
+    )
     assert "ShiftInwards" in str(plan.schedule)
     for height, width in [(1, 1), (2, 15), (3, 64), (40, 77)]:
         pixels = small_numbers((height + 1, width + 1), "uint8")

@@ -166,7 +166,7 @@ class LocalSearch:
 
         A scan that is fused into the tiles of a transpose, say, passes over memory once and not once for each update.
         """
-        changed = set()
+        changed: set[str] = set()
         for name in self.group_outputs():
             reader, *others = self._graph.consumers[name] or [name]
             is_free = State.FUSED in self.roles[name].states and State.ROOT in self.roles[reader].states

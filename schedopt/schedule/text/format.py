@@ -6,7 +6,7 @@ from itertools import groupby
 
 from schedopt.schedule.directives import MAKERS, Argument, Directive, split_stage
 from schedopt.schedule.formula import Formula
-from schedopt.schedule.names import POSITION
+from schedopt.schedule.names import NAMESPACES, POSITION
 
 
 def format_directives(directives: Sequence[Directive]) -> list[str]:
@@ -45,7 +45,9 @@ def _argument(arg: Argument, kind: str) -> str:
     if isinstance(arg, int):
         return str(arg)
     if isinstance(arg, Formula):
-        value = format_name(arg.subject) + (f".{arg.field}({arg.dim})" if arg.field else "")
+        # Without quotes, the minimum of a buffer named `hl` would read as Halide's own `min`.
+        subject = repr(arg.subject) if arg.subject in NAMESPACES else format_name(arg.subject)
+        value = subject + (f".{arg.field}({arg.dim})" if arg.field else "")
         return f"min({arg.number}, {value})" if arg.op == "min" else f"{value} {arg.op} {arg.number}"
     if kind in ("func", "stage"):
         return _staged(*split_stage(arg))

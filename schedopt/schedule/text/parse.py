@@ -7,7 +7,7 @@ from schedopt.errors import ScheduleError
 from schedopt.schedule.directives import ENUMS, MAKERS, Argument, Directive, Specialization, stage_label
 from schedopt.schedule.formula import COMPARISONS, FIELDS, Formula
 from schedopt.schedule.made_for import MadeFor
-from schedopt.schedule.names import MadeLabels
+from schedopt.schedule.names import NAMESPACES, MadeLabels
 from schedopt.schedule.text.header import parse_header
 from schedopt.schedule.text.tokens import Token, tokens
 
@@ -24,7 +24,6 @@ KEYWORDS = (
     "partition_policy", "align", "tail", "device_api",
 )  # fmt: skip
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
-_NAMESPACES = ("hl", "halide", "Halide")
 _ENUM_NAMES = {name for name, _ in ENUMS.values()}
 
 
@@ -162,13 +161,14 @@ class _Parser:
         if self._accept("number"):
             return int(first.value)
         name = self._name("a name or a number")
-        if name in _NAMESPACES and self._now.kind == "." and self._next.value == "min":
+        is_namespace = first.kind == "word" and name in NAMESPACES
+        if is_namespace and self._now.kind == "." and self._next.value == "min":
             name = self._member()
         if name == "min" and self._now.kind == "(":
             return self._capped(depth)
         if self._now.kind in COMPARISONS or (self._now.kind == "." and self._next.value in (*FIELDS, "dim")):
             return self._condition(name, depth)
-        if name in _NAMESPACES and self._now.kind == "." and self._next.value in (*_ENUM_NAMES, "Var"):
+        if is_namespace and self._now.kind == "." and self._next.value in (*_ENUM_NAMES, "Var"):
             name = self._member()
         if self._accept("["):
             index = self._advance()

@@ -163,7 +163,7 @@ class GroupWriter:
         return tiles._replace(shifted=row) if cap else tiles
 
     def _stage(self, stage: Definition, cost: StageCost, tiles: TileLoops, tail: Tail) -> str:
-        """Writes a stage, with a fast path for its planned layout and its tail. Returns its innermost loop over tiles."""
+        """Writes a stage, with a fast path for its planned layout and tail. Returns its innermost loop over tiles."""
         facts, number, label = self._facts, max(stage.number, 0), self.stored_as[stage.name]
         func = facts.func(stage.name, stage.name in self._fusion.wrapped)
         has_accumulators = self._has_accumulators(stage, cost)
