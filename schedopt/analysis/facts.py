@@ -24,7 +24,7 @@ class PipelineFacts:
         self.hazards = hazards
         self.unsliced, self.slices = self, 1  # See `of_a_slice`.
         self.dot_products: Mapping[str, str] = {}  # partial sums with a lane as their last Var, and their RVar of two
-        self.graph, self.case, self.target, self._constraints = graph, case, target, constraints
+        self.graph, self.case, self.target, self.constraints = graph, case, target, constraints
         self.bodies = Bodies(graph)
         self.regions = Regions(self.bodies, case)
         self.rank = {name: index for index, name in enumerate(graph.order)}
@@ -41,7 +41,7 @@ class PipelineFacts:
         """Returns the same facts with the regions that one index of the only output's last dimension needs."""
         ((output, (*box, (low, count))),) = self.case.outputs.items()
         case = replace(self.case, outputs={output: (*box, (low + count // 2, 1))})
-        sliced = PipelineFacts(self.graph, case, self.target, self._constraints, self.hazards)
+        sliced = PipelineFacts(self.graph, case, self.target, self.constraints, self.hazards)
         sliced.unsliced, sliced.slices, sliced.dot_products = self, count, self.dot_products
         # The caller's buffers are as large as ever.
         sliced.boxes, sliced.strides, sliced.buffer_bytes[output] = self.boxes, self.strides, self.buffer_bytes[output]
@@ -83,7 +83,7 @@ class PipelineFacts:
     def unless_fixed(self, name: str, field: str, dim: int) -> list[Condition]:
         """Returns the condition that a field of an input or output is as planned, unless it always is."""
         buffer = self.graph.buffers_of(name)[0] if name in self.graph.outputs else name
-        if name in self.graph.embedded or getattr(self._constraints.fixed(buffer, dim), field) is not None:
+        if name in self.graph.embedded or getattr(self.constraints.fixed(buffer, dim), field) is not None:
             return []
         value = self.strides[name][dim] if field == "stride" else self.boxes[name][dim][field == "extent"]
         return [Condition(name, field, dim, value)]

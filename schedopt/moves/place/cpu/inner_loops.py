@@ -15,6 +15,7 @@ from schedopt.cost.tile import CpuCosts, GroupLoops
 from schedopt.moves.place.backend import Fusion, Restrictions
 from schedopt.moves.place.cpu.accumulators import accumulators, outer_reductions
 from schedopt.moves.place.cpu.layouts import NARROWEST_VECTOR, scatters
+from schedopt.moves.place.cpu.output_loads import may_load_misaligned
 from schedopt.moves.place.cpu.tails import Tails
 from schedopt.schedule.stage_loops import GUARD
 
@@ -84,8 +85,13 @@ class InnerLoopChooser:
 
         `is_shared` says that the Func's buffer lies outside the parallel loop.
         """
-        found = []
-        for loops in dict.fromkeys(self._arrangements(stage, innermost)):
+        found, body = [], self._facts.bodies.of(*stage)
+        arrangements = [
+            loops
+            for loops in dict.fromkeys(self._arrangements(stage, innermost))
+            if not may_load_misaligned(self._facts, self._machine, stage, body, loops)
+        ]
+        for loops in arrangements or [InnerLoops()]:
             is_guarded = self.tails.choose(stage, loops.block).strategy == GUARD
             final = loops._replace(is_guarded=is_guarded, is_atomic=is_shared and loops.reduces_across_lanes)
             with contextlib.suppress(TooLarge):
