@@ -4,7 +4,7 @@ import halide as hl
 import numpy as np
 import pytest
 from scipy import ndimage
-from support.halide_runs import c, x, y
+from support.halide_runs import AVX2, c, x, y
 
 import schedopt
 
@@ -13,7 +13,7 @@ RANDOM = np.random.default_rng(0)
 
 
 def planned(pipeline, sizes, **options):
-    plan = schedopt.optimize_schedule(pipeline, sizes=sizes, **{"threads": 2, **options})
+    plan = schedopt.optimize_schedule(pipeline, sizes=sizes, **{"threads": 2, "target": AVX2, **options})
     assert not any("no Func was moved" in note for note in plan.notes)
     return plan
 
@@ -83,7 +83,7 @@ def test_an_interleaved_image_has_its_channels_unrolled_innermost(layout):
     plan = planned(out, sizes)
     assert uses(plan, "unroll") and uses(plan, "vectorize")
     assert layout == "declared" or "stride" in str(plan.schedule)
-    for height, width in [(1, 1), (9, 131)]:
+    for height, width in [(2, 2), (9, 131)]:  # NumPy gives a dimension of one element any stride.
         pixels = small_numbers((height, width + 1, 3), "uint8")
         expected = ((pixels[:, 1:].sum(2, keepdims=True) // 4 + pixels[:, :-1]) // 2).astype("uint8").transpose(axes)
         like = np.empty((height, width, 3), "uint8").transpose(axes)
@@ -154,13 +154,29 @@ def test_a_histogram_is_shared_among_threads():
         np.testing.assert_array_equal(run(plan, {image: pixels}, expected), expected)
 
 
+@pytest.mark.parametrize("planned_shape", [(1920, 1080), (1 << 21,)])
+def test_a_sum_of_a_whole_buffer_uses_threads_and_vectors(planned_shape):
+    image, total = hl.ImageParam(U8, len(planned_shape), "image"), hl.Func("total")
+    r = hl.RDom([(0, image.dim(dim).extent()) for dim in range(len(planned_shape))])
+    total[x] = 5
+    total[x] += hl.i32(image[[r[dim] for dim in range(len(planned_shape))]])
+    plan = planned(total, {"total": (1,), "image": planned_shape})
+    assert "lane_of_sum" in {item.args[0] for item in uses(plan, "vectorize")} and uses(plan, "parallel")
+    for shape in [(1, 1), (3, 17), (700, 999)]:
+        pixels = small_numbers(shape, "uint8").reshape(shape if len(planned_shape) == 2 else -1)
+        expected = np.array([pixels.sum() + 5], "i")
+        np.testing.assert_array_equal(run(plan, {image: pixels}, expected), expected)
+
+
 @pytest.mark.parametrize("reassociate", [False, True])
 def test_a_float_sum_is_reordered_only_on_request(reassociate):
     image, total = hl.ImageParam(F32, 2, "image"), hl.Func("total")
     r = hl.RDom([(0, image.width()), (0, image.height())])
     total[x] = 0.0
     total[x] += image[r.x, r.y]
-    plan = planned(total, {"total": (1,), "image": (1920, 1080)}, reassociate=reassociate, target="host-strict_float")
+    plan = planned(
+        total, {"total": (1,), "image": (1920, 1080)}, reassociate=reassociate, target=f"{AVX2}-strict_float"
+    )
     assert bool(uses(plan, "parallel")) == reassociate
     pixels = RANDOM.random((300, 500), "f")
     in_order = np.cumsum(pixels, dtype="f")[-1:]

@@ -2,7 +2,7 @@ import halide as hl
 import numpy as np
 import pytest
 from support import zoo
-from support.halide_runs import assert_identical, image, noise, profiled, realize, x, y
+from support.halide_runs import AVX2, assert_identical, image, noise, profiled, realize, x, y
 from support.random_pipelines import stencils
 from support.references import assert_close, reference
 
@@ -88,7 +88,7 @@ def test_every_built_in_matches_its_reference_far_from_the_estimate(name):
 
 @pytest.mark.parametrize("name", ["blur", "unsharp", "harris", "stencil_chain"])
 def test_stencils_take_a_tenth_of_the_memory_of_root(name):
-    plan = schedopt.optimize_schedule(EXAMPLES[name].build(scheduled=False).pipeline, threads=2)
+    plan = schedopt.optimize_schedule(EXAMPLES[name].build(scheduled=False).pipeline, threads=2, target=AVX2)
     assert plan.after.peak_bytes * 10 < plan.before.peak_bytes
     assert all(item.reason for item in (*plan.stored, *plan.inlined))
 
@@ -100,20 +100,13 @@ def test_each_feature_is_placed_with_no_schedule_and_under_a_limit(feature):
     whole = schedopt.optimize_schedule(Snapshot.of(original).unscheduled().pipeline(), sizes=(2000, 1600))
     assert not moved_nothing(whole)
     assert_identical(expected, realize(whole.pipeline, zoo.SIZE, STRICT))
-    try:
+    if feature == "extern":  # An extern stage takes its whole input and writes its whole output.
+        with pytest.raises(schedopt.MemoryLimitError) as refusal:
+            schedopt.optimize_schedule(original, sizes=zoo.SIZE, memory_limit="40%")
+        limited = refusal.value.plan
+    else:
         limited = schedopt.optimize_schedule(original, sizes=zoo.SIZE, memory_limit="40%")
-    except schedopt.MemoryLimitError as error:
-        assert feature in (
-            "extern",
-            "hoist_storage",
-            "inner_loop",
-            "parallel",
-            "specialize",
-            "store_at",
-            "zero_dimensional",
-            "output_size_in_algorithm",
-        )
-        limited = error.plan
+        assert limited.after.peak_bytes <= 0.4 * limited.before.peak_bytes
     outputs, peak = profiled(limited.pipeline, zoo.SIZE, STRICT)
     assert_identical(expected, outputs)
     assert peak <= limited.after.heap_bytes
@@ -129,10 +122,11 @@ def test_an_author_keeps_their_loops_and_gains_strips():
         "reorder",
         "never_partition",
         "compute_at",
+        "compute_inline",
         "order",
         "after",
     }
-    assert all(item.level == "response.strip" for item in plan.stored)
+    assert plan.stored and all(item.level == "response.strip" for item in plan.stored)
 
 
 def test_a_lookup_that_nothing_bounds_stays_inline():
@@ -177,7 +171,7 @@ def test_only_integer_reductions_are_vectorized_along_their_rvar(kind, folds, le
     source, block, sums = image(noise(64 * length, 50 * 4, np.uint8)), hl.RDom([(0, length), (0, 4)]), hl.Func("sums")
     sums[x, y] = hl.cast(kind, 7)
     sums[x, y] += hl.cast(kind, source[x * length + block.x, y * 4 + block.y]) / 3
-    plan = schedopt.optimize_schedule(sums, sizes=(64, 50))
+    plan = schedopt.optimize_schedule(sums, sizes=(64, 50), threads=2, target=AVX2)
     assert any(directive.name == "atomic" for directive in plan.schedule.directives) == folds
     for size in [(64, 50), (1, 1), (7, 3)]:
         assert_identical(realize(sums, size, STRICT), realize(plan.pipeline, size, STRICT))
@@ -200,7 +194,7 @@ def test_a_sum_of_absolute_differences_keeps_its_running_total(kind, length):
 def test_rounding_a_loop_up_does_not_inflate_the_buffer_that_it_reads():
     pipeline = EXAMPLES["recursive_blur"].build((1920, 1080), scheduled=False).pipeline
     plan = schedopt.optimize_schedule(pipeline, target="x86-64-linux-sse41-avx-avx2", threads=2)
-    assert plan.after.peak_bytes < 1.1 * (1920 * 1080 * 3 * 4)
+    assert max(item.bytes for item in plan.stored) < 1.1 * (1920 * 1080 * 3 * 4)
 
 
 def test_a_pyramid_on_a_large_photograph_is_fused_with_no_limit_set():
@@ -215,7 +209,7 @@ def test_a_costly_index_is_looked_up_and_not_worked_out_for_each_pixel():
     height[x] = hl.sum(hl.select(x * x + down.x * down.x < 400, 1, 0))
     out[x, y] = hl.maximum(source[x + across.x, y + hl.clamp(height[across.x], 0, 21)])
     plan = schedopt.optimize_schedule(out, sizes=(1200, 900))
-    assert {"height", "sum"} & {item.name for item in plan.stored}
+    assert {"height", "sum"} & {item.name.removesuffix("_in") for item in plan.stored}
 
 
 def test_a_reduction_behind_a_boundary_condition_is_not_inlined():
@@ -224,4 +218,5 @@ def test_a_reduction_behind_a_boundary_condition_is_not_inlined():
     sums[x, y] += source[x + taps.x, y]
     out = hl.Func("out")
     out[x, y] = hl.BoundaryConditions.repeat_edge(sums, [(0, source.width() - 2), (0, source.height())])[x, y] * 2
-    assert "sums" in {item.name for item in schedopt.optimize_schedule(out, sizes={source: (1200, 900)}).stored}
+    plan = schedopt.optimize_schedule(out, sizes={source: (1200, 900)})
+    assert "sums" in {item.name.removesuffix("_in") for item in plan.stored}

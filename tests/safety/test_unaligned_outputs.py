@@ -5,11 +5,9 @@ import re
 import halide as hl
 import numpy as np
 import pytest
-from support.halide_runs import x, y
+from support.halide_runs import AVX2, x, y
 
 import schedopt
-
-TARGET = "x86-64-linux-sse41-avx-avx2-fma-f16c"
 
 
 def summed(dimensions):
@@ -41,7 +39,7 @@ def output_of_an_output():
 def aligned_output_loads(pipeline, tmp_path):
     """The vector loads from outputs that Halide has proved to start at a multiple of 16 bytes."""
     path = tmp_path / "lowered.stmt"
-    pipeline.compile_to_lowered_stmt(str(path), pipeline.infer_arguments(), hl.StmtOutputFormat.Text, hl.Target(TARGET))
+    pipeline.compile_to_lowered_stmt(str(path), pipeline.infer_arguments(), hl.StmtOutputFormat.Text, hl.Target(AVX2))
     values = "\n".join(line.partition(" = ")[2] for line in path.read_text().splitlines())
     found = re.findall(r"\b(?:out|first)(?:\$\d+)?\[ramp[^\[\]]* aligned\((\d+), (\d+)\)\]", values)
     return [(modulus, rest) for modulus, rest in found if int(modulus) % 4 == 0 and int(rest) % 4 == 0]
@@ -58,7 +56,7 @@ def aligned_output_loads(pipeline, tmp_path):
 )
 @pytest.mark.filterwarnings("ignore:assuming")
 def test_no_plan_has_an_aligned_load_from_an_output(build, sizes, tmp_path):
-    plan = schedopt.optimize_schedule(build(), sizes=sizes, threads=2, target=TARGET)
+    plan = schedopt.optimize_schedule(build(), sizes=sizes, threads=2, target=AVX2)
     assert any(item.name == "vectorize" for item in plan.schedule.directives)
     assert aligned_output_loads(plan.pipeline, tmp_path) == []
 
@@ -66,7 +64,7 @@ def test_no_plan_has_an_aligned_load_from_an_output(build, sizes, tmp_path):
 def test_a_declared_alignment_lets_the_update_use_vectors(tmp_path):
     out = constant_stride()
     out.output_buffer().set_host_alignment(64)
-    plan = schedopt.optimize_schedule(out, sizes=(512, 512), threads=2, target=TARGET)
+    plan = schedopt.optimize_schedule(out, sizes=(512, 512), threads=2, target=AVX2)
     assert aligned_output_loads(plan.pipeline, tmp_path)
 
 

@@ -8,6 +8,7 @@ import halide as hl
 import numpy as np
 
 x, y, c = hl.Var("x"), hl.Var("y"), hl.Var("c")
+AVX2 = "x86-64-linux-sse41-avx-avx2-fma-f16c"  # Tests of what a search chooses plan for it, whatever runs them.
 _held = []  # Halide keeps no array alive
 
 

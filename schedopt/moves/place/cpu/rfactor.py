@@ -6,6 +6,8 @@ A histogram or a sum of a whole image has no Var to share among threads. rfactor
         hist[image[r]] += 1      =>          for r in strip: partial[image[r], strip] += 1
                                          for strip: hist[...] += partial[..., strip]
 
+A plain sum also keeps a partial sum for each vector lane of a strip.
+
 An output that is a reduction cannot be wrapped, so its sums would stay in memory. rfactor with no Vars moves them into
 a Func of their own, which can be a register tile.
 
@@ -34,6 +36,7 @@ _FEWEST_SHARED_STEPS = 1 << 16  # Less work does not pay for waking the threads.
 _STRIPS_PER_THREAD = 4
 _POINTS_PER_THREAD = 64  # With this many points of its own for each thread, a stage needs no help.
 _FEWEST_ACCUMULATED_STEPS = 8
+_VECTORS_OF_SUMS = 2  # The second hides the latency of the first.
 _SHORTEST_DOT_PRODUCT = 128  # A shorter one does not pay for adding up its lanes.
 _PAIR = "pair_of_products"
 
@@ -86,8 +89,14 @@ def _factorings(facts: PipelineFacts, names: list[str], labels: Labels, reassoci
             loops = StageLoops(func, number, labels.of[func.name])
             any_order = reassociate or not func.types[0].is_float
             if any_order and (strip := _strip(facts, func, number)):
-                outer = loops.split(strip[0], "strip", "in_strip", strip[1])[0]
-                loops.add("rfactor", outer, loops.fresh("", "part"))
+                lanes, lane = _lanes_of_strips(facts, machine, func, number), list[str]()
+                if lanes:
+                    first = stage.rvars[0].var
+                    loops.names[first], inner = loops.split(first, "step", "lane", lanes)
+                    lane = [inner, loops.fresh("", "lane_of_sum")]
+                steps = -(-strip[1] // lanes) if lanes and strip[0] == stage.rvars[0].var else strip[1]
+                outer = loops.split(strip[0], "strip", "in_strip", steps)[0]
+                loops.add("rfactor", *lane, outer, loops.fresh("", "part"))
             elif _is_narrow_dot_product(facts, func, number):
                 first = stage.rvars[0].var
                 loops.names[first] = loops.split(first, "step", "lane", machine.vector_bytes // 2)[1]
@@ -110,6 +119,15 @@ def _strip(facts: PipelineFacts, func: Func, number: int) -> tuple[str, int] | N
     if threads == 1 or not is_starved or strips < 2 or not long:
         return None
     return long[-1], -(-extents[long[-1]] // strips)
+
+
+def _lanes_of_strips(facts: PipelineFacts, machine: Machine, func: Func, number: int) -> int:
+    """Returns how many partial results each strip keeps along its first RVar, or 0 if vectors do not suit it."""
+    stage, first = func.stages[number], func.stages[number].rvars[0].var
+    lanes = _VECTORS_OF_SUMS * machine.vector_bytes // func.types[0].size
+    is_long = facts.extents(func.name, number)[first] >= _FEWEST_ACCUMULATED_STEPS * lanes
+    is_pointwise = len(func.pure_vars(stage)) == len(func.args) and not stage.predicate
+    return lanes if is_long and is_pointwise and func.name not in facts.hazards.not_vectorized else 0
 
 
 def _is_narrow_dot_product(facts: PipelineFacts, func: Func, number: int) -> bool:
