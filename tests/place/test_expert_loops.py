@@ -121,17 +121,18 @@ def test_a_window_slides_through_time_and_is_really_folded():
         np.testing.assert_array_equal(run(plan, {video: frames}, expected), expected)
 
 
-def test_a_long_chain_with_a_skip_slides_and_folds_every_window():
+@pytest.mark.parametrize("is_clamped", [True, False])
+def test_a_long_chain_with_a_skip_slides_unless_the_warm_up_would_read_outside_the_input(is_clamped):
     image = hl.ImageParam(I32, 2, "image")
-    steps, kernel = [image], np.array([[1, 2, 1], [3, 1, 2], [1, 5, 1]])
+    steps = [hl.BoundaryConditions.repeat_edge(image) if is_clamped else image]
+    kernel = np.array([[1, 2, 1], [3, 1, 2], [1, 5, 1]])
     for index in range(5):
         step = hl.Func(f"step{index}")
         total = sum(int(tap) * steps[-1][x + i, y + j] for (j, i), tap in np.ndenumerate(kernel))
         step[x, y] = total / 17 + (steps[-2][x, y] if index == 4 else 0)
         steps.append(step)
     plan = planned(steps[-1], (1920, 1080), threads=1, memory_limit="60KiB", moves="place")
-    assert len(uses(plan, "store_at")) >= 4
-    assert uses(plan, "fold_storage")
+    assert (len(uses(plan, "store_at")) >= 4 and bool(uses(plan, "fold_storage"))) == is_clamped
     for height, width in [(1, 1), (3, 40), (700, 19)]:
         results = [small_numbers((height + 10, width + 10), "i")]
         for _ in range(5):

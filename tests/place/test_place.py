@@ -166,7 +166,7 @@ def test_a_deep_pipeline_with_no_schedule_is_refused_by_analyze_before_halide_st
 
 
 @pytest.mark.parametrize(("kind", "folds"), [(hl.Int(32), True), (hl.Float(32), False)])
-@pytest.mark.parametrize("length", [16, 21])
+@pytest.mark.parametrize("length", [16, 261])
 def test_only_integer_reductions_are_vectorized_along_their_rvar(kind, folds, length):
     source, block, sums = image(noise(64 * length, 50 * 4, np.uint8)), hl.RDom([(0, length), (0, 4)]), hl.Func("sums")
     sums[x, y] = hl.cast(kind, 7)

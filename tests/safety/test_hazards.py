@@ -3,7 +3,7 @@
 import halide as hl
 import numpy as np
 import pytest
-from support.halide_runs import image, noise, realize, x, y
+from support.halide_runs import AVX2, image, noise, realize, x, y
 
 import schedopt
 from schedopt.analysis.hazards import hazards
@@ -82,10 +82,9 @@ def test_a_signed_integer_that_is_never_negative_counts_as_unsigned():
 
 def test_halide_still_merges_the_casts():
     """When this fails, the installed Halide has the fix and the rule can go."""
-    assert np.array_equal(realize(narrowed(hl.u8, is_stored=True).vectorize(x, 16), (64, 20))[0], LEVELS[:, :64] % 256)
-    assert not np.array_equal(
-        realize(narrowed(hl.u8, is_stored=False).vectorize(x, 16), (64, 20))[0], LEVELS[:, :64] % 256
-    )
+    for is_stored in (True, False):  # The merged cast happens to wrap under AVX-512, so the target is fixed.
+        (result,) = realize(narrowed(hl.u8, is_stored=is_stored).vectorize(x, 16), (64, 20), AVX2)
+        assert np.array_equal(result, LEVELS[:, :64] % 256) == is_stored
 
 
 @pytest.mark.parametrize(

@@ -63,4 +63,5 @@ def plan_of(names):
         stored=[Placement(life.name, life.bytes, f"because of {life.name}", "root") for life in after.lifetimes],
         recomputed=(),
         inlined=(),
+        arena_or_obstacle="the plan is made up",
     )
