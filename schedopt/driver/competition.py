@@ -133,6 +133,8 @@ class Competition:
             attempts.append(placed := replace(placed, reasons={**moved.reasons, **placed.reasons}))
         if placed and "recompute" in self.allowed and not any(map(self.fits, attempts)):
             attempts.append(Recomputing(placed, self.effort).within(limit))
+        if placed and not any(map(self.fits, attempts)):
+            attempts += filter(None, [self.placing.narrowed(limit)])
         yield from attempts
         may_replace = self._replace_schedule == ReplaceSchedule.IF_FASTER or (
             self._replace_schedule == ReplaceSchedule.LAST_RESORT and not any(map(self.fits, attempts))

@@ -209,3 +209,67 @@ def test_the_same_pipeline_gets_the_same_plan_and_no_idle_directive():
     assert text() == text()
     assert "vectorize(x, " in text()
     assert not any(word in text() for word in ("compute_inline", "compute_root", "reorder"))
+
+
+@pytest.mark.parametrize("columns", [4, 1])
+def test_a_long_scan_gets_narrower_vectors_to_meet_a_limit(columns):
+    image, (total, out) = hl.ImageParam(U8, 2, "image"), hl.funcs("total out")
+    r = hl.RDom([(1, image.height() - 1)])
+    total[x, y] = hl.i32(image[x, y])
+    total[x, r.x] += total[x, r.x - 1]
+    out[x, y] = total[x, y] / 3
+    limit = int(1.2 * columns * 5000 * 4)
+    plan = planned(out, {"out": (640, 5000), "image": (640, 5000)}, threads=1, memory_limit=limit)
+    assert plan.after.peak_bytes <= limit
+    assert bool(uses(plan, "vectorize")) == (columns > 1)
+    pixels = small_numbers((50, 13), "uint8")
+    expected = pixels.cumsum(0, dtype="i") // 3
+    np.testing.assert_array_equal(run(plan, {image: pixels}, expected), expected)
+
+
+def test_scans_in_two_directions_hold_one_channel_at_a_time():
+    image, (down, across, out) = hl.ImageParam(I32, 3, "image"), hl.funcs("down across out")
+    rows, columns = hl.RDom([(1, image.height() - 1)]), hl.RDom([(1, image.width() - 1)])
+    down[x, y, c] = image[x, y, c]
+    down[x, rows.x, c] += down[x, rows.x - 1, c]
+    across[x, y, c] = down[x, y, c]
+    across[columns.x, y, c] += across[columns.x - 1, y, c]
+    out[x, y, c] = across[x, y, c] + 1
+    plan = planned(out, {"out": (1024, 1024, 3), "image": (1024, 1024, 3)}, memory_limit="6MiB")
+    assert plan.after.peak_bytes < 1.5 * 1024 * 1024 * 4
+    for shape in [(1, 1, 1), (4, 37, 21)]:
+        pixels = small_numbers(shape, "i")
+        expected = pixels.cumsum(1, dtype="i").cumsum(2, dtype="i") + 1
+        np.testing.assert_array_equal(run(plan, {image: pixels}, expected), expected)
+
+
+def test_a_small_divisor_gets_a_fast_path_and_any_other_still_works():
+    image, out, times = hl.ImageParam(I32, 2, "image"), hl.Func("out"), hl.Param(I32, "times", 2)
+    times.set_range(1, 8)
+    out[x, y] = image[x / times, y] * 3
+    plan = planned(out, (1920, 1080))
+    assert "specialize(times == 2" in str(plan.schedule) and "specialize(times == 1" in str(plan.schedule)
+    for value in (1, 2, 3):
+        times.set(value)
+        pixels = small_numbers((5, 43), "i")
+        expected = pixels.repeat(value, axis=1) * 3
+        np.testing.assert_array_equal(run(plan, {image: pixels}, expected), expected)
+
+
+def test_funcs_that_read_the_same_values_share_their_loops():
+    image, (grey, first, second, out) = hl.ImageParam(I32, 2, "image"), hl.funcs("grey first second out")
+    grey[x, y] = image[x, y] * image[x, y] / 13
+    taps = [grey[x + i, y + j] for j in range(3) for i in range(3)]
+    first[x, y], second[x, y] = sum(tap * tap for tap in taps) / 5, sum(tap * tap for tap in taps) / 7
+    out[x, y] = sum(first[x + i, y + j] ^ second[x + i, y + j] for j in range(3) for i in range(3))
+    plan = planned(out, (1920, 1080))
+    assert uses(plan, "compute_with")
+
+    def box(values):
+        return ndimage.correlate(values, np.ones((3, 3), "i"))[1:-1, 1:-1].copy()
+
+    for height, width in [(1, 1), (70, 133)]:
+        pixels = small_numbers((height + 4, width + 4), "i")
+        greys = pixels * pixels // 13
+        expected = box(box(greys * greys) // 5 ^ box(greys * greys) // 7)
+        np.testing.assert_array_equal(run(plan, {image: pixels}, expected), expected)

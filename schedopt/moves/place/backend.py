@@ -21,6 +21,7 @@ class Restrictions:
     clones: bool = True
     helper_funcs: bool = True  # wrappers, staged inputs, register tiles, rfactor and compute_with
     shared_memory: float = 0.9  # the share of a GPU block's that may be planned; Halide's regions may be larger
+    most_block_points: int | None = None  # of one iteration of a CPU's innermost loops, which no tile can be less than
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ RESTRICTIONS = (
     Restrictions(sliding=False, shifting_inwards=False, helper_funcs=False, shared_memory=0.5),
     Restrictions(False, False, False, False, False, 0.0),
 )
+_NARROW_BLOCKS = (16, 8, 4, 1)
 _ALTERNATIVE_SEARCHES = 60
 _TIGHTENINGS = 5
 _MOST_EXCESS = 1.1  # of the lowered peak over the search's own estimate
@@ -78,6 +79,16 @@ class Placing:
                 break
             aim = int(estimate * min(0.9, limit / attempts[-1].peak))
         return min(attempts, key=lambda attempt: attempt.peak)
+
+    def narrowed(self, limit: int) -> Attempt | None:
+        """Returns a plan that fits by using narrower vectors, if there is one.
+
+        A tile is at least one vector wide, which is too much where each lane holds a long column, as in a scan.
+        """
+        ladders = [tuple(replace(each, most_block_points=points) for each in RESTRICTIONS) for points in _NARROW_BLOCKS]
+        if gpu_api(self._problem.target) or self._placer(ladders[-1][0])[1].best(limit).peak > limit:
+            return None
+        return next((found for ladder in ladders if (found := self.within(limit, ladder)).peak <= limit), None)
 
     def descent(self, count: int) -> Iterator[Attempt]:
         """Yields up to `count` plans, from the fastest to the smallest."""

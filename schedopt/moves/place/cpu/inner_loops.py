@@ -90,6 +90,7 @@ class InnerLoopChooser:
             loops
             for loops in dict.fromkeys(self._arrangements(stage, innermost))
             if not may_load_misaligned(self._facts, self._machine, stage, body, loops)
+            and math.prod(loops.block.values()) <= (self._restrictions.most_block_points or math.inf)
         ]
         for loops in arrangements or [InnerLoops()]:
             is_guarded = self.tails.choose(stage, loops.block).strategy == GUARD
@@ -168,7 +169,7 @@ class InnerLoopChooser:
         """Returns as many lanes as a native vector holds of the widest type in which the stage works."""
         sizes = [term.type.size for term in body.terms if term.reads and vector in term.vars]
         lanes = self._machine.vector_bytes // max(2, min(4, max(sizes, default=4)))
-        while lanes > max(extent, NARROWEST_VECTOR):
+        while lanes > max(min(extent, self._restrictions.most_block_points or extent), NARROWEST_VECTOR):
             lanes //= 2
         return lanes
 
