@@ -12,13 +12,14 @@ from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.intervals import End, Interval, Ranges, hull
 from schedopt.analysis.regions import Computed, Needs, Region, lengths, volume
 from schedopt.cost.machine import Machine
-from schedopt.cost.stage import StageCost, dense_dims
+from schedopt.cost.stage import Operand, StageCost, dense_dims
 from schedopt.cost.weights import PREFERENCES, CpuWeights, on_curve
 
 _FRESH_BUFFER_KNOTS = (256 << 10, 2 << 20, 16 << 20, 32 << 20)  # glibc maps the largest afresh for every call.
 _LARGE_TILE_KNOTS = (2 << 20, 16 << 20, 32 << 20)
 _ROUGH_CYCLES_PER_NODE = 0.02
 _REMEMBERED_PARTS = 3000
+_PAGE_BYTES = 4096  # The system scatters pages, so only the address within one decides the cache set.
 _FOLLOWED_ROWS = 16  # The prefetcher and the first-level TLB keep up with about this many rows at once.
 
 
@@ -209,7 +210,8 @@ class CpuCosts:
 
         What stays the same along a row was last read by the previous block, and the rest by the previous row.
         """
-        of_block = sum(operand.bytes for operand in cost.operands)
+        crowding = [1.0 if operand.name in packed else self._crowding(operand) for operand in cost.operands]
+        of_block = sum(operand.bytes * times for operand, times in zip(cost.operands, crowding, strict=True))
         new = sum(operand.new_bytes for operand in cost.operands)
         kept = sum(operand.bytes for operand in cost.operands if not operand.new_bytes)
         lines = sum(
@@ -222,6 +224,19 @@ class CpuCosts:
             + kept * self._cache_curve(of_block, self.weights.reload)
             + max(0, lines - _FOLLOWED_ROWS) * self.weights.scattered_line
         )
+
+    def _crowding(self, operand: Operand) -> float:
+        """Returns how many times its size an operand takes of a cache.
+
+        Rows that lie a multiple of a large power of two apart all fall into the same few sets.
+        """
+        facts, name = self._facts, operand.name
+        if name not in facts.strides or operand.rows <= _FOLLOWED_ROWS:
+            return 1.0
+        run = operand.bytes / operand.rows
+        pitches = [int(abs(stride) * facts.element_bytes(name)) for stride in facts.strides[name]]
+        pitch = min((each for each in pitches if each >= run), default=1)
+        return max(1.0, math.gcd(pitch, _PAGE_BYTES) / run)
 
     def _bytes_of(self, name: str, region: Region, cost: StageCost) -> End:
         block, args = cost.loops.block, self._facts.graph.funcs[name].args

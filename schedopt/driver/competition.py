@@ -19,7 +19,7 @@ from schedopt.sizing.obstacles import size_obstacles
 from schedopt.units import parse_limit
 from schedopt.verify import verify
 
-_SCRATCH_PER_THREAD = 512 << 10
+_SCRATCH_PER_THREAD = 2 << 20
 _LARGEST_BUFFER = 2**31 - 1  # without the target feature large_buffers
 _CLEAR_GAIN = 0.95  # What an author wrote stays, unless another plan is estimated to be this much faster.
 

@@ -14,6 +14,7 @@ from schedopt.moves.place.backend import Restrictions
 from schedopt.moves.place.move import Placing
 from schedopt.moves.place.placer import Placer
 from schedopt.problem.problem import Problem
+from schedopt_pipelines import EXAMPLES
 
 AVX2, SSE, ARM = "x86-64-linux-sse41-avx-avx2-fma", "x86-64-linux-sse41", "arm-64-linux"
 F32 = hl.Float(32)
@@ -111,3 +112,15 @@ def test_the_estimate_for_whole_plans_ranks_plain_schedules(target):
     half = cycles(f"rows.compute_root()\nout.{loops}")
     both = cycles(f"rows.compute_root().{loops}\nout.{loops}")
     assert both < min(half, scalar / 2)
+
+
+@pytest.mark.parametrize("side", [777, 2048, 4096])
+def test_a_large_matrix_product_packs_a_panel_in_parallel_and_keeps_its_sums_in_whole_registers(side):
+    pipeline = EXAMPLES["matmul"].build((side, side), scheduled=False).pipeline
+    directives = schedopt.optimize_schedule(pipeline, threads=2, target="x86-64-linux-avx512").schedule.directives
+    assert any(item.name == "in_" and item.func.startswith("right") for item in directives)
+    assert any(item.name == "parallel" and item.func == "product" and item.stage for item in directives)
+    columns, rows = (item.args[1] for item in directives if item.name == "bound_storage")
+    unrolled = [item for item in directives if item.name == "unroll" and item.func == "product_intm" and item.stage]
+    assert rows > 1
+    assert len(unrolled) == (1 if columns.bit_count() == 1 else 2)

@@ -239,7 +239,10 @@ class GroupWriter:
                 own.add("atomic")
                 own.add("vectorize", *pair)
             for var, loop in inner.items():
-                own.add("vectorize" if var == vector else "unroll", loop)
+                lanes = block[var] & -block[var]
+                if var == vector and lanes < block[var]:  # LLVM spills a vector whose width is no power of two.
+                    own.add("vectorize", loop, lanes, GUARD)
+                own.add("vectorize" if var == vector and lanes == block[var] else "unroll", loop)
             for var in short_rvars(facts, name, number) if loops.unrolls_rvars and not pair else ():
                 own.add("unroll", own.names[var])
             if not pair:  # Its guards go when the consumer's loops are partitioned.
