@@ -13,6 +13,7 @@ from schedopt.cost.machine import Machine
 Counts = dict[str, float]
 
 LONGEST_SHUFFLED_STRIDE = 4  # Halide turns a load at a longer stride into a gather.
+WIDEST_CHEAP_GATHER = 32  # bytes of indices
 _FREE = {"const", "var", "param", "accumulator", "site", "reduce", "reinterpret"}
 _FREE_CALLS = {*LIKELY, "promise_clamped", "unsafe_promise_clamped", "undef", "strict_float"}
 _ADDRESSING = {"var", "sum", "mul", "div", "mod", "min", "max"}
@@ -152,6 +153,8 @@ class OperationCounter:
             return
         if step is None:
             counts["scatter_lane" if is_store else "gather_lane"] += times * self._lanes
+            is_wide = min(self._lanes * 4, self._machine.vector_bytes) > WIDEST_CHEAP_GATHER
+            counts["wide_gather_lane"] += times * self._lanes * (is_wide and any(index.reads for index in indices))
             counts["conflicting_lane"] += times * self._lanes * self._conflicts(name, indices)
         elif step == 0:
             counts["broadcast"] += times

@@ -37,6 +37,7 @@ class CpuWeights:
     library_call: Weight  # sin, tanh and others that go to libm
     lane_division: Weight  # of integers, by a value that is not a constant
     gather_lane: Weight
+    wide_gather_lane: Weight  # more for a lane of a lookup whose indices are taken out of a vector wider than 32 bytes
     scatter_lane: Weight
     conflicting_lane: Weight  # what either costs besides, if the rows of all the lanes share a set of the cache
     scalar_op: Weight

@@ -130,7 +130,7 @@ class Placer:
         search = self._search
         search.inline_cheap_funcs()
         search.improve(effort=self._effort)
-        for jump in (search.fuse_large_buffers, search.store_consumers, search.turn_layouts):
+        for jump in (search.inline_reductions, search.fuse_large_buffers, search.store_consumers, search.turn_layouts):
             search.improve(jump(), self._effort)
         grouping = Grouping.of(search)
         lowest, idle = grouping.peak, 0

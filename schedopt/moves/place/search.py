@@ -175,6 +175,20 @@ class LocalSearch:
                 changed |= trial.keys() if self._keep_if_cheaper(trial) else set()
         return changed
 
+    def inline_reductions(self) -> set[str]:
+        """Tries each stored reduction in its reader's registers, and returns the Funcs that changed.
+
+        A register tile may pay only once its operands are packed, and packing may pay only for a register tile.
+        """
+        return {
+            name
+            for name in reversed(self._graph.order)
+            if name not in self._inlined
+            and any(choice.wrapped for choice in self._storages[name])
+            and not self.storage[name].wrapped
+            and self._keep_if_cheaper({name: (State.INLINE, self.storage[name])})
+        }
+
     def _keep_if_cheaper(self, trial: Mapping[str, tuple[State, Storage]]) -> bool:
         """Makes several changes at once, and lets their producers adapt before it judges them."""
         before, lowest = {name: (self.states[name], self.storage[name]) for name in self.states}, self._total()

@@ -9,7 +9,7 @@ from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.reductions import commutes
 from schedopt.analysis.strides import linear_part
 from schedopt.cost.machine import Machine
-from schedopt.cost.operations import LONGEST_SHUFFLED_STRIDE, clamped_loads, repeats
+from schedopt.cost.operations import LONGEST_SHUFFLED_STRIDE, WIDEST_CHEAP_GATHER, clamped_loads, repeats
 from schedopt.cost.stage import Definition, InnerLoops, StageCost, dense_dims, stage_cost
 from schedopt.cost.tile import CpuCosts, GroupLoops
 from schedopt.moves.place.backend import Fusion, Restrictions
@@ -116,6 +116,9 @@ class InnerLoopChooser:
                 # Several vectors of sums hide the latency of each.
                 times = (2, 4, 8) if reductions else (2, 4) if accumulates else (2,)
                 widths += [n * natural for n in times if n * natural <= extents[vector]]
+            looks_up = any(index.reads and vector in index.vars for load in body.loads for index in load.args)
+            if looks_up and min(4 * natural, self._machine.vector_bytes) > WIDEST_CHEAP_GATHER:
+                widths.append(WIDEST_CHEAP_GATHER // 4)
             orders = [False] if not has_rvars else [True, False] if vector else [True]
             for inside in orders:
                 for lanes in widths:
