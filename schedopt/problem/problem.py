@@ -200,6 +200,12 @@ class Candidate:
     def extended(self, directives: Sequence[Directive]) -> "Candidate":
         return Candidate(self.problem, self.labels.defined([*self.directives, *directives])) if directives else self
 
+    def trial(self, directives: Sequence[Directive]) -> "Candidate":
+        """Returns this with further directives, lowered with little patience for a schedule that stalls Halide."""
+        candidate = self.extended(directives)
+        candidate.lowered = Lowered(candidate.snapshot, self.problem.target, is_trial=True)
+        return candidate
+
     @cached_property
     def lowered(self) -> Lowered:
         return Lowered(self.snapshot, self.problem.target)

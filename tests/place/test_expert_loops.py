@@ -273,3 +273,26 @@ def test_funcs_that_read_the_same_values_share_their_loops():
         greys = pixels * pixels // 13
         expected = box(box(greys * greys) // 5 ^ box(greys * greys) // 7)
         np.testing.assert_array_equal(run(plan, {image: pixels}, expected), expected)
+
+
+def row_histograms():
+    image, (rows, bins, out) = hl.ImageParam(U8, 2, "image"), hl.funcs("rows bins out")
+    across, down = hl.RDom([(0, image.width())]), hl.RDom([(0, image.height())])
+    rows[x, y], bins[x] = 0, 0
+    rows[hl.i32(image[across.x, y]), y] += 1
+    bins[x] += rows[x, down.x]
+    out[x, y] = bins[hl.i32(image[x, y])]
+    return image, rows, bins, out
+
+
+@pytest.mark.parametrize("is_scheduled", [False, True])
+def test_a_buffer_that_is_summed_is_computed_a_few_steps_at_a_time_to_meet_a_limit(is_scheduled):
+    image, rows, bins, out = row_histograms()
+    if is_scheduled:  # Halide refuses a second `unscheduled` on a stage.
+        rows.compute_root().update().unscheduled()
+        bins.compute_root().update().unscheduled()
+    plan = planned(out, {"out": (512, 4096), "image": (512, 4096)}, memory_limit="256KiB")
+    assert plan.after.peak_bytes <= 256 << 10
+    pixels = small_numbers((37, 21), "uint8")
+    expected = np.bincount(pixels.ravel())[pixels].astype("i")
+    np.testing.assert_array_equal(run(plan, {image: pixels}, expected), expected)

@@ -24,13 +24,21 @@ _ALLOWANCE = "SCHEDOPT_LOWERING_ALLOWANCE"  # an environment variable that multi
 _SECONDS, _SECONDS_A_FUNC = 60, 0.5
 _BYTES, _BYTES_A_BYTE = 4 << 30, 12  # the second is for the copies that Halide makes of embedded Buffers
 _PATIENCE = 20  # the time to wait, as a multiple of the CPU time allowed
+_TRIAL_SHARE = 0.125
 
 
-def statement_text(snapshot: Snapshot, target: str) -> str:
-    """Returns the lowered statement. Raises PipelineError if Halide refuses, crashes, or would take too long."""
+class LoweringLost(PipelineError):
+    """Halide crashed, or ran out of time or memory."""
+
+
+def statement_text(snapshot: Snapshot, target: str, *, is_trial: bool = False) -> str:
+    """Returns the lowered statement. Raises PipelineError if Halide refuses, crashes, or would take too long.
+
+    A trial is one of many that a search can do without, so it gets less time.
+    """
     allowance = _allowance()
     _refuse_an_explosion(snapshot, int(MAX_OPERATIONS * allowance))
-    seconds = (_SECONDS + _SECONDS_A_FUNC * len(snapshot.graph.funcs)) * allowance
+    seconds = (_SECONDS + _SECONDS_A_FUNC * len(snapshot.graph.funcs)) * allowance * (_TRIAL_SHARE if is_trial else 1)
     memory_bytes = (_BYTES + _BYTES_A_BYTE * len(snapshot.data)) * allowance
     settings = Settings.of(snapshot.parameters)
     with tempfile.TemporaryDirectory() as folder, borrowed("Halide's lowering", seconds * _PATIENCE) as child:
@@ -38,7 +46,7 @@ def statement_text(snapshot: Snapshot, target: str) -> str:
         try:
             refusal = child.call(_lower, snapshot.data, settings, target, path, seconds, memory_bytes)
         except RunError as error:
-            raise PipelineError(
+            raise LoweringLost(
                 f"{error}; it may use {seconds:g} s and {memory_bytes / 2**30:.2g} GiB, and {_ALLOWANCE}=2 doubles "
                 "both; otherwise inline or unroll less"
             ) from None

@@ -26,11 +26,11 @@ from schedopt.ir.trace import Trace
 class Lowered:
     """A pipeline's lowered statement for one target, which can be evaluated at any size."""
 
-    def __init__(self, snapshot: Snapshot, target: str) -> None:
+    def __init__(self, snapshot: Snapshot, target: str, *, is_trial: bool = False) -> None:
         self.snapshot = snapshot
         self.graph = snapshot.graph
         self.target = target
-        self.text = statement_text(snapshot, target)
+        self.text = statement_text(snapshot, target, is_trial=is_trial)
         self.statement = Statement(self.text, _names_in(self.graph))
         lay_out_stack(self.statement.root)
         sources = find_size_sources(self.statement.root)

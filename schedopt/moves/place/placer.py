@@ -140,6 +140,7 @@ class Placer:
                 return
             repriced = self._raise_prices(grouping)
             search.improve(search.fuse_large_buffers() or repriced, self._effort)
+            search.improve(search.fuse_into_reductions(repriced), self._effort)
             grouping = Grouping.of(search)
             if grouping.peak < lowest:
                 lowest, idle = grouping.peak, 0 if grouping.peak < 0.98 * lowest else idle

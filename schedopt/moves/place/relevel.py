@@ -7,6 +7,7 @@ for its time, until the plan fits.
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from schedopt.bridge.runtime.lowering import LoweringLost
 from schedopt.errors import PipelineError, ScheduleError
 from schedopt.ir.graph import INLINE, OUTERMOST, ROOT, Graph, Level
 from schedopt.moves.attempt import Attempt
@@ -29,17 +30,21 @@ Move = tuple[Sequence[str], Level, Level]  # some Funcs, and their new compute a
 def relevelled(start: Candidate, limit: int, effort: float) -> Attempt | None:
     """Returns the fastest plan found that fits, or else the smallest. Returns None if no move lowers the peak."""
     budget = effort * min(_MOST_LOWERINGS, max(_FEWEST_LOWERINGS, _LOWERED_FUNCS / len(start.graph.order)))
-    current = start
+    current, stalling = start, set[str]()
     while current.peak > limit and budget > 0:
         better = []
         for move in dict.fromkeys(_proposals(current)):
+            if not stalling.isdisjoint(move[0]):
+                continue
             if (budget := budget - 1) < 0:
                 break
             try:
-                trial = current.extended(_directives(current, *move))
+                trial = current.trial(_directives(current, *move))
                 if trial.peak < _WORTHWHILE * current.peak:
                     trial.check_inputs()
                     better.append(trial)
+            except LoweringLost:  # Its other moves would most likely stall Halide too.
+                stalling.update(move[0])
             except (PipelineError, ScheduleError):
                 continue
         if not better:

@@ -175,6 +175,23 @@ class LocalSearch:
                 changed |= trial.keys() if self._keep_if_cheaper(trial) else set()
         return changed
 
+    def fuse_into_reductions(self, names: Iterable[str]) -> set[str]:
+        """Tries computing each stored Func for a few steps of the reduction that reads it, and returns what changed.
+
+        A reduction that runs in registers has no loop over its steps to compute anything at, so it must be stored too.
+        """
+        changed: set[str] = set()
+        for name in sorted(names, key=self.facts.rank.__getitem__):
+            reader, *others = self._graph.consumers[name] or [name]
+            if others or self.states[name] != State.ROOT or State.FUSED not in self.roles[name].states:
+                continue
+            is_in_registers = self.storage[reader].wrapped or reader in self._inlined
+            if is_in_registers and any(choice.wrapped for choice in self._storages[reader]):
+                stored = (State.ROOT, self.storage[reader]._replace(wrapped=False))
+                trial = {name: (State.FUSED, self.storage[name]._replace(wrapped=False)), reader: stored}
+                changed |= trial.keys() if self._keep_if_cheaper(trial) else set()
+        return changed
+
     def inline_reductions(self) -> set[str]:
         """Tries each stored reduction in its reader's registers, and returns the Funcs that changed.
 

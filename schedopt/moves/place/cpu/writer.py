@@ -174,7 +174,8 @@ class GroupWriter:
         def write(branch: Specialization | None, loops: InnerLoops, strategy: str, partitions: bool = False) -> str:
             own = StageLoops(func, number, label, branch)
             tile_loop = write_loops(own, loops, tiles, strategy, constant, rvars, partitions_blocks=partitions)
-            self._add(own.directives or [Directive(label, "unscheduled", (), number)] * (number > 0 and branch is None))
+            is_unmarked = number > 0 and branch is None and not func.stages[number].touched
+            self._add(own.directives or [Directive(label, "unscheduled", (), number)] * is_unmarked)
             return tile_loop
 
         authored = range(len(func.stages[number].specializations))

@@ -48,7 +48,8 @@ class GpuWriter:
             level = levels[owner, stage].point if member.owner else levels[kernel].block
             out.directives.append(Directive(label, "compute_at", (stage_label(labels[owner], stage), level)))
             if member.owner:
-                out.directives += [Directive(label, "unscheduled", (), at) for at in range(1, len(func.stages))]
+                unmarked = [at for at, each in enumerate(func.stages) if at and not each.touched]
+                out.directives += [Directive(label, "unscheduled", (), at) for at in unmarked]
                 out.reasons[label] = f"each thread of {labels[owner]} reads only what it computes, {KEPT}"
                 continue
             for at, axes in enumerate(member.axes):
