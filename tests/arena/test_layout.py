@@ -34,6 +34,15 @@ def test_the_arena_is_close_to_the_heap_peak(place):
     assert pickle.loads(pickle.dumps(plan)).arena == plan.arena
 
 
+def test_a_call_that_halide_would_refuse_gets_no_room():
+    """If the input were shorter than the output, the clamped and the plain read would lie far apart."""
+    image, (staged, out) = hl.ImageParam(hl.Int(32), 2, "image"), hl.funcs("staged out")
+    staged[x, y] = image[x, y] * 3
+    out[x, y] = staged[x, y] + staged[x, hl.clamp(y + 1, 0, image.height() - 1)]
+    staged.compute_at(out, y)
+    assert schedopt.optimize_schedule(out, {"out": (256, 512), "image": (256, 512)}).arena_bytes == 2 * 256 * 4
+
+
 def test_the_arena_covers_the_range_of_a_param_or_says_that_there_is_none():
     assert schedopt.optimize_schedule(reaching(), (256, 64)).arena_bytes == 4 * 256 * (64 + 64)
     plan = schedopt.optimize_schedule(reaching(with_range=False), (256, 64), arena=True)

@@ -94,7 +94,7 @@ def survey(lowered: Lowered, case: Case, ranges: Ranges, *, with_crops: bool) ->
     calls = list(_smaller_calls([case, *ends[-1:]], ranges, walk.thresholds, lowered.deciding_inputs, with_crops))
     with warnings.catch_warnings(action="ignore", category=SchedoptWarning):  # The first walk has given them.
         for batch in _batches(calls, lowered):
-            active = _holds_its_outputs(batch, lowered)
+            active = _passes_bounds_checks(batch, case, lowered)
             count = np.size(active)
             context = LoopContext(active, axes=int(count > 1), samples=max(1, count // 5))
             walk.run(root, lowered.scope(batch, leave_open=True), context)
@@ -188,8 +188,11 @@ def _varying_depth(block: Block) -> int:
     return max([block.varying_depth, *map(_varying_depth, block.children())])
 
 
-def _holds_its_outputs(calls: Case, lowered: Lowered) -> Value:
-    """Returns which calls pass the pipeline's own check of its outputs. One smaller than a tile may not."""
+def _passes_bounds_checks(calls: Case, planned: Case, lowered: Lowered) -> Value:
+    """Returns which calls get past the pipeline's own checks. Others never reach an allocation.
+
+    An input of the planned size always counts, since a caller whose Params need more would give a larger one.
+    """
     numbers = [
         number for boxes in (calls.outputs, calls.inputs) for box in boxes.values() for dim in box for number in dim
     ]
@@ -197,4 +200,7 @@ def _holds_its_outputs(calls: Case, lowered: Lowered) -> Value:
     for name, needed in lowered.required_arrays(calls).items():
         for (low, extent), (first, count) in zip(calls.outputs.get(name, ()), needed, strict=False):
             is_valid = is_valid & (low <= first) & (first + count <= low + extent)
+        inputs = zip(calls.inputs.get(name, ()), planned.inputs.get(name, ()), needed, strict=False)
+        for (low, extent), (_, planned_extent), (first, count) in inputs:
+            is_valid = is_valid & ((extent == planned_extent) | (first + count <= low + extent))
     return is_valid
