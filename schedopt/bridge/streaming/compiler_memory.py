@@ -1,6 +1,7 @@
 """Gives back the memory that compiling took, before a long run that needs none of it."""
 
 import ctypes
+import gc
 import mmap
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ def release_compiler_memory() -> None:
     Those pages are clean copies of the library's file, so the kernel maps them again if they are ever needed.
     """
     close_idle()
+    gc.collect()  # A finished search is full of reference cycles.
     if sys.platform != "linux":
         return
     libc = ctypes.CDLL(None)
