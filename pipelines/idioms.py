@@ -8,7 +8,7 @@ from .pixels import x, y
 
 # The loops that the functions below make: a task for one thread, and the places inside a tile.
 task, xo, yo, xi, yi = (hl.Var(name) for name in ("task", "xo", "yo", "xi", "yi"))
-ci, co = hl.Var("ci"), hl.Var("co")
+ci = hl.Var("ci")
 ROUND_UP, GUARD = hl.TailStrategy.RoundUp, hl.TailStrategy.GuardWithIf
 
 

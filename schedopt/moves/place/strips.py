@@ -138,7 +138,7 @@ def _row_loop(func: Func, number: int, extents: Mapping[str, int]) -> tuple[str,
     candidates = [*(rvar.var for rvar in stage.rvars[-1:]), *func.pure_vars(stage)]
     long = [var for var in candidates if extents[var] >= 16] or candidates
     for var in reversed(long):
-        name, rows = _outermost_part(stage, var, extents)
+        name, rows = _outermost_part(stage, var)
         index = next((index for index, loop in enumerate(stage.loops) if loop.var == name), None)
         if index is None or rows is None or stage.loops[index].kind not in ("serial", "parallel", "gpu_block"):
             continue
@@ -148,7 +148,7 @@ def _row_loop(func: Func, number: int, extents: Mapping[str, int]) -> tuple[str,
     return None
 
 
-def _outermost_part(stage: Stage, var: str, extents: Mapping[str, int]) -> tuple[str, float | None]:
+def _outermost_part(stage: Stage, var: str) -> tuple[str, float | None]:
     rows: float | None = 1
     for split in stage.splits:
         if split.kind == "fuse" and var in (split.outer, split.inner):
