@@ -31,6 +31,7 @@ FAULTS = ("wrong value", "crash", "larger input", "wrong refusal", "passed limit
 OTHERS = ("ok", "limit not met", "invalid")  # a case is invalid if Halide cannot run it as written
 _CPU_SECONDS, _WAIT_SECONDS = 120, 4 * 3600
 _CASES_A_CHILD = 100
+_FEW_POINTS = 200
 _MOST_SECONDS = 1.0  # for a run of the pipeline as written
 _BOXES = (
     ((0, 1), (0, 1), (0, 1), (0, 1)),
@@ -45,7 +46,9 @@ Box = list[tuple[int, int]]
 class Trial:
     """One case. It is made in a child, and making it fails if Halide cannot run the pipeline as written."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, is_wary: bool = False) -> None:
+        """With `is_wary`, the pipeline as written is run only at the sizes at which it is sure to be quick."""
+        self._is_wary = is_wary
         self._seed, self._target = seed, hl.get_host_target()
         self._given, self._written = Algorithm(seed), Algorithm(seed)
         for func in self._written.pinned:
@@ -81,6 +84,7 @@ class Trial:
         # As written, a pipeline can take longer for each point as it grows. If it would be slow, only the plan runs.
         points, started = math.prod(extent for _, extent in box), time.process_time()
         is_quick = self._last_seconds * (points / self._last_points) ** 1.3 < _MOST_SECONDS or box is not self._planned
+        is_quick &= not self._is_wary or points < _FEW_POINTS
         try:
             self._bind(box)
             expected = self._realize(self._written.pipeline, box) if is_quick else None
@@ -132,19 +136,23 @@ def verdicts(seeds: Iterable[int]) -> Iterator[tuple[int, str, str]]:
     """Yields each seed with its verdict and the details. A child runs the cases, so that a crash ends only one."""
     from benchmarks.random_pipelines import Trial  # under the name that the child knows it by
 
-    pending = list(seeds)[::-1]
+    pending, slow = list(seeds)[::-1], set()
     while pending:
         with Child("the case", _WAIT_SECONDS, threads=2) as child:
             for _ in range(min(_CASES_A_CHILD, len(pending))):
                 seed, if_it_fails = pending.pop(), "invalid"
                 child.begin("the case", _WAIT_SECONDS)
                 try:
-                    child.start(Trial, seed)
+                    child.start(Trial, seed, seed in slow)
                     if_it_fails = "crash"
                     verdict, details = child.method(Trial.verdict)
                     yield seed, verdict, details
                 except schedopt.RunError as error:
-                    yield seed, if_it_fails, str(error)
+                    if "took too long" in str(error) and seed not in slow:  # The plan may not have been the cause.
+                        slow.add(seed)
+                        pending.append(seed)
+                    else:
+                        yield seed, if_it_fails, str(error)
                 if not child.is_alive:
                     break
 

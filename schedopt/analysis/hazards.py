@@ -54,7 +54,12 @@ def _keep_casts_as_they_are(graph: Graph, found: Hazards) -> None:
         if source.is_direct or source.needs_pure_var:
             (found.stays_inline if is_inline else found.stays_stored)[holder] = _FOLD
         if source.is_direct:
-            found.not_vectorized |= dict.fromkeys(depth_first([holder], while_inline) if is_inline else [holder], _FOLD)
+            scalar = list(depth_first([holder], while_inline)) if is_inline else [holder]
+            found.not_vectorized |= dict.fromkeys(scalar, _FOLD)
+            found.not_unrolled |= dict.fromkeys(scalar, _FOLD)  # LLVM makes vectors of unrolled copies.
+            found.stays_stored |= {name: _FOLD for name in scalar if not _is_inline(graph, name)}
+            for name in source.converted_in:
+                (found.stays_inline if _is_inline(graph, name) else found.stays_stored)[name] = _FOLD
         elif source.needs_pure_var:  # any loop around the Func may fix the Var
             found.not_unrolled |= dict.fromkeys(depth_first([holder], graph.consumers.__getitem__), _FOLD)
         elif source.needs_rvar:

@@ -37,12 +37,14 @@ class FloatCast(NamedTuple):
     is_direct: bool = True  # nothing but calls lies between, or what does vanishes under any schedule
     needs_pure_var: bool = False  # what lies between could vanish if a Var or a Param became a constant
     needs_rvar: bool = False  # likewise for an RVar
+    converted_in: frozenset[str] = frozenset()  # If the float was itself an integer, the Funcs that pass it on.
 
 
 class _Facts(NamedTuple):
     span: _Span
     sources: tuple[FloatCast, ...]
     fixed_by: frozenset[str] | None  # the Vars and Params that could make it a constant; None if it follows pixels
+    converted_in: frozenset[str] | None = None  # as for a FloatCast; None unless it is a float made from an integer
 
 
 def narrowings(graph: Graph) -> Iterator[tuple[str, FloatCast]]:
@@ -57,7 +59,8 @@ def narrowings(graph: Graph) -> Iterator[tuple[str, FloatCast]]:
                     facts[node] = _called(node, results.get((node.name, int(node.value))), operands)
                     continue
                 sources = _merged(graph, _sources(stage, node, operands))
-                facts[node] = _Facts(_span(node, [each.span for each in operands]), sources, _fixed_by(node, operands))
+                span = _span(node, [each.span for each in operands])
+                facts[node] = _Facts(span, sources, _fixed_by(node, operands), _converted_in(node, operands))
                 if node.op == "cast" and not node.args[0].type.is_float:
                     yield from ((func.name, source) for source in sources if _may_change(source, node.type))
             if len(func.stages) == 1:
@@ -75,7 +78,17 @@ def _called(node: Expr, value: _Facts | None, indices: list[_Facts]) -> _Facts:
         return _Facts(_span_of(node.type), (), None)
     sources = tuple(source._replace(path=source.path | {node.name}) for source in value.sources)
     names = [index.fixed_by or frozenset() for index in indices]
-    return _Facts(value.span, sources, None if value.fixed_by is None else frozenset().union(*names))
+    converted_in = None if value.converted_in is None else value.converted_in | {node.name}
+    return _Facts(value.span, sources, None if value.fixed_by is None else frozenset().union(*names), converted_in)
+
+
+def _converted_in(node: Expr, operands: list[_Facts]) -> frozenset[str] | None:
+    """Halide drops both casts of `i32(f64(n))` if they meet, and then has no float cast left to merge."""
+    if not node.type.is_float:
+        return None
+    if node.op == "cast" and not node.args[0].type.is_float:
+        return frozenset()
+    return operands[0].converted_in if node.op == "cast" or node.operation in _PASSES_ON else None
 
 
 def _fixed_by(node: Expr, operands: list[_Facts]) -> frozenset[str] | None:
@@ -92,7 +105,7 @@ def _sources(stage: Stage, node: Expr, operands: list[_Facts]) -> Iterator[Float
         return
     op = node.operation
     if op == "cast" and node.args[0].type.is_float:
-        yield FloatCast(operands[0].span, node.type)
+        yield FloatCast(operands[0].span, node.type, converted_in=operands[0].converted_in or frozenset())
     elif op == "cast" or op in _PASSES_ON:
         yield from operands[0].sources
     elif op in ("select", "mux") and operands[0].fixed_by is not None:  # loop partitioning may settle the choice
@@ -115,9 +128,10 @@ def _merged(graph: Graph, sources: Iterator[FloatCast]) -> tuple[FloatCast, ...]
     """Joins the sources that call for the same rule, so that their number stays small."""
     joined: dict[tuple[object, ...], FloatCast] = {}
     for new in sources:
-        key = (all(graph.compute_level(name) == INLINE for name in new.path), new.type, *new[3:])
+        key = (all(graph.compute_level(name) == INLINE for name in new.path), new.type, *new[3:6])
         old = joined.get(key, new)
-        joined[key] = new._replace(span=_hull([*old.span, *new.span]), path=old.path | new.path)
+        span, converted_in = _hull([*old.span, *new.span]), old.converted_in | new.converted_in
+        joined[key] = new._replace(span=span, path=old.path | new.path, converted_in=converted_in)
     return tuple(joined.values())
 
 

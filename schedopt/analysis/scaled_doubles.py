@@ -1,4 +1,4 @@
-"""Finds where an 8- or 16-bit unsigned integer is widened to float64 and multiplied by a short constant.
+"""Finds where a bool or an 8- or 16-bit unsigned integer is widened to float64 and multiplied by a short constant.
 
 Halide narrows both factors of `f64(u16) * 3` to make a widening multiply, and then fails to compile it as a vector.
 That happens only if the constant is exact as a float16.
@@ -27,14 +27,24 @@ def scaled_doubles(graph: Graph) -> Iterator[tuple[str, frozenset[str]]]:
     for func in map(graph.funcs.__getitem__, graph.order):
         for stage in func.stages:
             found: dict[Expr, _Widened | None] = {}
+            summed: dict[Expr, frozenset[Expr]] = {}  # the widened values that each node adds up
             for node in stage.nodes:
+                operands = [widened for arg in node.args if (widened := found[arg])]
                 if node.op == "func" and (value := results.get((node.name, int(node.value)))):
                     found[node] = _Widened(value.bits, value.path | {node.name})
+                else:
+                    found[node] = _widened(node, operands)
+                if node.type != _DOUBLE:
                     continue
-                operands = [widened for arg in node.args if (widened := found[arg])]
-                found[node] = _widened(node, operands)
-                if operands and node.type == _DOUBLE and _is_short_scaling(node):
+                if operands and _is_short_scaling(node):
                     yield func.name, operands[0].path
+                if node.op in ("add", "sub") or _is_unit_scaling(node):
+                    left, right = (summed[arg] for arg in node.args)
+                    summed[node] = left | right
+                    # Halide makes a product of a value that is added twice.
+                    yield from ((func.name, twice.path) for twice in map(found.__getitem__, left & right) if twice)
+                else:
+                    summed[node] = frozenset([node] if found[node] else [])
             if len(func.stages) == 1:
                 results |= {(func.name, index): found[value] for index, value in enumerate(stage.values)}
 
@@ -43,20 +53,26 @@ def _widened(node: Expr, operands: list[_Widened]) -> _Widened | None:
     if node.op == "cast" and node.type.bits >= 32:
         source = node.args[0]
         may_be_unsigned = source.type.code == "uint" or (source.type.code == "int" and source.op in _BOUNDING)
-        is_small = may_be_unsigned and source.type.bits in (8, 16)
-        return _Widened(source.type.bits) if is_small else next(iter(operands), None)
-    if node.op not in ("add", "sub") or node.type != _DOUBLE or not operands:
+        is_small = may_be_unsigned and source.type.bits <= 16
+        return _Widened(max(8, source.type.bits)) if is_small else next(iter(operands), None)
+    if not (node.op in ("add", "sub") or _is_unit_scaling(node)) or node.type != _DOUBLE or not operands:
         return None
-    if any(arg.op == "const" for arg in node.args):
+    if any(map(_is_constant, node.args)):
         return operands[0]
     if [operand.bits for operand in operands] == [8, 8]:
         return _Widened(16, operands[0].path | operands[1].path)
     return None
 
 
+def _is_constant(node: Expr) -> bool:
+    return node.op == "const" or (node.op == "mul" and any(arg.op == "const" and not arg.value for arg in node.args))
+
+
+def _is_unit_scaling(node: Expr) -> bool:
+    return node.op in ("mul", "div") and any(arg.op == "const" and arg.value == 1 for arg in node.args)
+
+
 def _is_short_scaling(node: Expr) -> bool:
-    if node.op == "add":
-        return node.args[0] is node.args[1]  # Halide makes it a product by 2
     factors = [arg.value for arg in node.args if arg.op == "const" and arg.value not in (0, 1)]
     if node.op not in ("mul", "div") or not factors:
         return False

@@ -226,7 +226,8 @@ def _operands(
         facts.regions.read(body, ranges, needs)
         found = {}
         for name, region in needs.items():
-            sizes = [min(size, most) for size, most in zip(lengths(region), facts.whole_extents[name], strict=True)]
+            pairs = zip(lengths(region), facts.whole_extents[name], strict=True)
+            sizes = [max(1, min(size, most)) for size, most in pairs]  # An input that Halide never reads is empty.
             run = math.prod(sizes[dim] for dim in dense_dims(facts, machine, name, innermost))
             found[name] = (math.prod(sizes) / run, run * facts.element_bytes(name))
         return found

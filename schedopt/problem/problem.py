@@ -83,7 +83,7 @@ class Problem:
         """
         if self.is_author_scheduled:
             return self.given
-        if not self.pinned and not oversized(self.graph, _QUICKLY_LOWERED):
+        if not oversized(self.given.graph, _QUICKLY_LOWERED):
             with contextlib.suppress(PipelineError):
                 self.given.lowered  # noqa: B018
                 return self.given
@@ -104,7 +104,7 @@ class Problem:
 
     @cached_property
     def hazards(self) -> Hazards:
-        return hazards(self.graph)
+        return hazards(self.given.graph)
 
     @cached_property
     def decided(self) -> Decided:
@@ -170,10 +170,11 @@ class Problem:
 
     @cached_property
     def probes(self) -> list[Case]:
-        """The sizes asked for, an odd one beside them and a few small ones, with inputs only just large enough."""
+        """The sizes asked for, an odd one beside them, a few small ones and a large one, with the least inputs."""
         first, constraints = self.cases[0], self.hints.constraints
         resizes = [lambda extent: extent + 1 if extent > 16 else extent]
         resizes += [lambda extent, most=most: min(extent, most) for most in (37, 9, 1)]
+        resizes += [lambda extent: max(extent, 131)]  # A clamped index may hide a stencil's reach at a small size.
         others = []
         for resize in resizes:
             outputs = {name: tuple((low, resize(n)) for low, n in box) for name, box in first.outputs.items()}
