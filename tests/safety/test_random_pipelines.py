@@ -8,7 +8,15 @@ from support.random_algorithms import INDEXINGS, KINDS, Algorithm
 import schedopt
 from benchmarks.random_pipelines import Trial, verdicts
 
-SEEDS = (2, 3, 5, 6, 20, 31, 57)  # 5 and the last three once gave a larger input, a wrong value or a crash
+# Most of these stand for a fault of Halide's or of ours.
+SEEDS = {
+    "assorted": (2, 3, 5, 6, 20, 31, 57),
+    "casts that meet": (344, 760, 2013),
+    "scaled doubles": (493, 605),
+    "a lost temporary": (139,),
+    "reads that are multiplied by zero": (386, 571, 1996),
+    "an unread element under a partial schedule": (63,),
+}
 
 
 def test_the_generator_makes_every_kind():
@@ -17,8 +25,9 @@ def test_the_generator_makes_every_kind():
     assert made >= {*KINDS, *INDEXINGS, *others, "1D", "2D", "3D", "4D", "partial schedule", "author's schedule"}
 
 
-def test_plans_keep_the_values_the_inputs_and_the_limit():
-    assert [found for found in verdicts(SEEDS) if found[1] not in ("ok", "limit not met")] == []
+@pytest.mark.parametrize("kind", SEEDS)
+def test_plans_keep_the_values_the_inputs_and_the_limit(kind):
+    assert [found for found in verdicts(SEEDS[kind]) if found[1] not in ("ok", "limit not met")] == []
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Has Halide lower a pipeline once, for all sizes, and answers questions from the result."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from schedopt.bridge.stmt.stack import lay_out_stack
 from schedopt.bridge.stmt.statement import Statement
 from schedopt.bridge.stmt.values import EITHER, Unknown, Value, typed
 from schedopt.bridge.stmt.work import count_work
+from schedopt.errors import PipelineError
 from schedopt.ir.case import Box, Case, dense_strides, extents, is_32_bit
 from schedopt.ir.gpu import gpu_api
 from schedopt.ir.graph import Graph
@@ -31,6 +33,7 @@ class Lowered:
         self.graph = snapshot.graph
         self.target = target
         self.text = statement_text(snapshot, target, is_trial=is_trial)
+        _refuse_lost_temporaries(self.text, _names_in(self.graph))
         self.statement = Statement(self.text, _names_in(self.graph))
         lay_out_stack(self.statement.root)
         sources = find_size_sources(self.statement.root)
@@ -129,6 +132,14 @@ def _answers_a_query(block: Block) -> bool:
 
 def _buffer_named_in(condition: str) -> str:
     return str(parse(condition)[0][3][1].removesuffix(".buffer"))
+
+
+def _refuse_lost_temporaries(text: str, own_names: Collection[str]) -> None:
+    """Halide may drop a loop invariant that a load still uses. It notices only later, as it generates code."""
+    defined = set(re.findall(r"\blet (t\d+) =", text))
+    used = set(re.findall(r'"[^"\n]*"|(?<=[(\[ *])(t\d+)(?=[ ,)\]*])', text)) - {""}
+    if lost := used.difference(defined, own_names):
+        raise PipelineError(f"Halide's lowered code uses {min(lost)} without defining it, so it would not compile")
 
 
 def _names_in(graph: Graph) -> set[str]:

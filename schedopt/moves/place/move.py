@@ -31,6 +31,7 @@ RESTRICTIONS = (
     Restrictions(shifting_inwards=False, shared_memory=0.5),
     Restrictions(sliding=False, shifting_inwards=False, helper_funcs=False, shared_memory=0.5),
     Restrictions(False, False, False, False, False, 0.0),
+    Restrictions(False, False, False, False, False, 0.0, most_block_points=1),
 )
 _NARROW_BLOCKS = (16, 8, 4, 1)
 _ALTERNATIVE_SEARCHES = 60
