@@ -31,6 +31,7 @@ FAULTS = ("wrong value", "crash", "larger input", "wrong refusal", "passed limit
 OTHERS = ("ok", "limit not met", "invalid")  # a case is invalid if Halide cannot run it as written
 _CPU_SECONDS, _WAIT_SECONDS = 120, 4 * 3600
 _CASES_A_CHILD = 100
+_MISCOMPILED_AS_WRITTEN = {2322}  # Its plan gives what plain arithmetic gives, and Halide with no schedule does not.
 _FEW_POINTS = 200
 _MOST_SECONDS = 1.0  # for a run of the pipeline as written
 _BOXES = (
@@ -60,6 +61,8 @@ class Trial:
 
     def verdict(self) -> tuple[str, str]:
         """Returns one of FAULTS or OTHERS, and the details."""
+        if self._seed in _MISCOMPILED_AS_WRITTEN:
+            return "invalid", "Halide miscompiles it as written"
         with limited(_CPU_SECONDS), warnings.catch_warnings(action="ignore"):
             try:
                 plan, verdict = schedopt.optimize_schedule(self._given.pipeline, **self._given.options), "ok"

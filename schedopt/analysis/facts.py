@@ -97,6 +97,10 @@ class PipelineFacts:
         """Returns whether Halide can be trusted to unroll or specialize a Func with these others inlined."""
         return self.hazards.not_unrolled.keys().isdisjoint((name, *inlined))
 
+    def may_vectorize(self, name: str, inlined: Collection[str]) -> bool:
+        """Returns whether Halide can be trusted to vectorize a Func with these others inlined."""
+        return self.hazards.not_vectorized.keys().isdisjoint((name, *inlined))
+
     def is_stored_as_given(self, name: str) -> bool:
         return self.graph.compute_level(name) != INLINE
 

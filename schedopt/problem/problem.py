@@ -170,14 +170,16 @@ class Problem:
 
     @cached_property
     def probes(self) -> list[Case]:
-        """The sizes asked for, an odd one beside them, a few small ones and a large one, with the least inputs."""
+        """The sizes asked for, an odd one beside them, some small, large and shifted ones, with the least inputs."""
         first, constraints = self.cases[0], self.hints.constraints
         resizes = [lambda extent: extent + 1 if extent > 16 else extent]
         resizes += [lambda extent, most=most: min(extent, most) for most in (37, 9, 1)]
         resizes += [lambda extent: max(extent, 131)]  # A clamped index may hide a stencil's reach at a small size.
         others = []
-        for resize in resizes:
-            outputs = {name: tuple((low, resize(n)) for low, n in box) for name, box in first.outputs.items()}
+        for resize, shift in [*((each, 0) for each in resizes), (resizes[1], -3), (resizes[1], 5)]:
+            outputs = {
+                name: tuple((low + shift * (n > 4), resize(n)) for low, n in box) for name, box in first.outputs.items()
+            }
             allowed = constraints.settled({**first.inputs, **outputs}, first.params)
             others.append(replace(first, outputs={name: allowed[name] for name in outputs}))
         needed = [(case, self.as_written.lowered.required(case)) for case in (*self.cases, *others)]

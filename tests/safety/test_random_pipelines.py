@@ -12,7 +12,8 @@ from benchmarks.random_pipelines import Trial, verdicts
 SEEDS = {
     "assorted": (2, 3, 5, 6, 20, 31, 57),
     "casts that meet": (344, 760, 2013),
-    "scaled doubles": (493, 605),
+    "scaled doubles": (493, 605, 2497),
+    "a predicate at an offset": (2573,),
     "a lost temporary": (139,),
     "reads that are multiplied by zero": (386, 571, 1996),
     "an unread element under a partial schedule": (63,),

@@ -138,7 +138,7 @@ class InnerLoopChooser:
                 yield from self._register_tiles(stage, body, InnerLoops(vector, natural, unrolls_rvars=unrolls_rvars))
         if (
             accumulates
-            and stage.name not in facts.hazards.not_vectorized
+            and facts.may_vectorize(stage.name, stage.inlined)
             and (across := self._across_lanes(stage, body))
         ):
             yield across
@@ -152,7 +152,7 @@ class InnerLoopChooser:
         is_undefined = all(value.name == "undef" for value in body.values)
         if (
             is_undefined
-            or stage.name in facts.hazards.not_vectorized
+            or not facts.may_vectorize(stage.name, stage.inlined)
             or any(term.op == "effect" for term in body.terms)
         ):
             return [None]
