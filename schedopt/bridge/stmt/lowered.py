@@ -136,7 +136,8 @@ def _buffer_named_in(condition: str) -> str:
 
 def _refuse_lost_temporaries(text: str, own_names: Collection[str]) -> None:
     """Halide may drop a loop invariant that a load still uses. It notices only later, as it generates code."""
-    defined = set(re.findall(r"\blet (t\d+) =", text))
+    # The loops that size a kernel's shared memory on the host have temporaries as their variables.
+    defined = set(re.findall(r"\b(?:let |for \()(t\d+)\b", text))
     used = set(re.findall(r'"[^"\n]*"|(?<=[(\[ *])(t\d+)(?=[ ,)\]*])', text)) - {""}
     if lost := used.difference(defined, own_names):
         raise PipelineError(f"Halide's lowered code uses {min(lost)} without defining it, so it would not compile")
