@@ -70,10 +70,11 @@ class ThreadAnalysis:
             if any(term.op == "param" and term.name in inputs for term in distinct(load.args))
         )
 
-    def _axes(self, name: str, number: int, body: Body) -> Axes:
+    def _axes(self, name: str, number: int, body: Body, rvars: bool = False) -> Axes:
         """Chooses the Vars of a stage that are spread over threads, and the short ones that are unrolled.
 
-        Threads lie along the first long dimensions, whose points are nearest together in memory.
+        Threads lie along the first long dimensions, whose points are nearest together in memory. With `rvars`, the
+        RVars come before the Vars.
         """
         func, extents = self._facts.graph.funcs[name], self._facts.extents(name, number)
         constant, pure = self._facts.constant[name], func.pure_vars(func.stages[number])
@@ -87,6 +88,8 @@ class ThreadAnalysis:
             ):
                 unrolled.append(var)
         free = [var for var in pure if var not in unrolled]
+        if rvars:
+            free = [*(rvar.var for rvar in func.stages[number].rvars), *free]
         ranked = sorted(free, key=lambda var: (extents[var] < _LONG, extents[var] < _LONG and var in constant))
         long = sum(extents[var] >= _LONG for var in free)
         return Axes(tuple(ranked[: 1 if long == 1 else 2]), tuple(unrolled))
