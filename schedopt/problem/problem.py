@@ -2,9 +2,9 @@
 
 import contextlib
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from schedopt.analysis.facts import PipelineFacts
@@ -169,20 +169,28 @@ class Problem:
         return PipelineFacts(graph, self.cases[self.largest_case], self.target, self.hints.constraints, self.hazards)
 
     @cached_property
+    def nearby_probes(self) -> list[Case]:
+        """The sizes asked for, an odd one beside them, and some small and shifted ones, with the least inputs."""
+        odd = self._resized(lambda extent: extent + 1 if extent > 16 else extent)
+        small = [self._resized(partial(min, most)) for most in (37, 9, 1)]
+        shifted = [self._resized(partial(min, 37), shift) for shift in (-3, 5)]
+        return self._with_least_inputs([*self.cases, odd, *small, *shifted])
+
+    @cached_property
     def probes(self) -> list[Case]:
-        """The sizes asked for, an odd one beside them, some small, large and shifted ones, with the least inputs."""
-        first, constraints = self.cases[0], self.hints.constraints
-        resizes = [lambda extent: extent + 1 if extent > 16 else extent]
-        resizes += [lambda extent, most=most: min(extent, most) for most in (37, 9, 1)]
-        resizes += [lambda extent: max(extent, 131)]  # A clamped index may hide a stencil's reach at a small size.
-        others = []
-        for resize, shift in [*((each, 0) for each in resizes), (resizes[1], -3), (resizes[1], 5)]:
-            outputs = {
-                name: tuple((low + shift * (n > 4), resize(n)) for low, n in box) for name, box in first.outputs.items()
-            }
-            allowed = constraints.settled({**first.inputs, **outputs}, first.params)
-            others.append(replace(first, outputs={name: allowed[name] for name in outputs}))
-        needed = [(case, self.as_written.lowered.required(case)) for case in (*self.cases, *others)]
+        """The nearby probes, and one with no short dimension, since a clamped index may hide a stencil's reach."""
+        return [*self.nearby_probes, *self._with_least_inputs([self._resized(partial(max, 131))])]
+
+    def _resized(self, resize: Callable[[int], int], shift: int = 0) -> Case:
+        first = self.cases[0]
+        outputs = {
+            name: tuple((low + shift * (n > 4), resize(n)) for low, n in box) for name, box in first.outputs.items()
+        }
+        allowed = self.hints.constraints.settled({**first.inputs, **outputs}, first.params)
+        return replace(first, outputs={name: allowed[name] for name in outputs})
+
+    def _with_least_inputs(self, cases: Sequence[Case]) -> list[Case]:
+        needed = [(case, self.as_written.lowered.required(case)) for case in cases]
         return [
             replace(case, inputs={name: need.get(name, box) for name, box in case.inputs.items()})
             for case, need in needed

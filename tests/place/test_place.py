@@ -197,6 +197,18 @@ def test_rounding_a_loop_up_does_not_inflate_the_buffer_that_it_reads():
     assert max(item.bytes for item in plan.stored) < 1.1 * (1920 * 1080 * 3 * 4)
 
 
+@pytest.mark.parametrize("side", [777, 1024])
+def test_a_register_tile_reads_its_packed_operand_without_a_mask(side, tmp_path):
+    target = "x86-64-linux-sse41-avx-avx2-fma"
+    pipeline = EXAMPLES["matmul"].build((side, side), scheduled=False).pipeline
+    planned = schedopt.optimize_schedule(pipeline, target=target, threads=2).pipeline
+    path = tmp_path / "matmul.stmt"
+    planned.compile_to_lowered_stmt(str(path), planned.infer_arguments(), hl.StmtOutputFormat.Text, hl.Target(target))
+    sums = [line for line in path.read_text().splitlines() if "left[" in line and "_wrapper" in line]
+    assert sums
+    assert not any("predicate" in line or " if " in line for line in sums)
+
+
 def test_a_pyramid_on_a_large_photograph_is_fused_with_no_limit_set():
     pipeline = EXAMPLES["local_laplacian"].build((8660, 5774), scheduled=False).pipeline
     plan = schedopt.optimize_schedule(pipeline, target="x86-64-linux-sse41-avx-avx2", threads=2)

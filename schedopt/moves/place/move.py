@@ -37,6 +37,7 @@ _NARROW_BLOCKS = (16, 8, 4, 1)
 _ALTERNATIVE_SEARCHES = 60
 _TIGHTENINGS = 5
 _MOST_EXCESS = 1.1  # of the lowered peak over the search's own estimate
+_MOST_EXCESS_FOR_REGISTER_TILES = 2.0
 _NEGLIGIBLE_BYTES = 256 << 10
 _WORTH_SLICING = 2 << 20
 
@@ -133,7 +134,7 @@ class Placing:
             try:
                 candidate = start.extended(written.directives)
                 if not self._problem.is_author_scheduled:  # An author's kernels may suit a larger device.
-                    check_limits(candidate.lowered.trace, self._problem.probes, self._problem.target)
+                    check_limits(candidate.lowered.trace, self._problem.nearby_probes, self._problem.target)
                 candidate.check_inputs()
                 result = ordered(candidate, self._effort, self._locality)
                 self._attempts[key] = Attempt(result, written.reasons, _host_notes(written))
@@ -191,9 +192,15 @@ class Placing:
 
 
 def _is_inflated_by_rounding(attempt: Attempt, grouping: Grouping) -> bool:
-    """Halide may lose the bound on a loop that is rounded up, and allocate far more of what that loop reads."""
-    rounds_up = any(ROUND_UP in directive.args for directive in attempt.result.candidate.directives)
-    return rounds_up and attempt.peak > _MOST_EXCESS * grouping.peak + _NEGLIGIBLE_BYTES
+    """Halide may lose the bound on a loop that is rounded up, and allocate far more of what that loop reads.
+
+    A register tile is allowed more, since a guard inside its reduction can halve its speed.
+    """
+    directives = attempt.result.candidate.directives
+    rounds_up = any(ROUND_UP in directive.args for directive in directives)
+    has_register_tile = any(directive.name == "bound_storage" for directive in directives)
+    most_excess = _MOST_EXCESS_FOR_REGISTER_TILES if has_register_tile else _MOST_EXCESS
+    return rounds_up and attempt.peak > most_excess * grouping.peak + _NEGLIGIBLE_BYTES
 
 
 def _host_notes(written: Written) -> tuple[str, ...]:
