@@ -36,7 +36,7 @@ CYCLES_PER_SECOND = 3e9  # Only ratios matter to the search, so any nominal cloc
 TILE_NOISE = 30  # Every tiling's price is multiplied by a random factor up to this, and the cheapest is taken.
 PRIOR = 0.25  # This keeps a weight that few samples bear on near its present value.
 BETWEEN_PIPELINES = 0.35  # An error that all schedules of a pipeline share counts for less, as it changes no choice.
-LEAST_CORRELATION = 0.5  # It guards against a broken fit, and is no target.
+LEAST_CORRELATION = 0.6
 
 
 class Sample(NamedTuple):

@@ -8,14 +8,13 @@ and the pixels of our schedules. An autoscheduler's schedule counts whether or n
 
 import argparse
 import math
-import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
 
 from benchmarks.gpu_rivals import RIVALS, add_options, apart, rival_schedule
-from benchmarks.tables import finish, print_table, progress, write_csv
+from benchmarks.tables import cpu_seconds, finish, print_table, progress, write_csv
 from schedopt.api.optimize import plan_for
 from schedopt.api.source import Source
 from schedopt.errors import SchedoptError
@@ -64,9 +63,9 @@ def run(name: str, timeout: float, keep: Path | None) -> Result:
     bare = source.problem(source.snapshot.unscheduled())
     rivals = {rival: device_peak(rival_schedule(bare, name, rival, timeout, keep)) for rival in RIVALS}
     progress(f"{name}: scheduling auto")
-    started = time.process_time()
+    started = cpu_seconds()
     plan = plan_for(bare, None, None, 0.0, 1)
-    seconds, after = time.process_time() - started, plan.after
+    seconds, after = cpu_seconds() - started, plan.after
     assert after.gpu
     return Result(
         plan.before.device_bytes, after.device_bytes, len(after.gpu.kernels), full_size_buffers(after), seconds, rivals

@@ -1,7 +1,8 @@
 """The groups of built-in pipelines that the benchmarks report apart."""
 
-# No fit of the cost model and no tuning of the search may use these. They are the third, sixth, ninth and so on of the
-# sorted names. The list is written out so that adding a built-in cannot move a pipeline from one side to the other.
+# No fit of the cost model may use these; docs/benchmarks.md names the two that are not wholly unseen. They are the
+# third, sixth, ninth and so on of the sorted names. The list is written out so that adding a built-in cannot move a
+# pipeline from one side to the other.
 HELD_OUT = (
     "blur",
     "conv_layer",

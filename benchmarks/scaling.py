@@ -15,7 +15,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks.tables import finish, print_table, progress, write_csv
+from benchmarks.tables import cpu_seconds, finish, print_table, progress, write_csv
 
 SIZE = (1920, 1080)
 GIB = 1 << 30
@@ -76,9 +76,9 @@ def run(trial: Trial) -> Cost:
     import schedopt
 
     pipeline, optimize = random_pipeline(trial), schedopt.optimize_schedule
-    started = time.process_time()
+    started = cpu_seconds()
     plan = optimize(pipeline, trial.size)
-    seconds = time.process_time() - started
+    seconds = cpu_seconds() - started
     resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     lowered = pipeline if trial.scheduled else plan.pipeline
     started = time.process_time()

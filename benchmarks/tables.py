@@ -1,10 +1,11 @@
 """How the benchmarks report: Markdown tables on stdout, progress and misses on stderr, and raw figures as CSV."""
 
 import csv
-import resource
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+
+import psutil
 
 
 def progress(text: str) -> None:
@@ -32,8 +33,9 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
 
 
 def cpu_seconds() -> float:
-    """Returns the CPU time of this process and of its children that have ended."""
-    return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    """Returns the CPU time of this process and of its children. The child that lowers outlives a search."""
+    this = psutil.Process()
+    return sum(sum(each.cpu_times()[:4]) for each in (this, *this.children(recursive=True)))
 
 
 def peak_ratio(peak: int, other: int) -> float:
