@@ -1,9 +1,12 @@
 """Schedules that cannot run, and limits that hold for only some values of a Param."""
 
+import re
+
 import halide as hl
 import pytest
 from support.halide_runs import x, y
 
+from schedopt.bridge.stmt import lowered
 from schedopt.problem.problem import Problem
 from schedopt.sizing.obstacles import obstacles
 from schedopt.sizing.param_ranges import ParamRanges
@@ -70,6 +73,18 @@ def test_webgpu_keeps_narrow_shared_elements_in_32_bits(api, element_bytes):
     (kernel,) = Problem(out, (64, 64), None, f"host-{api}", 1).given.traces[0].gpu.kernels
     assert kernel.shared_bytes == sum(kernel.shared.values()) == 12 * 4 * element_bytes
     assert (kernel.grid, kernel.block) == ((8, 16, 1), (12, 4, 1))
+
+
+def test_a_gpu_loop_keeps_its_axis_when_halide_numbers_its_name(monkeypatch):
+    def numbered(text, names, read=lowered.Statement):
+        return read(re.sub(r"((?:block|thread)_id_[xyz])(\$\d+)?", r"\1$7", text), names)
+
+    monkeypatch.setattr(lowered, "Statement", numbered)
+    out = hl.Func("out")
+    out[x, y] = x + y
+    out.gpu_tile(x, y, hl.Var("xi"), hl.Var("yi"), 8, 4)
+    (kernel,) = Problem(out, (64, 64), None, "host-cuda", 1).given.traces[0].gpu.kernels
+    assert (kernel.grid, kernel.block) == ((8, 16, 1), (8, 4, 1))
 
 
 def ranges_of(declare):

@@ -50,9 +50,12 @@ class KernelReader:
         )
 
     def _along_axes(self, kind: str) -> Axes:
-        """Halide ends the name of each GPU loop with its axis, as in block_id_x."""
+        """Halide ends the name of each GPU loop with its axis, as in block_id_x.
+
+        It adds a number, as in block_id_x$1, if any earlier name in the process had the same hash.
+        """
         x, y, z = (
-            max((n for name, n in self._extents[kind].items() if name.endswith(f"_{axis}")), default=1)
+            max((n for name, n in self._extents[kind].items() if re.search(rf"_{axis}(\$\d+)?$", name)), default=1)
             for axis in "xyz"
         )
         return x, y, z
