@@ -4,7 +4,6 @@ python -m benchmarks.order_search [FOLDER_OF_GRAPHS] [--seeds N]
 """
 
 import argparse
-import resource
 import sys
 import time
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ import networkx as nx
 from benchmarks.graph_families import FAMILIES, read_graph
 from benchmarks.order_baselines import Dag, beam, inductor
 from schedopt.api.best_order import BestOrder, best_order
+from schedopt.resident import peak_resident_bytes
 
 # For each public graph: the peak under PyTorch 2.13's own reordering, the a simple search, and if a proof is due.
 PUBLIC = {
@@ -82,7 +82,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=8, help="graphs of each family and size")
     arguments = parser.parse_args()
     missed = [*(public_graphs(arguments.folder) if arguments.folder else ()), *families(arguments.seeds)]
-    mebibytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10)
+    mebibytes = peak_resident_bytes() >> 20
     print(f"\nRatios: geometric mean (worst). Most memory in use, baselines included: {mebibytes} MiB.")
     if mebibytes > MEBIBYTES:
         missed.append("memory")

@@ -6,7 +6,6 @@ python -m benchmarks.scaling [--csv FOLDER]
 import argparse
 import multiprocessing
 import random
-import resource
 import subprocess
 import sys
 import time
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.tables import cpu_seconds, finish, print_table, progress, write_csv
+from schedopt.resident import peak_resident_bytes
 
 SIZE = (1920, 1080)
 GIB = 1 << 30
@@ -79,7 +79,7 @@ def run(trial: Trial) -> Cost:
     started = cpu_seconds()
     plan = optimize(pipeline, trial.size)
     seconds = cpu_seconds() - started
-    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    resident = peak_resident_bytes()
     lowered = pipeline if trial.scheduled else plan.pipeline
     started = time.process_time()
     lowered.compile_to_module(lowered.infer_arguments(), "lowered", hl.get_host_target())

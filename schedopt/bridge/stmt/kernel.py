@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from schedopt.bridge.naming import split_name
 from schedopt.bridge.stmt.evaluate import Scope
 from schedopt.bridge.stmt.nodes import Allocate, Block, Call, Let, Node, Store
 from schedopt.bridge.stmt.values import Lanes, Unknown, Value, highest, lowest
@@ -55,7 +56,7 @@ class KernelReader:
         It adds a number, as in block_id_x$1, if any earlier name in the process had the same hash.
         """
         x, y, z = (
-            max((n for name, n in self._extents[kind].items() if re.search(rf"_{axis}(\$\d+)?$", name)), default=1)
+            max((n for name, n in self._extents[kind].items() if split_name(name)[0].endswith(f"_{axis}")), default=1)
             for axis in "xyz"
         )
         return x, y, z
