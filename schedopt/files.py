@@ -1,9 +1,12 @@
-"""Checks the paths that users give, and writes a file whole or not at all."""
+"""Checks the paths that users give, and writes a file whole or not at all, even if the program is told to stop."""
 
 import errno
 import os
 import secrets
 import shutil
+import signal
+import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +14,7 @@ from pathlib import Path
 from schedopt.errors import SchedoptError, UsageError
 
 _LONGEST_SUFFIX = 16  # The temporary name must fit wherever the real one does.
+_STOP_SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")]
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
@@ -55,8 +59,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             return
         real = Path(os.path.realpath(target))  # A link keeps pointing at the file.
         temporary = real.with_name(f".{secrets.token_hex(8)}{target.suffix[:_LONGEST_SUFFIX]}")
-        temporary.touch(exist_ok=False)
         try:
+            temporary.touch()
             yield temporary
             if real.exists():
                 shutil.copymode(real, temporary)
@@ -65,3 +69,32 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             temporary.unlink(missing_ok=True)
     except OSError as error:
         raise SchedoptError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+@contextmanager
+def tidy_on_signals() -> Iterator[None]:
+    """Turns each signal that asks a program to stop into SystemExit, so that `with` and `finally` blocks tidy up.
+
+    It goes around a program's main function, or decorates it. The exit status is 128 plus the signal's number.
+    A signal that is ignored, as under nohup, stays so.
+    """
+    is_main = threading.current_thread() is threading.main_thread()  # No other thread may set a handler.
+    usual = {
+        number: signal.signal(number, _stop)
+        for number in _STOP_SIGNALS
+        if is_main and signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler)
+    }
+    try:
+        yield
+    finally:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
+
+
+def _stop(number: int, _frame: object) -> None:
+    """Raises SystemExit, unless one is already on its way out: a second Ctrl-C must not cut the tidying short."""
+    handled = sys.exception()
+    while handled and not isinstance(handled, SystemExit):
+        handled = handled.__context__
+    if not handled:
+        sys.exit(128 + number)

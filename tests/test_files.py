@@ -1,10 +1,11 @@
 import os
+import signal
 import stat
 
 import pytest
 
 from schedopt.errors import SchedoptError
-from schedopt.files import replacing
+from schedopt.files import replacing, tidy_on_signals
 
 
 def test_the_file_appears_only_when_the_block_ends(tmp_path):
@@ -56,3 +57,22 @@ def test_a_pipe_is_not_replaced(tmp_path):
     with replacing(pipe) as destination:
         assert destination == pipe
     assert pipe.is_fifo()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_leaves_nothing_and_a_second_one_does_not_stop_the_tidying(tmp_path, number):
+    before, tidied = signal.signal(number, signal.SIG_DFL), []
+    with pytest.raises(SystemExit) as stopped, tidy_on_signals(), replacing(tmp_path / "plan.txt"):
+        try:
+            signal.raise_signal(number)
+        finally:
+            signal.raise_signal(number)
+            tidied.append(True)
+    assert signal.signal(number, before) == signal.SIG_DFL
+    assert (stopped.value.code, tidied, list(tmp_path.iterdir())) == (128 + number, [True], [])
+
+
+def test_an_ignored_signal_stays_ignored():
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    with tidy_on_signals():
+        assert signal.signal(signal.SIGHUP, before) == signal.SIG_IGN

@@ -7,6 +7,7 @@ import typer
 
 from schedopt.cli import check, compare, emit, listing, optimize, plugin, run, show
 from schedopt.errors import MemoryLimitError, SchedoptError, UsageError
+from schedopt.files import tidy_on_signals
 
 app = typer.Typer(
     help="Makes a Halide pipeline run in less memory, with the same result, and shows why.",
@@ -27,6 +28,7 @@ app.command()(run.run)
 _STATUS = {UsageError: 2, MemoryLimitError: 3}
 
 
+@tidy_on_signals()
 def main() -> None:
     warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
     try:
