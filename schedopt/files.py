@@ -6,6 +6,7 @@ import secrets
 import shutil
 import signal
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -69,6 +70,25 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             temporary.unlink(missing_ok=True)
     except OSError as error:
         raise SchedoptError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+@contextmanager
+def temporary_file_errors() -> Iterator[None]:
+    """Turns an OSError into a plain SchedoptError, which no search mistakes for a fault of one schedule."""
+    try:
+        yield
+    except OSError as error:
+        raise SchedoptError(
+            f"cannot write a temporary file in {tempfile.tempdir or 'any folder'}: {error.strerror or error}; "
+            "free some space, or name another folder in the environment variable TMPDIR"
+        ) from None
+
+
+@contextmanager
+def temporary_folder() -> Iterator[Path]:
+    """Yields a new folder, and removes it afterwards."""
+    with temporary_file_errors(), tempfile.TemporaryDirectory(prefix="schedopt-", ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
 
 
 @contextmanager

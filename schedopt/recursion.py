@@ -21,8 +21,9 @@ class _RaisedLimit:
         self._calls = 0
         self._before = 0
         self._lock = threading.RLock()
-        release = self._lock.release  # a fork must not copy the lock while another thread holds it
-        os.register_at_fork(before=self._lock.acquire, after_in_parent=release, after_in_child=release)
+        if hasattr(os, "register_at_fork"):  # A fork must not copy the lock while another thread holds it.
+            release = self._lock.release
+            os.register_at_fork(before=self._lock.acquire, after_in_parent=release, after_in_child=release)
 
     def __enter__(self) -> None:
         with self._lock:

@@ -17,7 +17,7 @@ from schedopt.schedule.emit.cpp import cpp_source
 from schedopt.schedule.emit.python import python_source
 from schedopt.schedule.made_for import MadeFor
 from schedopt.schedule.text.format import format_directives, statements
-from schedopt.schedule.text.header import format_header
+from schedopt.schedule.text.header import format_header, names_a_version
 from schedopt.schedule.text.parse import MAX_CHARACTERS, parse_schedule
 
 if TYPE_CHECKING:
@@ -51,7 +51,10 @@ class Schedule:
         try:
             with user_path(path).open("rb") as file:
                 data = file.read(4 * MAX_CHARACTERS + 8)  # enough to be past the limit in any encoding
-            return cls.parse(data.decode(json.detect_encoding(data)))
+            schedule = cls.parse(text := data.decode(json.detect_encoding(data)))
+            if not (schedule.directives or schedule.made_for or names_a_version(text)):
+                raise ScheduleError("it holds no schedule, and may have been cut short; save it again")
+            return schedule
         except UsageError as error:
             raise ScheduleError(str(error)) from None
         except OSError as error:

@@ -33,6 +33,6 @@ def main() -> None:
     warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
     try:
         app()
-    except SchedoptError as error:
+    except (SchedoptError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(_STATUS.get(type(error), 1))

@@ -13,9 +13,10 @@ from schedopt.api.plan import Plan
 from schedopt.bridge.arena.header import inputs_in, parameters_of
 from schedopt.bridge.arena.library import Variant, compile_with_arena
 from schedopt.bridge.runtime.aot import Recipe
+from schedopt.bridge.runtime.written import read_header
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.errors import SchedoptError
-from schedopt.files import replacing
+from schedopt.files import replacing, tidy_on_signals
 
 
 def leave_plan(path: Path, target: str, plan: Plan) -> None:
@@ -28,12 +29,13 @@ def leave_plan(path: Path, target: str, plan: Plan) -> None:
         temporary.write_bytes(pickle.dumps((os.getppid(), variants)))
 
 
+@tidy_on_signals()
 def main() -> None:
     """The arguments are the file of plans, the function's name, its header, and the library and header to write."""
     plans, name, usual_header, library, header = sys.argv[1:]
     try:
         variants: list[Variant] = pickle.loads(Path(plans).read_bytes())[1]
-        text = Path(usual_header).read_text(encoding="utf-8")
+        text = read_header(Path(usual_header))
         graphs = [Snapshot.load(variant.recipe.data).graph for variant in variants]
         outputs = sum(len(graphs[0].buffers_of(output)) for output in graphs[0].outputs)
         used = [item for graph in graphs for item in graph.inputs.values()]

@@ -11,6 +11,7 @@ from schedopt.bridge.plugin.exchange import Request, read_request, write_error, 
 from schedopt.bridge.scheduling.standalone import all_funcs
 from schedopt.driver.competition import ReplaceSchedule
 from schedopt.errors import SchedoptError
+from schedopt.files import temporary_file_errors, tidy_on_signals
 from schedopt.plugin.arena import leave_plan
 from schedopt.plugin.options import read_options
 from schedopt.plugin.source import schedule_source
@@ -18,10 +19,19 @@ from schedopt.recursion import deep
 from schedopt.schedule.names import label_funcs
 
 
+@tidy_on_signals()
 def main() -> None:
     """The arguments are two file descriptors: the request's, and the answer's."""
     warnings.showwarning = lambda message, *_, **__: _tell(f"warning: {message}")
-    with os.fdopen(int(sys.argv[1]), "rb") as question, os.fdopen(int(sys.argv[2]), "wb") as answer:
+    try:
+        with temporary_file_errors():
+            _exchange(*map(int, sys.argv[1:]))
+    except SchedoptError as error:  # The answer could not be written.
+        sys.exit(f"schedopt: {error}")
+
+
+def _exchange(request_descriptor: int, answer_descriptor: int) -> None:
+    with os.fdopen(request_descriptor, "rb") as question, os.fdopen(answer_descriptor, "wb") as answer:
         try:
             plan, source = deep(lambda: _answer(read_request(question)))()
         except SchedoptError as error:

@@ -9,7 +9,9 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import halide as hl
 import pytest
@@ -81,12 +83,31 @@ def test_a_stall_is_stopped(monkeypatch):
         lowered(boxes(4))
 
 
-def test_memory_is_bounded_only_inside_the_block():
-    with borrowed("allocating", 60) as child:
-        scope = {"limited": limited}
-        with pytest.raises(schedopt.RunError, match="ran out of memory"):
-            child.call(exec, "with limited(10, 1 << 30): bytes(2 << 30)", scope)
-        assert child.call(eval, "len(bytes(2 << 30))", {}) == 2 << 30
+@pytest.mark.parametrize("proc", ["/proc", "/as/on/macos"])
+def test_time_and_memory_are_bounded_only_inside_the_block(monkeypatch, proc):
+    """Without /proc, the parent asks `ps`. The sum never lets go of the interpreter's lock."""
+    monkeypatch.setattr("schedopt.resident._PROC", Path(proc))
+    scope, hold = {"limited": limited, "sleep": time.sleep}, "held = b'1' * (200 << 20); sleep(0.3)"
+    with Child("allocating", 60) as child:
+        child.call(exec, f"with limited(10, 100 << 20): sleep(0.3)\n{hold}", scope)
+        with pytest.raises(schedopt.RunError, match="allocating ran out of memory"):
+            child.call(exec, f"with limited(60, 100 << 20): {hold}; sum(range(10**11))", scope)
+        assert not child.is_alive
+    with Child("spinning", 60) as child, pytest.raises(schedopt.RunError, match="spinning took too long"):
+        child.call(exec, "with limited(0.1): sum(range(10**11))", scope)
+
+
+def test_a_child_that_waits_for_ever_is_stopped():
+    with Child("waiting", 0.3) as child, pytest.raises(schedopt.RunError, match=r"waiting timed out after 0\.3 s"):
+        child.call(time.sleep, 600)
+
+
+def test_what_a_child_prints_or_reads_does_not_disturb_its_answers(monkeypatch, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("print('7\\nhello', end='', flush=True)")
+    monkeypatch.syspath_prepend(tmp_path)
+    with Child("talking", 60) as child:
+        assert (child.call(os.write, 1, b"12\n"), child.call(os.read, 0, 9)) == (3, b"")
+        assert (child.take_output(), child.take_output()) == ("12\n", "")
 
 
 @pytest.mark.parametrize("text", ["0", "soon", "nan"])

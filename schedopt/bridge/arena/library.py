@@ -7,7 +7,6 @@ links neither NAME nor, unless it has parallel loops or prints errors, the runti
 import ctypes
 import os
 import re
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +16,8 @@ import halide as hl
 from schedopt.bridge.arena.header import LARGEST_CONSTANT, with_arena
 from schedopt.bridge.compiler import shared_library
 from schedopt.bridge.runtime.aot import Recipe, compiler, write_code
+from schedopt.bridge.runtime.written import read_code, read_header
+from schedopt.files import temporary_folder
 from schedopt.ir.arena import Arena
 from schedopt.ir.expr import Type
 from schedopt.ir.graph import Input
@@ -48,18 +49,18 @@ def compile_with_arena(
     """
     lowering_pass = str(shared_library(_SOURCE, "libschedopt_arena.so", "the arena's lowering pass"))
     targets = [variant.target for variant in variants]
-    with tempfile.TemporaryDirectory() as folder, compiler(targets) as child:
+    with temporary_folder() as folder, compiler(targets) as child:
         child.call(_write_arena_code, lowering_pass, name, variants, folder)
         stack_bytes = _stack_bytes(child.take_output(), f"{name}_in_arena", variants)
         if header is None:
             child.call(_write_usual_code, name, variants, folder)
-            header = Path(folder, f"{name}.h").read_text(encoding="utf-8")
-        objects = sorted(path for path in Path(folder).iterdir() if path.suffix != ".h")
+            header = read_header(folder / f"{name}.h")
+        objects = sorted(path for path in folder.iterdir() if path.suffix != ".h")
         if as_objects:
-            code = {path.stem.removeprefix(name): path.read_bytes() for path in objects}
+            code = {path.stem.removeprefix(name): read_code(path) for path in objects}
         else:
             child.call(_write_archive, lowering_pass, archive := Path(folder, "archive"), targets[0], objects)
-            code = {"": archive.read_bytes()}
+            code = {"": read_code(archive)}
     return code, with_arena(header, name, [variant.arena for variant in variants], stack_bytes).encode()
 
 
@@ -74,7 +75,7 @@ def _stack_bytes(remarks: str, function: str, variants: Sequence[Variant]) -> in
     return total + -total % 16
 
 
-def _write_arena_code(lowering_pass: str, name: str, variants: Sequence[Variant], folder: str) -> None:
+def _write_arena_code(lowering_pass: str, name: str, variants: Sequence[Variant], folder: Path) -> None:
     """Writes NAME_in_arena and NAME_arena_bytes. It runs in a fresh child, since LLVM reads its options only once."""
     os.environ["HL_LLVM_ARGS"] = f"{os.environ.get('HL_LLVM_ARGS', '')} -pass-remarks-analysis=prologepilog".strip()
     hl.load_plugin(lowering_pass)
@@ -114,7 +115,7 @@ def _arena_target(name: str) -> str:
     return str(target.to_string())
 
 
-def _write_usual_code(name: str, variants: Sequence[Variant], folder: str) -> None:
+def _write_usual_code(name: str, variants: Sequence[Variant], folder: Path) -> None:
     """Writes NAME, its header and the runtime. For several targets, Halide keeps the runtime apart by itself."""
     recipes, target = {variant.target: variant.recipe for variant in variants}, hl.Target(variants[0].target)
     if len(variants) > 1 or target.has_feature(hl.TargetFeature.NoRuntime):

@@ -6,19 +6,16 @@ bindings offer no way to set an allocator, so this calls two functions that libH
 
 import contextlib
 import ctypes
-import importlib
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import halide as hl
 
+from schedopt.bridge.native import jit_runtime_function
+
 _MALLOC = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
 _FREE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
-_SET_DEFAULT_HANDLERS = "_ZN6Halide8Internal16JITSharedRuntime20set_default_handlersERKNS_11JITHandlersE"
-_POPULATE_HANDLERS = (
-    "_ZN6Halide8Internal16JITSharedRuntime21populate_jit_handlersEPNS_14JITUserContextERKNS_11JITHandlersE"
-)
 
 
 class _Handlers(ctypes.Structure):
@@ -46,10 +43,9 @@ def counting_heap() -> Iterator[HeapCount]:
 
     Run them with `realize`. An hl.Callable keeps the interpreter's lock, so its worker threads would wait for ever.
     """
-    library = ctypes.CDLL(importlib.import_module("halide.halide_").__file__)
-    set_defaults = library[_SET_DEFAULT_HANDLERS]
+    set_defaults = jit_runtime_function("set_default_handlers")
     set_defaults.restype = _Handlers
-    original = _active_handlers(library)
+    original = _active_handlers()
     count, lock = HeapCount(), threading.Lock()
     sizes: dict[int, int] = {}
 
@@ -76,12 +72,12 @@ def counting_heap() -> Iterator[HeapCount]:
         set_defaults(ctypes.byref(defaults))
 
 
-def _active_handlers(library: ctypes.CDLL) -> _Handlers:
+def _active_handlers() -> _Handlers:
     context = _UserContext()
-    library[_POPULATE_HANDLERS](ctypes.byref(context), ctypes.byref(_Handlers()))
+    jit_runtime_function("populate_jit_handlers")(ctypes.byref(context), ctypes.byref(_Handlers()))
     if context.handlers.malloc:
         return context.handlers
     first = hl.Func()  # Halide's runtime, with its allocator, comes into being at the first compilation
     first[()] = 0
     first.compile_jit(hl.get_host_target())
-    return _active_handlers(library)
+    return _active_handlers()

@@ -5,7 +5,6 @@ LLVM aborts on some targets that Halide accepts, so the compiling is done in a c
 
 import contextlib
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,9 +15,11 @@ from halide.halide_ import ArgInfo, ArgInfoDirection, ArgInfoKind
 
 from schedopt.bridge.runtime.buffers import halide_type
 from schedopt.bridge.runtime.child import Child
+from schedopt.bridge.runtime.written import read_code, read_header
 from schedopt.bridge.serialized.parameters import Settings
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.errors import PipelineError, RunError, UsageError
+from schedopt.files import temporary_folder
 from schedopt.ir.expr import Type
 from schedopt.ir.graph import Input
 
@@ -85,11 +86,11 @@ def compile_pipeline(
     "_runtime" and "_wrapper". The function takes `inputs` first, if the pipeline declares any.
     """
     recipe, kind = Recipe.of(snapshot, inputs), "object" if as_objects else "static_library"
-    with tempfile.TemporaryDirectory() as folder, compiler(targets) as child:
-        child.call(write_code, dict.fromkeys(targets, recipe), name, kind, Path(folder, "code"))
-        header = Path(folder, "code.h")
-        code = {path.stem.removeprefix("code"): path.read_bytes() for path in Path(folder).iterdir() if path != header}
-        return dict(sorted(code.items())), header.read_bytes()
+    with temporary_folder() as folder, compiler(targets) as child:
+        child.call(write_code, dict.fromkeys(targets, recipe), name, kind, folder / "code")
+        header = folder / "code.h"
+        code = {path.stem.removeprefix("code"): read_code(path) for path in folder.iterdir() if path != header}
+        return dict(sorted(code.items())), read_header(header).encode()
 
 
 @contextlib.contextmanager

@@ -42,6 +42,6 @@ def _schedule(data: bytes, settings: Settings, name: str, case: Case, target: st
     options = {"parallelism": str(_GPU_PARALLELISM if on_gpu else case.threads)}
     if on_gpu and name == "mullapudi2016":
         options["experimental_gpu_schedule"] = "1"
-    hl.load_plugin(str(next(Path(hl.install_dir()).glob(f"lib*/libautoschedule_{name}.*"))))
+    hl.load_plugin(str(next(Path(hl.install_dir()).glob(f"lib*/*autoschedule_{name}.*"))))
     pipeline.apply_autoscheduler(hl.Target(target), hl.AutoschedulerParams(name.capitalize(), options))
     return bytes(hl.serialize_pipeline(pipeline))

@@ -3,30 +3,40 @@
 A `Child` is a fresh interpreter that calls the functions it is sent. It is started with `subprocess`, and not with
 `multiprocessing`, so that a daemon worker can have one and the caller's main module is not run again. `borrowed`
 lends out children that are kept between calls, since starting one takes longer than most of their work.
+
+Halide holds the interpreter's lock while it works, so a child cannot watch itself. Its parent watches its time and
+memory, and a second, tiny process watches for the parent's death. That takes only pipes and threads, which Linux,
+macOS and Windows all have.
 """
 
 import atexit
 import contextlib
-import ctypes
-import fcntl
-import math
 import os
-import resource
+import pickle
 import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from multiprocessing.connection import Connection, Pipe
-from typing import Any
+from typing import Any, NoReturn
 
-from schedopt.errors import RunError, SchedoptError
+from schedopt.bridge.runtime.child_side import GREETING, limited, receive, send
+from schedopt.errors import RunError
+from schedopt.files import temporary_file_errors
+from schedopt.resident import usage_of
+
+__all__ = ["Child", "borrowed", "close_idle", "limited"]
 
 _MOST_IDLE = 4
 _MOST_LOANS = 500  # Halide leaks a little with each pipeline, so a child is not kept for ever
 _BORROWED_THREADS = 3  # enough for a race in a parallel loop to show
+_WATCH_SECONDS = 0.1
+_SERVE = f"from {send.__module__} import serve; serve()"
+# It reads the child's id, and kills the child when the parent's end of the pipe closes.
+_GUARD = "import os, signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); os.kill(int(sys.stdin.read()), 9)"
 
 
 class Child:
@@ -38,22 +48,16 @@ class Child:
     def __init__(self, doing: str, timeout: float, threads: int | None = None) -> None:
         self.begin(doing, timeout)
         self.loans = 0
-        self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115
-        self._connection, theirs = Pipe()
-        watched, self._lifeline = Pipe(duplex=False)
+        self._id = 0  # The child tells it, since on Windows a launcher may stand in between.
+        self._limits: tuple[float, float] | None = None
+        self._processes: list[Any] = []
+        with temporary_file_errors():
+            self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         _children.add(self)
-        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "PYTHONIOENCODING": "utf-8"}
         environment |= {"HL_NUM_THREADS": str(threads)} if threads else {}
-        descriptors = (theirs.fileno(), watched.fileno())
-        with theirs, watched:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", f"import {__name__} as child; child.serve{descriptors}"],
-                stdin=subprocess.DEVNULL,
-                stdout=self._output,
-                stderr=subprocess.STDOUT,
-                pass_fds=descriptors,
-                env=environment,
-            )
+        self._guard = self._python("-I", "-S", "-c", _GUARD, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        self._process = self._python("-P", "-c", _SERVE, stdout=subprocess.PIPE, stderr=self._output, env=environment)
 
     def __enter__(self) -> "Child":
         return self
@@ -70,8 +74,7 @@ class Child:
         self._doing, self._timeout, self._left = doing, timeout, timeout
 
     def close(self) -> None:
-        self._process.kill()
-        self._process.wait()
+        self._kill()
         self._close_files()
 
     def call(self, function: Callable[..., Any], *args: object) -> Any:
@@ -87,49 +90,98 @@ class Child:
         return self._request("method", function, args)
 
     def take_output(self) -> str:
-        """Returns what the child has printed since this was last called."""
+        """Returns what the child has printed since this was last called. Raises SchedoptError if some was lost."""
+        with temporary_file_errors():
+            self._output.write(b"\n")  # This fails if the child's own writes have.
         self._output.seek(0)
-        text = self._output.read().decode(errors="replace")
-        self._output.truncate(0)
+        text = self._output.read()[:-1].decode(errors="replace")
+        self._output.seek(0)  # The child shares this position.
+        self._output.truncate()
         return text
 
-    def _request(self, *request: object) -> Any:
-        started = time.monotonic()
-        try:
-            self._connection.send(request)
-            if not self._connection.poll(max(0.0, self._left)):
-                self._process.kill()
-                self._process.wait()
-                raise RunError(
-                    f"{self._doing} timed out after {self._timeout:g} s; allow longer, or use a smaller size"
-                )
-            failed, answer = self._connection.recv()
-        except (EOFError, OSError):
-            raise RunError(f"{self._doing} {self._how_it_ended()}") from None
-        self._left -= time.monotonic() - started
-        if failed:
-            raise RunError(f"{self._doing} failed: {answer}")
-        return answer
+    def _python(self, *words: str, **options: Any) -> Any:
+        self._processes.append(subprocess.Popen([sys.executable, *words], stdin=subprocess.PIPE, **options))
+        return self._processes[-1]
 
-    def _how_it_ended(self) -> str:
-        status = self._process.wait()
-        if status == -signal.SIGPROF:
-            return "took too long, and was stopped"
-        last_words = " ".join(self.take_output().strip().splitlines()[-3:])[-500:]
-        how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"
-        return how + (
-            f": {last_words}" if last_words else "; it may have run out of memory" * (status == -signal.SIGKILL)
-        )
+    def _request(self, *request: object) -> Any:
+        message = pickle.dumps(request)
+        self._deadline = time.monotonic() + self._left
+        kind, value = self._next_message(message)
+        while kind == "limits":
+            self._limits = value
+            kind, value = self._next_message(None)
+        self._left = self._deadline - time.monotonic()
+        if kind == "failure":
+            raise RunError(f"{self._doing} failed: {value}")
+        return value
+
+    def _next_message(self, request: bytes | None) -> Any:
+        """Sends `request`, and watches the child until it says something. Another thread waits on the pipes."""
+        received: list[bytes] = []
+        waiter = threading.Thread(target=self._exchange, args=(request, received), daemon=True)
+        waiter.start()
+        try:
+            while True:
+                waiter.join(min(_WATCH_SECONDS, self._deadline - time.monotonic()))
+                if not waiter.is_alive():
+                    break
+                self._check_limits()
+        except BaseException:
+            self._kill()
+            waiter.join(_WATCH_SECONDS)
+            raise
+        return pickle.loads(received[0]) if received else self._report_death()
+
+    def _exchange(self, request: bytes | None, received: list[bytes]) -> None:
+        with contextlib.suppress(EOFError, OSError, ValueError):
+            while not self._id and (line := self._process.stdout.readline()):
+                if GREETING in line:
+                    self._id = int(line.partition(GREETING)[2])
+                    os.write(self._guard.stdin.fileno(), b"%d" % self._id)
+            if request:
+                send(self._process.stdin, request)
+            received.append(receive(self._process.stdout))
+
+    def _check_limits(self) -> None:
+        if time.monotonic() >= self._deadline:
+            raise RunError(f"{self._doing} timed out after {self._timeout:g} s; allow longer, or use a smaller size")
+        if self._limits:
+            with contextlib.suppress(OSError):  # It has just died, which the pipe will tell.
+                seconds, memory_bytes = usage_of(self._id)
+                if seconds > self._limits[0]:
+                    raise RunError(f"{self._doing} took too long, and was stopped")
+                if memory_bytes > self._limits[1]:
+                    raise RunError(f"{self._doing} ran out of memory, and was stopped")
+
+    def _report_death(self) -> NoReturn:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(max(1, self._deadline - time.monotonic()))
+        self._kill()
+        status = self._process.returncode
+        name = next((number.name for number in signal.Signals if number == -status), None)
+        how = f"was killed by {name}" if name else f"ended with status {hex(status) if status > 255 else status}"
+        if last_words := " ".join(self.take_output().strip().splitlines()[-3:])[-500:]:
+            how += f": {last_words}"
+        elif name == "SIGKILL":
+            how += "; it may have run out of memory"
+        raise RunError(f"{self._doing} {how}")
+
+    def _kill(self) -> None:
+        for process in self._processes:  # The guard goes first, or it would kill whatever gets the child's id next.
+            process.kill()
+            process.wait()
 
     def _close_files(self) -> None:
-        for file in (self._connection, self._lifeline, self._output):
-            file.close()
+        self._output.close()
+        for process in self._processes:
+            for pipe in filter(None, (process.stdin, process.stdout)):
+                pipe.raw.close()  # The buffer's own lock may be held by a thread that a fork has left behind.
 
     def _disown(self) -> None:
         """Lets go of a child in a fork of the process that started it."""
         self._close_files()
-        if hasattr(self, "_process"):  # another thread may have been starting it
-            self._process.returncode = 0
+        for process in self._processes:
+            process.returncode = 0
 
 
 _children: "weakref.WeakSet[Child]" = weakref.WeakSet()
@@ -144,11 +196,12 @@ def borrowed(doing: str, timeout: float) -> Iterator[Child]:
     child.loans += 1
     try:
         yield child
+        if child.is_alive:
+            child.take_output()
     except BaseException:
         child.close()
         raise
     if child.is_alive and child.loans < _MOST_LOANS and len(_idle) < _MOST_IDLE:
-        child.take_output()
         _idle.append(child)
     else:
         child.close()
@@ -176,64 +229,5 @@ def _forget_children() -> None:
     _idle.clear()
 
 
-os.register_at_fork(after_in_child=_forget_children)
-
-
-@contextlib.contextmanager
-def limited(seconds: float, memory_bytes: float = math.inf) -> Iterator[None]:
-    """In a child: kills it once the block has used `seconds` of CPU time, and refuses it more than `memory_bytes`.
-
-    CPU time is used because a busy machine must not change which schedules are accepted.
-    """
-    before = resource.getrlimit(resource.RLIMIT_DATA)
-    if memory_bytes < (math.inf if before[0] == resource.RLIM_INFINITY else before[0]):
-        resource.setrlimit(resource.RLIMIT_DATA, (int(memory_bytes), before[1]))
-    signal.setitimer(signal.ITIMER_PROF, seconds)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
-        resource.setrlimit(resource.RLIMIT_DATA, before)
-
-
-def serve(descriptor: int, lifeline: int) -> None:
-    """The child's main loop: answers each request with whether it failed, and its result or its error's message."""
-    _die_with_parent(lifeline)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the parent decides
-    signal.signal(signal.SIGPROF, signal.SIG_DFL)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    sys.setrecursionlimit(200_000)
-    connection = Connection(descriptor)
-    made = None
-    with contextlib.suppress(EOFError):
-        while True:
-            kind, function, args = connection.recv()
-            try:
-                answer = function(made, *args) if kind == "method" else function(*args)
-            except MemoryError:
-                connection.send((True, "it ran out of memory"))
-                continue
-            except Exception as error:
-                named = "" if isinstance(error, SchedoptError | RuntimeError) else f"{type(error).__name__}: "
-                connection.send((True, named + str(error).strip().removeprefix("Error: ")))
-                continue
-            if kind == "start":
-                made, answer = answer, None
-            sys.stdout.flush()
-            connection.send((False, answer))
-
-
-def _die_with_parent(lifeline: int) -> None:
-    """Has the kernel send SIGIO when the parent's end of the pipe closes, and makes the C library's _exit its handler.
-
-    Halide holds the interpreter's lock while it works, so neither a Python handler nor a watching thread would run.
-    Linux's own signal for a parent's death would come as soon as the thread that started the child has ended.
-    """
-    libc = ctypes.CDLL(None)
-    libc.signal(int(signal.SIGIO), libc._exit)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGIO, signal.SIGPROF])
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
-    with contextlib.suppress(BlockingIOError):
-        os.read(lifeline, 1)  # it returns only if the parent is already gone
-        sys.exit()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_children)

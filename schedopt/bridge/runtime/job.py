@@ -1,7 +1,6 @@
 """One pipeline with its inputs, as data that can cross to another process, and the run that it becomes there."""
 
 import ctypes
-import os
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,12 +8,12 @@ from dataclasses import dataclass
 import halide as hl
 import numpy as np
 
+from schedopt.bridge.native import library_of
 from schedopt.bridge.runtime.allocator import counting_heap
 from schedopt.bridge.runtime.buffers import allocate, halide_type
 from schedopt.bridge.runtime.calling import Compiled
 from schedopt.bridge.serialized.parameters import Settings
 from schedopt.bridge.serialized.snapshot import Snapshot
-from schedopt.bridge.stmt.extern_bounds import library_of
 from schedopt.bridge.stmt.lowered import Lowered
 from schedopt.ir.case import Case, extents
 
@@ -53,7 +52,7 @@ class Run:
 
     def __init__(self, job: Job) -> None:
         for library in job.libraries:
-            ctypes.CDLL(library, os.RTLD_GLOBAL)
+            ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
         self._job = job
         self._snapshot = Snapshot.load(job.data, job.settings)
         started = time.perf_counter()

@@ -6,7 +6,6 @@ those ends as a PipelineError, which rejects that one schedule.
 
 import math
 import os
-import tempfile
 from pathlib import Path
 
 import halide as hl
@@ -14,9 +13,11 @@ import halide as hl
 from schedopt.analysis.inlined_size import oversized
 from schedopt.bridge.environment import halide_errors
 from schedopt.bridge.runtime.child import borrowed, limited
+from schedopt.bridge.runtime.written import read_statement
 from schedopt.bridge.serialized.parameters import Settings
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.errors import PipelineError, RunError, UsageError
+from schedopt.files import temporary_folder
 from schedopt.schedule.names import base_name
 
 MAX_OPERATIONS = 300_000  # in one stage; Halide takes half a second for 20,000, and 20 s or more for 200,000
@@ -41,8 +42,8 @@ def statement_text(snapshot: Snapshot, target: str, *, is_trial: bool = False) -
     seconds = (_SECONDS + _SECONDS_A_FUNC * len(snapshot.graph.funcs)) * allowance * (_TRIAL_SHARE if is_trial else 1)
     memory_bytes = (_BYTES + _BYTES_A_BYTE * len(snapshot.data)) * allowance
     settings = Settings.of(snapshot.parameters)
-    with tempfile.TemporaryDirectory() as folder, borrowed("Halide's lowering", seconds * _PATIENCE) as child:
-        path = Path(folder, "pipeline.stmt")
+    with temporary_folder() as folder, borrowed("Halide's lowering", seconds * _PATIENCE) as child:
+        path = folder / "pipeline.stmt"
         try:
             refusal = child.call(_lower, snapshot.data, settings, target, path, seconds, memory_bytes)
         except RunError as error:
@@ -51,7 +52,7 @@ def statement_text(snapshot: Snapshot, target: str, *, is_trial: bool = False) -
                 "both; otherwise inline or unroll less"
             ) from None
         if not refusal:
-            return path.read_text(encoding="utf-8")
+            return read_statement(path)
     raise PipelineError(refusal)
 
 

@@ -1,7 +1,6 @@
 """A pipeline that is compiled once in a child process, and then queried and run at many sizes."""
 
 import ctypes
-import os
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,12 +9,12 @@ from typing import NamedTuple
 import halide as hl
 import numpy as np
 
+from schedopt.bridge.native import library_of
 from schedopt.bridge.runtime.buffers import allocate, halide_type, query_buffer
 from schedopt.bridge.runtime.calling import Compiled
 from schedopt.bridge.runtime.child import limited
 from schedopt.bridge.serialized.parameters import Settings, box_of
 from schedopt.bridge.serialized.snapshot import Snapshot
-from schedopt.bridge.stmt.extern_bounds import library_of
 from schedopt.ir.case import Box, Case
 
 _COMPILE_SECONDS, _RUN_SECONDS = 900, 120  # of CPU time
@@ -49,7 +48,7 @@ class TrialRunner:
 
     def __init__(self, pipeline: Portable) -> None:
         for library in pipeline.libraries:
-            ctypes.CDLL(library, os.RTLD_GLOBAL)
+            ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
         snapshot = Snapshot.load(pipeline.data, pipeline.settings)
         with limited(_COMPILE_SECONDS):
             self._compiled = Compiled(snapshot, pipeline.target)

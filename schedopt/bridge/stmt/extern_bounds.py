@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from schedopt.bridge.native import library_of
 from schedopt.bridge.runtime.buffers import RawBuffer
 from schedopt.bridge.stmt.evaluate import Shape, Value
 from schedopt.ir.expr import Type
@@ -17,18 +18,6 @@ from schedopt.ir.expr import Type
 _PATIENCE_SECONDS = 2
 # ("buffer", type code, bits, min, extent, min, extent, ...) or (a NumPy type's name, value)
 _Argument = tuple[Any, ...]
-
-
-class _SymbolInfo(ctypes.Structure):
-    _fields_ = (("path", ctypes.c_char_p), ("rest", ctypes.c_void_p * 3))
-
-
-def library_of(symbol: str) -> str | None:
-    """The shared library from which this process has loaded `symbol`."""
-    process, info = ctypes.CDLL(None), _SymbolInfo()
-    if hasattr(process, symbol) and process.dladdr(process[symbol], ctypes.byref(info)):
-        return str(info.path.decode())
-    return None
 
 
 def answer_query(symbol: str, arguments: Sequence[Value], scalar_types: Sequence[Type]) -> bool:
@@ -65,7 +54,7 @@ def _copy_output_region(shapes: Sequence[Shape]) -> None:
 @lru_cache(maxsize=4096)
 def _ask(symbol: str, question: tuple[_Argument, ...]) -> list[int] | None:
     """Returns the stage's answer, or None. It is asked in a forked process, since native code may crash or hang."""
-    if library_of(symbol) is None:
+    if library_of(symbol) is None or "fork" not in multiprocessing.get_all_start_methods():
         return None
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)

@@ -87,6 +87,11 @@ def _format_bytes(count: int | None) -> str:
     return f"{count // 1024**power} {('bytes', 'KiB', 'MiB', 'GiB')[power]}"
 
 
+def names_a_version(text: str) -> bool:
+    """Returns whether the text has the line that every saved schedule begins with, even one with no directives."""
+    return bool(_VERSION.search(" ".join(text.split())))
+
+
 def parse_header(text: str) -> MadeFor | None:
     """Returns what the header records, or None if there is none. Raises ScheduleError if it is damaged."""
     runs = _comment_runs(text)
