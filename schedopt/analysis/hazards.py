@@ -22,6 +22,7 @@ class Hazards:
     stays_stored: dict[str, str] = field(default_factory=dict)  # at any level
     not_unrolled: dict[str, str] = field(default_factory=dict)  # nor specialized, nor factored by rfactor
     not_vectorized: dict[str, str] = field(default_factory=dict)  # an author's own vectors stay
+    computed_once: dict[str, str] = field(default_factory=dict)  # outputs whose tails must not shift inwards
 
 
 def hazards(graph: Graph) -> Hazards:

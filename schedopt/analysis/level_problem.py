@@ -25,6 +25,7 @@ _LOOP_BODY = ""  # This stands in for a leader's name in the last step of an inn
 EDGE = "an ordering edge that the pipeline already has puts it after another group, and edges cannot be removed"
 _ASYNC = "it is async, and what runs beside it depends on its place"
 _SLIDING = "it is a sliding window: a Func moved ahead of it would run in the warm-up and need a larger input"
+_OVERWRITES = "it may overwrite an input, so it stays after the Funcs that read that input"
 _EFFECTS = "it prints, traces or has another side effect, so it keeps its order among such groups"
 
 
@@ -61,7 +62,8 @@ class LevelSteps:
     So renaming a Func cannot change the search. `given` is the current order, in those numbers.
     """
 
-    def __init__(self, nest: LoopNest, level: Level) -> None:
+    def __init__(self, nest: LoopNest, level: Level, kept_in_order: Sequence[tuple[str, str]] = ()) -> None:
+        """`kept_in_order` pairs each Func that reads an input with an output that may overwrite that input."""
         self.nest, self.level = nest, level
         given = nest.levels[level]
         self.held: dict[str, str] = {}  # the reason why a group may not move, by its leader
@@ -70,6 +72,12 @@ class LevelSteps:
         self._must_follow = self._dependencies(given, edges=True)
         self._note_edges()
         self._hold_in_place(given)
+        position = {name: index for index, group in enumerate(given) for name in group.funcs}
+        for reader, output in kept_in_order:
+            first, then = self._owner[reader], self._owner[output]
+            if position[reader] < position[output] and not nx.has_path(self._must_follow, first, then):
+                self._must_follow.add_edge(first, then)
+                self.held.setdefault(then, _OVERWRITES)
         rank = {name: index for index, name in enumerate(nest.graph.order)}
         self.leaders = list(nx.lexicographical_topological_sort(self._must_follow, lambda name: rank.get(name, 0)))
         self._number = {name: index for index, name in enumerate(self.leaders)}

@@ -17,9 +17,9 @@ from schedopt.solvers.steps import StepProblem, peak_bytes
 Orders = Mapping[Level, Sequence[int]]
 
 
-def level_steps(nest: LoopNest) -> dict[Level, LevelSteps]:
+def level_steps(nest: LoopNest, kept_in_order: Sequence[tuple[str, str]] = ()) -> dict[Level, LevelSteps]:
     """Returns the steps of every level, with inner levels first."""
-    return {level: LevelSteps(nest, level) for level in nest.bottom_up()}
+    return {level: LevelSteps(nest, level, kept_in_order if level == ROOT else ()) for level in nest.bottom_up()}
 
 
 class NestProblem:

@@ -53,12 +53,18 @@ class Plan:
         """Returns the plan for one of a competition's attempts. `arena` is given if the plan was made for one."""
         result = attempt.result
         problem = result.candidate.problem
-        made_for = MadeFor.of(problem.graph, problem.cases, problem.target, competition.limit, attempt.peak)
+        in_place = result.candidate.overwriting.safe
+        made_for = MadeFor.of(problem.graph, problem.cases, problem.target, competition.limit, attempt.peak, in_place)
         schedule = Schedule(result.candidate.directives, made_for)
         record = record_of(competition, attempt)
         if arena:
             record = replace(record, arena=arena, notes=(*record.notes, *arena_notes(arena)))
         return cls(record, schedule, lambda: result.candidate, lambda: result)
+
+    @property
+    def in_place(self) -> tuple[tuple[str, str], ...]:
+        """The pairs of an input and an output that may be one buffer. No others may overlap."""
+        return (self.schedule.made_for and self.schedule.made_for.in_place) or ()
 
     @property
     def stored(self) -> tuple[Placement, ...]:

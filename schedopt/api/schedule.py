@@ -120,8 +120,13 @@ class Schedule:
         return cpp_source(self._for(pipeline), identifier(name), cpp_helpers, self._remark())
 
     def _remark(self) -> str:
-        is_bare = self.made_for is not None and self.made_for.bare
-        return "It is for the bare algorithm, and takes the place of any other schedule." if is_bare else ""
+        if self.made_for is None:
+            return ""
+        lines = ["It is for the bare algorithm, and takes the place of any other schedule."] * self.made_for.bare
+        if (pairs := self.made_for.in_place) is not None:
+            allowed = "".join(f" But {output!a} may be the very buffer of {image!a}." for image, output in pairs)
+            lines.append(f"No output may overlap an input.{allowed}")
+        return " ".join(lines)
 
     def _for(self, pipeline: object) -> tuple[Directive, ...]:
         if pipeline is None:

@@ -70,7 +70,8 @@ class Competition:
             winner = winner if smaller.result.candidate.obstacles else smaller
         _refuse(winner.result.candidate.obstacles if self.fits(winner) else [])
         winner = self._verified(winner) if self._verify else winner
-        return winner.noting(*notes_on(winner, self.problem, self.limit, "place" in self.allowed and self._has_placed))
+        has_placed = "place" in self.allowed and self._has_placed
+        return winner.noting(*notes_on(winner, self.problem, self.limit, has_placed, self._reassociate))
 
     def fits(self, attempt: Attempt) -> bool:
         return self.limit is None or attempt.peak <= self.limit
@@ -103,7 +104,7 @@ class Competition:
         is_better = balanced.cycles < _CLEAR_GAIN * self.reordered.cycles or (
             balanced.peak < self.reordered.peak and _CLEAR_GAIN * balanced.cycles < self.reordered.cycles
         )
-        return balanced if is_better else self.reordered
+        return balanced if is_better and not _loses_in_place(balanced) else self.reordered
 
     @property
     def _has_placed(self) -> bool:
@@ -153,8 +154,10 @@ class Competition:
             yield attempt
 
     def _best_of(self, attempts: list[Attempt]) -> Attempt:
-        def time(attempt: Attempt) -> float:
-            return attempt.cycles / (_CLEAR_GAIN if attempt.result.candidate.problem.is_bare else 1)
+        def time(attempt: Attempt) -> tuple[bool, float]:
+            return _loses_in_place(attempt), attempt.cycles / (
+                _CLEAR_GAIN if attempt.result.candidate.problem.is_bare else 1
+            )
 
         if fitting := list(filter(self.fits, attempts)):
             return fitting[0] if len(fitting) == 1 else min(fitting, key=time)
@@ -182,6 +185,12 @@ class Competition:
         yield self.reordered
         for candidate in (self.baseline, self.problem.as_written):
             yield Attempt(with_orders(candidate, None, ordered(candidate, self.effort).best, 0.0))
+
+
+def _loses_in_place(attempt: Attempt) -> bool:
+    candidate = attempt.result.candidate
+    pointwise = candidate.problem.pointwise_in_place
+    return bool(pointwise and pointwise & candidate.lost_in_place)
 
 
 def _refuse(obstacles: list[str]) -> None:

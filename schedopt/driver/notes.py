@@ -1,23 +1,33 @@
 """What a user should know about the winning plan: what it changed in their schedule, and what keeps its peak up."""
 
+import math
 from collections.abc import Iterator
 
+from schedopt.analysis.reductions import commutes
+from schedopt.ir.gpu import gpu_api
 from schedopt.ir.graph import INLINE
 from schedopt.moves.attempt import Attempt
 from schedopt.problem.problem import Candidate, Problem
+from schedopt.schedule.names import label_inputs
 from schedopt.sizing.param_ranges import ParamRanges
 from schedopt.wording import few
 
 _NAMED = 4
+_LONG_SUM, _DEVICE_THREADS = 1 << 12, 1 << 14
 _HEAVY_WORK = 1e6  # operations; less takes no time that anyone would notice
 
 
-def notes_on(winner: Attempt, problem: Problem, limit: int | None, has_placed: bool) -> Iterator[str]:
+def notes_on(
+    winner: Attempt, problem: Problem, limit: int | None, has_placed: bool, reassociate: bool
+) -> Iterator[str]:
     candidate = winner.result.candidate
     if candidate.problem.is_bare and not problem.is_bare:
         yield "this is a whole schedule for the bare algorithm, and takes the place of the pipeline's own"
     elif problem.is_author_scheduled:
         yield from _moved(problem.given, candidate)
+    yield from _no_longer_in_place(candidate)
+    if has_placed and gpu_api(problem.target) and not reassociate:
+        yield from _serial_float_sums(candidate)
     if has_placed or limit is not None:
         yield from _bounded(candidate, limit)
     yield from _decided_by_params(candidate, limit)
@@ -25,6 +35,31 @@ def notes_on(winner: Attempt, problem: Problem, limit: int | None, has_placed: b
         yield from _left_scalar(candidate)
     if {"hvx", "hvx_128"} & set(problem.target.split("-")) and not problem.target.startswith("hexagon"):
         yield "nothing is offloaded to the Hexagon DSP; for HVX vectors, compile for a hexagon-32 target"
+
+
+def _no_longer_in_place(candidate: Candidate) -> Iterator[str]:
+    for image, output in sorted(candidate.lost_in_place):
+        yield (
+            f"as written, {label_inputs(candidate.graph)[image]} and {candidate.labels.of[output]} may be one buffer; "
+            "under this plan they must not overlap"
+        )
+
+
+def _serial_float_sums(candidate: Candidate) -> Iterator[str]:
+    """Yields a note on the float sums whose few threads run far longer than a full device would take for everything."""
+    facts, work = candidate.problem.facts(candidate.graph), candidate.traces[candidate.problem.largest_case].work
+    slow = []
+    for func in map(facts.graph.funcs.__getitem__, facts.graph.order):
+        for number, stage in enumerate(func.stages):
+            if commutes(func, stage, floats=True) and not commutes(func, stage, floats=False):
+                steps = math.prod(facts.extents(func.name, number)[rvar.var] for rvar in stage.rvars)
+                if steps > max(_LONG_SUM, sum(work.values()) / _DEVICE_THREADS):
+                    slow.append(candidate.labels.of.get(func.name, func.name))
+    if slow and "strict_float" not in facts.target.split("-"):
+        yield (
+            f"the float sums of {few(list(dict.fromkeys(slow)), _NAMED)} keep their order, and so leave most of the "
+            "GPU idle; reassociate=True (--reassociate) should be much faster, and changes their rounding"
+        )
 
 
 def _decided_by_params(candidate: Candidate, limit: int | None) -> list[str]:

@@ -6,7 +6,9 @@ from itertools import pairwise
 from typing import Any
 
 from schedopt.analysis.nest_problem import NestProblem
+from schedopt.analysis.overwriting import InPlace, Overwriting
 from schedopt.bridge.runtime.calling import Compiled
+from schedopt.errors import UsageError
 from schedopt.ir.case import Box, Case
 from schedopt.moves.order.move import Ordered, agrees, with_orders
 from schedopt.problem.problem import Candidate
@@ -66,6 +68,7 @@ class Dispatcher:
         self._variants = variants
         self._compiled = [Compiled(variant.snapshot, variant.problem.target) for variant in variants]
         self._choices: dict[str, int] = {}
+        self._in_place: dict[str, frozenset[InPlace]] = {}
         self.argument_names = self._compiled[0].argument_names
 
     @classmethod
@@ -83,11 +86,28 @@ class Dispatcher:
     @deep
     def choose(self, *arguments: Any) -> int:
         """Returns the index of the variant that these arguments would run."""
-        case = self._compiled[0].case_of(arguments, self._variants[0].problem.threads)
+        case = self._case(arguments)
         if repr(case) not in self._choices:
             peaks = [variant.lowered.trace(case).peak_bytes for variant in self._variants]
             self._choices[repr(case)] = peaks.index(min(peaks))
         return self._choices[repr(case)]
 
     def __call__(self, *arguments: Any) -> None:
-        self._compiled[self.choose(*arguments)](*arguments)
+        index = self.choose(*arguments)
+        for pair, is_in_place in self._compiled[index].overlaps(arguments).items():
+            if not is_in_place or pair not in self._overwritable(index, arguments):
+                raise UsageError(
+                    f"the input {pair[0]} and the output {pair[1]} overlap in memory, so this plan could read a point "
+                    "after overwriting it; give the output an array of its own"
+                )
+        self._compiled[index](*arguments)
+
+    @deep
+    def _overwritable(self, index: int, arguments: Sequence[Any]) -> frozenset[InPlace]:
+        variant, case = self._variants[index], self._case(arguments)
+        if repr(case) not in self._in_place:
+            self._in_place[repr(case)] = Overwriting(variant.graph, variant.nest.stored, case).safe
+        return self._in_place[repr(case)]
+
+    def _case(self, arguments: Sequence[Any]) -> Case:
+        return self._compiled[0].case_of(arguments, self._variants[0].problem.threads)

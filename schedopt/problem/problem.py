@@ -12,6 +12,7 @@ from schedopt.analysis.hazards import Hazards, hazards
 from schedopt.analysis.inlined_size import oversized
 from schedopt.analysis.level_problem import LevelSteps
 from schedopt.analysis.nest_problem import level_steps
+from schedopt.analysis.overwriting import InPlace, Overwriting
 from schedopt.analysis.regions import must_inline
 from schedopt.bridge.environment import MAX_THREADS, default_threads, target_name
 from schedopt.bridge.scheduling.apply import scheduled
@@ -33,6 +34,7 @@ from schedopt.sizing.obstacles import obstacles
 from schedopt.sizing.sizes import read_cases, read_threads
 
 _UNBOUNDED = "nothing bounds the indices at which it is read"
+_IN_PLACE = "it may overwrite an input, so a point that is computed twice would be wrong"
 _QUICKLY_LOWERED = 12_000  # Halide lowers a stage of this many operations in a fraction of a second.
 
 
@@ -56,7 +58,7 @@ class Problem:
         self.pinned = (
             replayed(self.snapshot, schedule, strict=True, partial=True, target=self.target).applied if schedule else ()
         )
-        self.is_bare = False  # whether an author's schedule was dropped to make this problem
+        self.original = self  # the problem as the caller gave it, before any author's schedule was dropped
         self.hints = self.snapshot.hints()
         self.asked = read_cases(self.graph, sizes, params)
         self._maker = CaseMaker(self.graph, self.hints)
@@ -65,6 +67,11 @@ class Problem:
     def is_author_scheduled(self) -> bool:
         """Whether the pipeline came with a schedule of its own."""
         return self.graph.is_scheduled
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether an author's schedule was dropped to make this problem."""
+        return self.original is not self
 
     @cached_property
     def given(self) -> "Candidate":
@@ -93,7 +100,7 @@ class Problem:
     def bare(self) -> "Problem":
         """The same problem without its author's schedule."""
         problem = self.beside(self.snapshot.unscheduled())
-        problem.is_bare = True
+        problem.original = self
         return problem
 
     def beside(self, snapshot: Snapshot) -> "Problem":
@@ -107,10 +114,31 @@ class Problem:
         return hazards(self.given.graph)
 
     @cached_property
+    def overwriting(self) -> Overwriting:
+        """Which inputs the outputs may overwrite in the pipeline as written."""
+        if self.is_bare:
+            return self.original.overwriting
+        return Overwriting(self.given.graph, self.as_written.nest.stored, self.cases[self.largest_case])
+
+    @cached_property
+    def pointwise_in_place(self) -> frozenset[InPlace]:
+        """The pointwise pairs that are right in one buffer as written. Every move aims to keep them so."""
+        return frozenset(filter(self.overwriting.is_pointwise, self.overwriting.safe))
+
+    @cached_property
+    def _hazards_in_place(self) -> Hazards:
+        written = self.overwriting
+        pairs = [pair for pair in written.safe if pair in self.pointwise_in_place or written.reads_while_storing(pair)]
+        return replace(self.hazards, computed_once={pair.output: _IN_PLACE for pair in pairs})
+
+    @cached_property
     def decided(self) -> Decided:
         """What the placement search must leave as it is."""
         decided = self._decided_by_rule
-        if self.is_author_scheduled or self.as_written is not self.given:
+        if self.is_author_scheduled:
+            shields = [name for pair in self.pointwise_in_place for name in self.overwriting.shields(pair)]
+            return replace(decided, never_inline={*decided.never_inline, *shields})
+        if self.as_written is not self.given:
             return decided
         graph = self.given.graph
         names = [name for name in graph.order if graph.compute_level(name) == INLINE]
@@ -166,7 +194,8 @@ class Problem:
 
     def facts(self, graph: Graph) -> PipelineFacts:
         """Returns the facts about a scheduled form of this pipeline, in its largest case."""
-        return PipelineFacts(graph, self.cases[self.largest_case], self.target, self.hints.constraints, self.hazards)
+        case = self.cases[self.largest_case]
+        return PipelineFacts(graph, case, self.target, self.hints.constraints, self._hazards_in_place)
 
     @cached_property
     def nearby_probes(self) -> list[Case]:
@@ -247,7 +276,20 @@ class Candidate:
 
     @cached_property
     def levels(self) -> dict[Level, LevelSteps]:
-        return level_steps(self.nest)
+        pairs = self.problem.pointwise_in_place
+        return level_steps(
+            self.nest, [(at, pair.output) for pair in pairs for at in self.overwriting.readers(pair.input)]
+        )
+
+    @cached_property
+    def overwriting(self) -> Overwriting:
+        return Overwriting(self.graph, self.nest.stored, self.problem.cases[self.problem.largest_case])
+
+    @property
+    def lost_in_place(self) -> frozenset[InPlace]:
+        """The pairs that are right in one buffer as written, and may not be under these directives."""
+        written = self.problem.overwriting.safe
+        return written and written - self.overwriting.safe
 
     @cached_property
     def footprints(self) -> list[Footprint]:

@@ -1,7 +1,7 @@
 """What a schedule was made for: the pipeline that it starts from, the sizes, the machine and the limit."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
@@ -26,13 +26,23 @@ class MadeFor:
     limit: int | None = None
     peak: int | None = None  # predicted, and the highest over the cases
     generator_params: Mapping[str, str] = field(default_factory=dict, hash=False)  # as text, such as mode=fancy
+    in_place: tuple[tuple[str, str], ...] | None = None  # each input with an output that may overwrite it, if known
 
     @classmethod
-    def of(cls, graph: Graph, cases: Sequence[Case], target: str, limit: int | None, peak: int | None) -> "MadeFor":
+    def of(
+        cls,
+        graph: Graph,
+        cases: Sequence[Case],
+        target: str,
+        limit: int | None,
+        peak: int | None,
+        in_place: Iterable[tuple[str, str]] = (),
+    ) -> "MadeFor":
         """`graph` is the pipeline before the schedule is applied, and `cases` use Halide's names."""
         labels = _labels(graph)
         labelled = tuple(renamed_case(case, labels) for case in cases)
-        return cls(not graph.is_scheduled, target, cases[0].threads, labelled, limit, peak)
+        pairs = tuple(sorted((labels[image], labels[output]) for image, output in in_place))
+        return cls(not graph.is_scheduled, target, cases[0].threads, labelled, limit, peak, in_place=pairs)
 
     def cases_for(self, graph: Graph) -> list[Case]:
         """Returns the cases under the names that Halide gave to this build of the pipeline.

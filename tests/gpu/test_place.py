@@ -98,7 +98,20 @@ def test_a_reduction_whose_order_matters_stays_serial(update, features, is_sprea
     pixel, total = hl.RDom([(0, 1920), (0, 1080)]), hl.Func("total")
     total[x] = 0.0
     total[x] = update(total[x], padded()[pixel.x + x, pixel.y])
-    assert bool(verbs(placed(total, "host-cuda" + features, sizes=(2,))) & {"atomic", "rfactor"}) == is_spread
+    assert (
+        bool(verbs(placed(total, "host-cuda" + features, sizes=(2,), reassociate=True)) & {"atomic", "rfactor"})
+        == is_spread
+    )
+
+
+@pytest.mark.parametrize(("extent", "sums", "is_noted"), [(1000, 2, True), (8, 2_000_000, False)])
+def test_a_float_sum_keeps_its_order_unless_it_may_be_reassociated(extent, sums, is_noted):
+    pixel, total = hl.RDom([(0, extent), (0, extent)]), hl.Func("total")
+    total[x] = 0.0
+    total[x] += padded()[pixel.x + x, pixel.y]
+    plan = placed(total, "host-cuda", sizes=(sums,))
+    assert not verbs(plan) & {"atomic", "rfactor"}
+    assert any("reassociate=True" in note for note in plan.notes) == is_noted
 
 
 def wide_stencil(reach, taps=3):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import halide as hl
+import numpy as np
 
 from schedopt.bridge.environment import halide_errors
 from schedopt.bridge.serialized.parameters import box_of, strides_of
@@ -26,13 +27,31 @@ class Compiled:
     def __call__(self, *arguments: Any) -> None:
         self._callable(*arguments)
 
-    def case_of(self, arguments: Sequence[Any], threads: int) -> Case:
-        """Describes the call that these arguments would make."""
+    def _by_name(self, arguments: Sequence[Any]) -> dict[str, Any]:
         graph = self._graph
         names = [*self.argument_names, *(buffer for name in graph.outputs for buffer in graph.buffers_of(name))]
         if len(arguments) != len(names):
             raise UsageError(f"expected {len(names)} arguments ({', '.join(names)}), but got {len(arguments)}")
-        given = dict(zip(names, arguments, strict=True))
+        return dict(zip(names, arguments, strict=True))
+
+    def overlaps(self, arguments: Sequence[Any]) -> dict[tuple[str, str], bool]:
+        """Returns each input and output that share memory, and whether every point has the same address in both.
+
+        Of a Tuple only the last element counts as that, since the others are stored before it is computed.
+        """
+        graph, given = self._graph, self._by_name(arguments)
+        found: dict[tuple[str, str], bool] = {}
+        for image in (name for name in self.argument_names if name in graph.inputs and graph.inputs[name].is_buffer):
+            for output in graph.outputs:
+                for buffer in (buffers := graph.buffers_of(output)):
+                    if np.shares_memory(given[image], given[buffer]):
+                        is_same = buffer == buffers[-1] and _addressing(given[image]) == _addressing(given[buffer])
+                        found.setdefault((image, output), is_same)
+        return found
+
+    def case_of(self, arguments: Sequence[Any], threads: int) -> Case:
+        """Describes the call that these arguments would make."""
+        graph, given = self._graph, self._by_name(arguments)
         inputs = [graph.inputs[name] for name in self.argument_names if name in graph.inputs]
         return Case(
             outputs={name: _box(given[graph.buffers_of(name)[0]]) for name in graph.outputs},
@@ -46,6 +65,11 @@ class Compiled:
             strides={item.name: _strides(given[item.name]) for item in inputs if item.is_buffer}
             | {name: _strides(given[graph.buffers_of(name)[0]]) for name in graph.outputs},
         )
+
+
+def _addressing(buffer: Any) -> tuple[object, ...]:
+    array = np.asarray(buffer)
+    return array.ctypes.data, array.itemsize, _strides(buffer), [low for low, _ in _box(buffer)]
 
 
 def _strides(buffer: Any) -> tuple[int, ...]:

@@ -41,7 +41,7 @@ def local_search(
     if not restrictions.clones:
         roles = {name: replace(role, clonable=False) for name, role in roles.items()}
     cpu = CpuBackend(facts, machine, restrictions, reassociate, weights)
-    own: Backend = GpuBackend(facts, restrictions, on_host=cpu) if machine.gpu else cpu
+    own: Backend = GpuBackend(facts, restrictions, reassociate, on_host=cpu) if machine.gpu else cpu
     strips = StripBackend(facts, cpu, roles, inner_bytes)
 
     def backend_of(fusion: Fusion) -> Backend:

@@ -8,8 +8,8 @@ from schedopt.schedule.emit.writer import HelperSource, SourceWriter, indented, 
 
 
 def python_source(directives: Sequence[Directive], helpers: HelperSource, remark: str = "") -> str:
-    """Returns a module that defines apply_schedule(pipeline). `remark` is a sentence for its docstring."""
-    writer = PythonWriter(directives)
+    """Returns a module that defines apply_schedule(pipeline). `remark` is one line for a comment at its top."""
+    writer, comment = PythonWriter(directives), f"# {remark}\n" if remark else ""
     body = [
         "forget_compiled_code(pipeline)",
         "pipeline = pipeline if isinstance(pipeline, hl.Pipeline) else hl.Pipeline(pipeline)",
@@ -17,7 +17,7 @@ def python_source(directives: Sequence[Directive], helpers: HelperSource, remark
         "pipeline.invalidate_cache()",
     ]
     return (
-        f'"""A Halide schedule, written by schedopt.{remark and " " + remark}"""\n\n'
+        f'"""A Halide schedule, written by schedopt."""\n{comment}\n'
         f"{helpers(writer.helpers | {'forget_compiled_code'})}\n\n\ndef apply_schedule(pipeline):\n{indented(body)}"
     )
 

@@ -6,6 +6,7 @@
     # threads: 8
     # size: output out 640x480; input image 642x480 from -1,0 strides 1,700; param radius 3
     # generator: mode=fancy; 'image.type'=uint8
+    # in place: out over image
     # limit: 8 MiB
     # peak: 392192 bytes
 
@@ -28,7 +29,7 @@ VERSION = 2
 MAX_LINES = 1000
 _BASES = {True: "the bare algorithm", False: "its author's schedule"}
 _REQUIRED = ("made for", "target", "threads", "size", "limit")
-_KEYS = (*_REQUIRED, "peak", "generator")
+_KEYS = (*_REQUIRED, "peak", "generator", "in place")
 
 _VERSION = re.compile(r"schedopt schedule v?([0-9][0-9.]{0,20})", re.I)
 _BASE = re.compile(r"(?:the )?(?P<bare>bare algorithm)|(?:its |the )?author\W?s schedule", re.I)
@@ -40,6 +41,7 @@ _BUFFER = re.compile(
     re.I,
 )
 _PARAM = re.compile(rf"param\s+{_NAME}[\s=]+(?P<value>[-+]?(?:[0-9.]{{1,40}}(?:e[-+]?[0-9]+)?|inf|nan))", re.I)
+_OVER = re.compile(rf"{_NAME}\s+over\s+{_NAME.replace('<name>', '<image>')}", re.I)
 _SETTING = re.compile(rf"""{_NAME}\s*=\s*(?P<text>{QUOTED}|[^'"]*)""")
 
 
@@ -57,6 +59,7 @@ def format_header(made_for: MadeFor | None) -> list[str]:
     if made_for is None:
         return ["# schedopt schedule 1"]
     settings = "; ".join(f"{format_name(key)}={format_name(text)}" for key, text in made_for.generator_params.items())
+    pairs = "; ".join(f"{format_name(output)} over {format_name(image)}" for image, output in made_for.in_place or ())
     lines = [
         f"schedopt schedule {VERSION}",
         f"made for: {_BASES[made_for.bare]}",
@@ -64,6 +67,7 @@ def format_header(made_for: MadeFor | None) -> list[str]:
         f"threads: {made_for.threads}",
         *(f"size: {'; '.join(_format_case(case))}" for case in made_for.cases),
         *([f"generator: {settings}"] if settings else []),
+        *([] if made_for.in_place is None else [f"in place: {pairs or 'none'}"]),
         f"limit: {_format_bytes(made_for.limit)}",
         *([] if made_for.peak is None else [f"peak: {_format_bytes(made_for.peak)}"]),
     ]
@@ -181,7 +185,15 @@ def _made_for(fields: dict[str, list[_Field]], first_line: int) -> MadeFor:
         limit=_bytes(fields["limit"][0]),
         peak=_bytes(fields["peak"][0]) if "peak" in fields else None,
         generator_params=dict(_setting(part) for field in fields.get("generator", ()) for part in _parts(field)),
+        in_place=_in_place(fields["in place"][0]) if "in place" in fields else None,
     )
+
+
+def _in_place(field: _Field) -> tuple[tuple[str, str], ...]:
+    pairs = [_OVER.fullmatch(part.value) for part in _parts(field) if part.value.lower() != "none"]
+    if not all(pairs):
+        raise field.error("OUTPUT over INPUT, or none")
+    return tuple((_name(pair["image"], field.line), _name(pair["name"], field.line)) for pair in pairs if pair)
 
 
 def _setting(field: _Field) -> tuple[str, str]:

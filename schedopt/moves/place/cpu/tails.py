@@ -32,6 +32,8 @@ class Tails:
         is_pure = stage.number == WRAPPER or len(func.stages) == 1
         if not self.restrictions.shifting_inwards or not is_pure or func.stages[0].specializations:
             return Tail()
+        if stage.name in facts.hazards.computed_once:
+            return Tail()
         if stage.name not in facts.graph.outputs and self._looks_up_with_garbage(stage):
             return Tail()
         found = [facts.least_extents.conditions(stage.name, var, size) for var, size in block.items()]

@@ -45,7 +45,8 @@ def unguarded_strip(
     facts: PipelineFacts, group: GroupLoops, name: str, row: str, rows: int
 ) -> int | tuple[str, int] | None:
     """Returns how strips can shift inwards at every size: the rows, or the output dimension that must cap them."""
-    if facts.graph.funcs[name].has_effects or row in group.stages[name][0].loops.block:
+    is_computed_once = facts.graph.funcs[name].has_effects or name in facts.hazards.computed_once
+    if is_computed_once or row in group.stages[name][0].loops.block:
         return None
     return (
         rows if facts.least_extents.conditions(name, row, rows) == () else facts.least_extents.shorter_output(name, row)

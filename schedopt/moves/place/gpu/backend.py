@@ -52,9 +52,9 @@ class _Launches:
 
 
 class GpuBackend:
-    def __init__(self, facts: PipelineFacts, restrictions: Restrictions, on_host: Backend) -> None:
+    def __init__(self, facts: PipelineFacts, restrictions: Restrictions, reassociate: bool, on_host: Backend) -> None:
         """`on_host` is the CPU backend, which takes the groups that no kernel can compute."""
-        self._facts, self._on_host = facts, on_host
+        self._facts, self._on_host, self._reassociate = facts, on_host, reassociate
         self._limits = limits_of(facts.target)
         self._shared_room = self._limits.shared_bytes * restrictions.shared_memory
         self._splits_reductions = restrictions.helper_funcs
@@ -121,7 +121,7 @@ class GpuBackend:
         ways = [self._tiled(fusion, number, self._analysis.axes(func.name, number, body), has_members)]
         extents, stage = facts.extents(func.name, number), func.stages[number]
         points = math.prod(extents[var] for var in func.pure_vars(stage))
-        any_order = commutes(func, stage, floats="strict_float" not in facts.target.split("-"))
+        any_order = commutes(func, stage, floats=self._reassociate and "strict_float" not in facts.target.split("-"))
         if self._splits_reductions and points < _FEW_THREADS and any_order and not has_members:
             if has_atomics(func.types[0], facts.target):
                 axes = self._analysis.axes(func.name, number, body, rvars=True)
