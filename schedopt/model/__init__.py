@@ -1,1 +1,0 @@
-"""Keeps `schedopt.model.units` importable for programs written against release 0.1."""
