@@ -64,6 +64,11 @@ def _laid_out(candidate: Candidate, *, with_crops: bool) -> Arena:
             f"the arena is for the planned value of {', '.join(unbounded)}, and a value that needs more gives an "
             "error code; declare a range with set_range to have it covered"
         )
+    if demands.stacked_tasks > 1:
+        notes.append(
+            "its async_ tasks wait for one another, and a waiting thread runs the tasks of other calls too, so "
+            "multiply the stack bytes by the number of calls that run at once"
+        )
     return Arena(
         bytes=whole.bytes,
         alignment=demands.alignment,
@@ -73,7 +78,7 @@ def _laid_out(candidate: Candidate, *, with_crops: bool) -> Arena:
         buffers=tuple(sorted(_buffers(whole, 0, (), candidate.labels.of), key=lambda buffer: buffer.start)),
         notes=tuple(dict.fromkeys(notes)),
         sites=tuple(sites.values()),
-        task_depth=demands.task_depth,
+        stacked_tasks=demands.stacked_tasks,
     )
 
 

@@ -15,6 +15,7 @@ import halide as hl
 from schedopt.errors import PipelineError, SchedoptError, SchedoptWarning, UsageError
 
 _SUPPORTED_MAJOR = "21"
+_NARROWEST_VECTOR_BYTES = 16  # A target with no vectors is planned, and aligned, as if it had these.
 MAX_THREADS = 256  # the size of Halide's thread pool
 CROSS_THREADS = 8  # assumed for another kind of machine, so that a build does not depend on where it runs
 
@@ -49,7 +50,13 @@ def target_name(target: object) -> str:
 
 @cache
 def vector_bytes(target: str) -> int:
-    return int(hl.Target(target).natural_vector_size(hl.Float(32))) * 4
+    """Returns the width of the target's widest vector, to which Halide takes all that it allocates to be aligned."""
+    parsed = hl.Target(target)
+    with halide_errors(f"Halide has no vectors for {target}"):
+        widths = [parsed.natural_vector_size(kind) * kind.bytes() for kind in (hl.UInt(8), hl.Float(32))]
+    if parsed.has_feature(hl.TargetFeature.AVX10_1):  # Only the code generator knows that this follows vector_bits.
+        widths += [int(bits) // 8 for bits in re.findall(r"vector_bits_(\d+)", target)]
+    return int(max(_NARROWEST_VECTOR_BYTES, *widths))
 
 
 def is_gpu(target: str) -> bool:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from schedopt.bridge.environment import vector_bytes
 from schedopt.ir.gpu import gpu_api
 
 KIB = 1 << 10
@@ -25,21 +26,20 @@ class Machine:
     @classmethod
     def of(cls, target: str, threads: int) -> "Machine":
         """Reads a full target string, such as x86-64-linux-avx2."""
-        features, gpu = target.split("-"), gpu_api(target)
+        features, gpu, width = target.split("-"), gpu_api(target), vector_bytes(target)
+        is_64_bit = "64" in features
         if features[0] == "x86":
-            registers = 16 if "64" in features else 8
-            if any(feature.startswith("avx512") for feature in features):
-                masked = 1 if any(name.startswith("avx512_") and name != "avx512_knl" for name in features) else 4
-                return cls(threads, 64, 2 * registers, True, masked, l2_bytes=1024 * KIB, gpu=gpu)
-            if "avx" in features or "avx2" in features:
-                return cls(threads, 32, registers, "fma" in features or "avx2" in features, 4, gpu=gpu)
-            return cls(threads, 16, registers, l2_bytes=256 * KIB, gpu=gpu)
+            registers = (32 if width == 64 else 16) if is_64_bit else 8
+            if width == 64:
+                has_byte_masks = any(name.startswith(("avx512_", "avx10")) for name in set(features) - {"avx512_knl"})
+                return cls(threads, width, registers, True, 1 if has_byte_masks else 4, l2_bytes=1024 * KIB, gpu=gpu)
+            if width == 32:
+                return cls(threads, width, registers, not {"fma", "avx2", "avx10_1"}.isdisjoint(features), 4, gpu=gpu)
+            return cls(threads, width, registers, l2_bytes=256 * KIB, gpu=gpu)
         if features[0] == "hexagon":
-            return cls(threads, 128, 32, l1_bytes=16 * KIB, l3_bytes=1024 * KIB, cache_line_bytes=128)
-        declared = [int(name.rpartition("_")[2]) // 8 for name in features if name.startswith("vector_bits_")]
-        registers = 32 if "64" in features or features[0] == "riscv" else 16
-        has_fma = features[0] != "wasm"
-        return cls(threads, max([16, *declared]), registers, has_fma, l3_bytes=4096 * KIB, gpu=gpu)
+            return cls(threads, width, 32, l1_bytes=16 * KIB, l3_bytes=1024 * KIB, cache_line_bytes=128)
+        registers = 32 if is_64_bit or features[0] == "riscv" else 16
+        return cls(threads, width, registers, features[0] != "wasm", l3_bytes=4096 * KIB, gpu=gpu)
 
     def vectors(self, lanes: int, element_bytes: int) -> int:
         """Returns how many native vectors hold that many elements."""

@@ -55,7 +55,7 @@ class Arena:
     buffers: tuple[ArenaBuffer, ...]
     notes: tuple[str, ...]
     sites: tuple[SitePlan, ...]
-    task_depth: int  # how deeply parallel loops and forks are nested
+    stacked_tasks: int  # the most tasks of one call that can lie on one thread's stack
 
     @property
     def total_bytes(self) -> int:

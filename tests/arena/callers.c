@@ -2,12 +2,17 @@
 
 #include <assert.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "blur.h"
 
-enum { WIDTH = 256, HEIGHT = 128, CALLERS = 4, STACK = 1 << 20, PAINT = 0xa5 };
+#ifndef CALLERS
+#define CALLERS 4
+#endif
+
+enum { WIDTH = 256, HEIGHT = 128, STACK = 1 << 20, PAINT = 0xa5 };
 
 static halide_dimension_t shape[2] = {{0, WIDTH, 1, 0}, {0, HEIGHT, WIDTH, 0}};
 static uint16_t pixels[HEIGHT][WIDTH], expected[HEIGHT][WIDTH];
@@ -35,6 +40,8 @@ static void *caller(void *stack) {
     while (*deepest == PAINT) {
         deepest++;
     }
+    printf("%d of %u stack bytes were used\n", (int)((uint8_t *)&arena - deepest), BLUR_STACK_BYTES);
+    fflush(stdout);
     assert((uint8_t *)&arena - deepest <= BLUR_STACK_BYTES);
     return 0;
 }

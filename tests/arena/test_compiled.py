@@ -127,11 +127,29 @@ def blur():
     return out
 
 
-def emitted(tmp_path, source, *flags):
+def nested_blur(is_async=False):
+    """Each strip has 15 KiB on its stack while it waits for its rows."""
+    image = hl.BoundaryConditions.repeat_edge(hl.ImageParam(hl.UInt(16), 2, "image"))
+    wide, rows, out = hl.funcs("wide rows out")
+    wide[x, y] = image[x, y] * 3
+    rows[x, y] = wide[x - 1, y] + wide[x + 1, y]
+    out[x, y] = rows[x, y - 1] + rows[x, y + 1] + wide[x, y + 200]
+    out.tile(x, y, xo, yo, xi, yi, 32, 16).fuse(xo, yo, yo).parallel(yo).parallel(yi)
+    wide.compute_at(out, yo).parallel(y)
+    rows.compute_at(out, yo).store_in(hl.MemoryType.Heap)
+    if is_async:
+        rows.async_()
+    return out
+
+
+def async_blur():
+    return nested_blur(is_async=True)
+
+
+def emitted(tmp_path, source, *flags, pipeline="blur"):
     """Emits a blur as blur.a, and returns the start of a command that links a C program with it."""
-    done = command(
-        "emit", f"{__file__}:blur", "--arena", "--size", "256x128", "--no-verify", "-o", tmp_path / "blur.a", *flags
-    )
+    usual = "--arena", "--size", "256x128", "--no-verify", "-o", tmp_path / "blur.a"
+    done = command("emit", f"{__file__}:{pipeline}", *usual, *flags)
     assert done.status == 0, done.err
     return [Path(__file__).with_name(source), tmp_path / "blur.a", f"-I{tmp_path}", "-o", tmp_path / "program"]
 
@@ -141,6 +159,14 @@ def test_a_program_that_uses_only_the_header_and_the_library(tmp_path):
     plainest = hl.Target(target.os, target.arch, target.bits).with_feature(hl.TargetFeature.NoBoundsQuery)
     files = emitted(tmp_path, "callers.c", "--threads", "2", "--target", f"host,{plainest.to_string()}")
     subprocess.run(["cc", "-Wall", "-Werror", *files, "-lpthread", "-ldl", "-lm"], check=True)
+    subprocess.run([tmp_path / "program"], check=True, timeout=60)
+
+
+@pytest.mark.parametrize(("pipeline", "callers"), [("nested_blur", 4), ("async_blur", 1)])
+def test_the_stated_stack_holds_when_tasks_wait_for_tasks(tmp_path, runtime, pipeline, callers):
+    files = emitted(tmp_path, "callers.c", "--threads", "4", "--target", "host-no_runtime", pipeline=pipeline)
+    beside = [f"-DCALLERS={callers}", "-include", runtime.with_name("HalideRuntime.h"), runtime]
+    subprocess.run(["cc", *files, *beside, "-lpthread", "-ldl", "-lm"], check=True)
     subprocess.run([tmp_path / "program"], check=True, timeout=60)
 
 

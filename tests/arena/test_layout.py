@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 
 import halide as hl
 import pytest
@@ -11,6 +12,7 @@ from support.random_pipelines import branching
 
 import schedopt
 from schedopt.bridge.arena.header import inputs_in
+from schedopt.cost.machine import Machine
 from schedopt.ir.expr import Type
 from schedopt.ir.graph import Input
 from schedopt.solvers.packing import Packing, lower_bound
@@ -32,6 +34,38 @@ def test_the_arena_is_close_to_the_heap_peak(place):
     plan = schedopt.optimize_schedule(branching(1, place=place)[0], (640, 480), threads=4)
     assert 0 < plan.after.heap_bytes <= plan.arena_bytes <= 1.05 * plan.after.heap_bytes
     assert pickle.loads(pickle.dumps(plan)).arena == plan.arena
+
+
+@pytest.mark.parametrize(
+    ("target", "alignment"),
+    [
+        ("x86-64-linux-avx10_1-vector_bits_512", 64),
+        ("x86-64-linux-avx10_1-vector_bits_256", 32),
+        ("x86-32-linux-avx", 32),
+        ("hexagon-32-qurt-hvx", 128),
+    ],
+)
+def test_the_alignment_is_what_the_code_generator_takes_for_granted(target, alignment, tmp_path):
+    rows, out = hl.funcs("rows out")
+    rows[x] = hl.u8(x)
+    out[x] = rows[x] + rows[x + 256]
+    rows.compute_root().store_in(hl.MemoryType.Heap).vectorize(x, 256)
+    out.vectorize(x, 256).bound(x, 0, 2048)
+    out.compile_to_llvm_assembly(str(tmp_path / "out.ll"), [], "out", hl.Target(f"{target}-no_runtime"))
+    assumed = re.findall(r"store <\d+ x i\d+> .*, align (\d+)", (tmp_path / "out.ll").read_text())
+    assert max(map(int, assumed)) == alignment == Machine.of(target, 1).vector_bytes
+    assert schedopt.optimize_schedule(out, target=target, threads=1).arena.alignment == alignment
+
+
+def test_one_level_of_a_nest_stays_parallel_and_it_is_the_one_that_keeps_the_threads_busy():
+    def workers(size):
+        out = hl.Func("out")
+        out[x, y] = x + y
+        out.parallel(x).parallel(y)
+        return [(site.kind, site.workers) for site in schedopt.optimize_schedule(out, size, threads=8).arena.sites]
+
+    assert workers((500, 3)) == [("serial", 1), ("keep", 1)]
+    assert workers((8, 135)) == [("slabs", 8), ("serial", 1)]
 
 
 def test_a_call_that_halide_would_refuse_gets_no_room():

@@ -54,6 +54,10 @@ def tiling_of(grouping):
         (f"{AVX2}-avx512-avx512_skylake", 64, 32),
         (ARM, 16, 32),
         ("arm-32-linux", 16, 16),
+        ("x86-32-linux-avx512_skylake", 64, 8),
+        ("arm-64-linux-vector_bits_256", 16, 32),
+        ("arm-64-linux-sve2-vector_bits_256", 32, 32),
+        ("riscv-64-linux-rvv-vector_bits_512", 64, 32),
         ("hexagon-32-noos-hvx", 128, 32),
     ],
 )

@@ -19,6 +19,7 @@ from schedopt.schedule.names import base_name
 
 Site = Allocate | Block
 _Path = tuple[tuple[Block, bool], ...]  # the way that each specialization around a site has gone
+_WORTH_WAITING = 1.2  # Threads meet at the end of each inner loop, so inner loops must share the work this much better.
 
 
 class Demands:
@@ -35,7 +36,7 @@ class Demands:
             target.has_feature(hl.TargetFeature.HVX) and target.arch != hl.TargetArch.Hexagon
         ):
             raise PipelineError(f"an arena cannot hold the device buffers of {lowered.target}; choose a CPU target")
-        self.alignment = max(16, vector_bytes(lowered.target))
+        self.alignment = 1 << (vector_bytes(lowered.target) - 1).bit_length()
         self._threads = max(case.threads for case, _ in cases)
         self._has_no_pool = self._threads == 1 and target.os == hl.TargetOS.NoOS
         self._is_specialized = lowered.graph.is_specialized
@@ -46,9 +47,10 @@ class Demands:
         self._clock = count()
         self.sites = [SitePlan("keep")] * len(paths)
         self._workers: dict[Block, int] = {}
-        self.parts = tuple(self._parts(root, self._threads, {}))
+        self._serial = set(self._serial_loops(root, self._has_no_pool))
+        self.parts = tuple(self._parts(root, {}))
         self.stack_bytes = self._stack(root, 1)
-        self.task_depth = _task_depth(root)
+        self.stacked_tasks = self._waiting_tasks(root) + 1 if self._starts_tasks(root) else 0
 
     def _sites_in(self, block: Block, path: _Path) -> Iterator[tuple[Site, _Path]]:
         if block.kind == "parallel":
@@ -82,8 +84,50 @@ class Demands:
             for site, path in paths.items()
         }
 
-    def _parts(self, block: Block, threads: int, live: dict[str, Demand]) -> Iterator[Demand]:
-        """Yields the demands that end in the body of a block. `threads` may work on it at once.
+    def _serial_loops(self, block: Block, is_in_parallel: bool) -> Iterator[Block]:
+        """Yields the parallel loops that become plain ones, so that one level of each nest stays parallel.
+
+        A thread that waits for an inner loop runs other tasks on its own stack, those of other calls included. Those
+        tasks would wait in their turn, and no amount of stack would be sure to hold them.
+        """
+        for child in block.children():
+            is_parallel = child.kind == "parallel"
+            if is_parallel and (is_in_parallel or self._inner_speedup(child) > _WORTH_WAITING * self._speedup(child)):
+                is_parallel = False
+                yield child
+            yield from self._serial_loops(child, is_in_parallel or is_parallel)
+
+    def _speedup(self, loop: Block) -> float:
+        """Returns how much faster the threads make a parallel loop whose iterations all take as long."""
+        iterations = max(1, self._most[loop])
+        return iterations / math.ceil(iterations / self._threads)
+
+    def _inner_speedup(self, block: Block) -> float:
+        """Returns the least speedup that the parallel loops inside a block give to any of its stores."""
+        speedups = [
+            max(self._inner_speedup(child), self._speedup(child) if child.kind == "parallel" else 1)
+            for child in block.children()
+            if _has_stores(child)
+        ]
+        return 1 if block.stores else min(speedups, default=1)
+
+    def _is_task(self, block: Block) -> bool:
+        return block.is_task and block not in self._serial
+
+    def _starts_tasks(self, block: Block) -> bool:
+        return any(self._is_task(child) or self._starts_tasks(child) for child in block.children())
+
+    def _waiting_tasks(self, block: Block) -> int:
+        """Returns the most tasks in a block that wait for others at once. Only async_ makes such tasks."""
+        counts = [
+            self._workers.get(child, 1) * (self._is_task(child) + self._waiting_tasks(child))
+            for child in block.children()
+            if self._starts_tasks(child)
+        ]
+        return sum(counts) if block.kind == "fork" else max(counts, default=0)
+
+    def _parts(self, block: Block, live: dict[str, Demand]) -> Iterator[Demand]:
+        """Yields the demands that end in the body of a block.
 
         `live` holds the buffers of the running task. One that is not freed earlier ends with its own block.
         """
@@ -98,26 +142,27 @@ class Demands:
             elif type(node) is Free and node.name in live:
                 yield live.pop(node.name)._replace(end=next(self._clock))
             elif type(node) is Block:
-                yield from self._enter(node, threads, live)
+                yield from self._enter(node, live)
         for name in [name for name in live if name not in outer]:
             yield live.pop(name)._replace(end=next(self._clock))
 
-    def _enter(self, block: Block, threads: int, live: dict[str, Demand]) -> Iterator[Demand]:
+    def _enter(self, block: Block, live: dict[str, Demand]) -> Iterator[Demand]:
         if block.kind == "fork":
             start = next(self._clock)
-            branches = [tuple(self._parts(branch, threads, {})) for branch in block.children()]
+            branches = [tuple(self._parts(branch, {})) for branch in block.children()]
             end = next(self._clock)
             yield from (Demand("branch", "", -1, start, end, parts=parts) for parts in branches if parts)
-        elif block.kind == "parallel" and (self._has_no_pool or self._needs_slabs(block)):
-            workers = self._workers[block] = self._workers_for(block, threads)
-            self.sites[self._numbers[block]] = SitePlan("serial" if self._has_no_pool else "slabs", workers=workers)
+        elif block.kind == "parallel" and (block in self._serial or block.has_tasks or self._needs_slabs(block)):
+            is_serial = block in self._serial
+            workers = self._workers[block] = 1 if is_serial else min(max(1, self._most[block]), self._threads)
+            self.sites[self._numbers[block]] = SitePlan("serial" if is_serial else "slabs", workers=workers)
             start = next(self._clock)
-            parts = tuple(self._parts(block, max(1, round(threads / workers)), {}))
+            parts = tuple(self._parts(block, {}))
             yield Demand("loop", block.name, self._numbers[block], start, next(self._clock), 0, workers, parts)
         else:
-            yield from self._parts(block, threads, live)
+            yield from self._parts(block, live)
             if block.otherwise:
-                yield from self._enter(block.otherwise, threads, live)
+                yield from self._enter(block.otherwise, live)
 
     def _needs_slabs(self, block: Block) -> bool:
         buffers = [node for node in block.body if type(node) is Allocate and not node.is_in_frame]
@@ -126,18 +171,6 @@ class Demands:
     def _stays_on_stack(self, node: Allocate) -> bool:
         return node.memory == "Stack" and self._most[node] <= STACK_LIMIT
 
-    def _workers_for(self, loop: Block, threads: int) -> int:
-        """Returns a loop's number of workers. If it holds only another parallel loop, the two share the threads."""
-        outer = max(1, self._most[loop])
-        inner = _only_parallel_loop_in(loop)
-        if inner is None:
-            return min(outer, threads)
-        sharings = [count for count in range(1, min(outer, threads) + 1) if round(threads / count) * count <= threads]
-        return min(
-            reversed(sharings),
-            key=lambda count: math.ceil(outer / count) * math.ceil(self._most[inner] / (threads // count)),
-        )
-
     def _stack(self, function: Block, copies: int) -> int:
         """Returns the bytes of this function's frames, and of those of the tasks that it may be waiting for."""
 
@@ -145,7 +178,7 @@ class Demands:
             plans = [self.sites[self._numbers[node]] for node in block.body if type(node) is Allocate]
             own, tasks = sum(plan.bytes for plan in plans if plan.kind == "stack") * copies, []
             for child in block.children():
-                if child.is_task and not self._has_no_pool:
+                if self._is_task(child):
                     workers = self._workers.get(child) or min(self._most.get(child, 1), max(1, self._threads // copies))
                     tasks.append(self._stack(child, copies * max(1, workers)))
                 else:
@@ -156,15 +189,8 @@ class Demands:
         return function.frame_bytes * copies + sum(inside(function))
 
 
-def _task_depth(block: Block) -> int:
-    return block.is_task + max(map(_task_depth, block.children()), default=0)
-
-
-def _only_parallel_loop_in(block: Block) -> Block | None:
-    children = list(block.children())
-    if len(children) != 1 or block.stores or any(type(node) is Allocate for node in block.body):
-        return None
-    return children[0] if children[0].kind == "parallel" else _only_parallel_loop_in(children[0])
+def _has_stores(block: Block) -> bool:
+    return bool(block.stores) or any(map(_has_stores, block.children()))
 
 
 def _refuse_if_foreign(node: Allocate) -> None:

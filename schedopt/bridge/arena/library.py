@@ -29,7 +29,7 @@ _TASK = re.compile(r"_for_|_fork|semaphore")  # Halide names the function of a t
 _DROPPED_FEATURES = ("NoAsserts", "CPlusPlusMangling", "Profile", "ProfileByTimer")
 _BARE_CALL_BYTES = 256  # return addresses, realigning the stack, and functions such as memcpy
 _HOSTED_CALL_BYTES = 8192  # these, and the dynamic linker, starting threads and printing an error
-_POOL_BYTES = 1024  # the thread pool's own frames, for each level of parallel loops
+_POOL_BYTES = 1024  # the thread pool's own frames, under each task
 
 
 class Variant(NamedTuple):
@@ -65,13 +65,13 @@ def compile_with_arena(
 
 
 def _stack_bytes(remarks: str, function: str, variants: Sequence[Variant]) -> int:
-    """Adds up the frames that LLVM has reported: the function's, and the largest task's for each level of tasks."""
+    """Adds up the frames that LLVM has reported: the function's, and the largest task's for each one stacked."""
     frames = [(int(size), name.removeprefix(function)) for size, name in _FRAME.findall(remarks) if function in name]
-    tasks = sorted((size for size, rest in frames if _TASK.search(rest)), reverse=True)
+    task = max((size for size, rest in frames if _TASK.search(rest)), default=0)
     own = max(size for size, rest in frames if not _TASK.search(rest))
-    depth = min(len(tasks), max(variant.arena.task_depth for variant in variants))
+    depth = max(variant.arena.stacked_tasks for variant in variants)
     is_bare = hl.Target(variants[0].target).os == hl.TargetOS.NoOS
-    total = own + sum(tasks[:depth]) + depth * _POOL_BYTES + (_BARE_CALL_BYTES if is_bare else _HOSTED_CALL_BYTES)
+    total = own + depth * (task + _POOL_BYTES) + (_BARE_CALL_BYTES if is_bare else _HOSTED_CALL_BYTES)
     return total + -total % 16
 
 

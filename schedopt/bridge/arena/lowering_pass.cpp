@@ -95,7 +95,7 @@ public:
     PlaceInArena(const std::map<string, string> &options, const Target &target)
         : plan(options.at("plan")), fence(options.at("fence")), alignment(std::stoull(options.at("alignment"))),
           required_alignment(std::stoull(options.at("required_alignment"))), size_type(UInt(target.bits)), slab{Expr(), std::stoull(options.at("bytes")), {}} {
-        check_plan(alignment % (target.natural_vector_size<float>() * 4) == 0, "its alignment is too small");
+        check_plan(alignment >= uint64_t(target.natural_vector_size<uint8_t>()), "its alignment is too small");
     }
 
     Stmt whole(const Stmt &pipeline) {

@@ -42,6 +42,14 @@ class Survey(Simulation):
         self.is_choice: dict[Block, bool] = {}  # whether a branch goes one way for a whole call
         self.thresholds: set[float] = set()  # the constants in the conditions of such branches
 
+    def run(self, block: Block, scope: Scope, context: LoopContext = LoopContext()) -> Scope:  # noqa: B008
+        """Also walks the parallel loops that allocate nothing, since the arena chooses among nested ones."""
+        scope = super().run(block, scope, context)
+        for node in block.body:
+            if type(node) is Block and not node.has_events and (node.is_task or node.has_tasks):
+                self._enter(node, scope, context)
+        return scope
+
     def _note(self, site: Allocate | Block, amount: Value) -> None:
         self.most[site] = max(self.most.get(site, 0), int(np.max(amount)))
 

@@ -53,6 +53,8 @@ def statement_text(snapshot: Snapshot, target: str, *, is_trial: bool = False) -
             ) from None
         if not refusal:
             return read_statement(path)
+        if "Unable to create temp directory" in refusal:
+            raise OSError(refusal.partition(": ")[2])
     raise PipelineError(refusal)
 
 
