@@ -21,6 +21,11 @@ Ranges = Mapping[str, Interval]  # by the name of a variable
 EVERYTHING: Interval = (-math.inf, math.inf)
 
 _MONOTONE = {"floor": np.floor, "ceil": np.ceil, "round": np.rint, "trunc": np.trunc, "exp": np.exp}
+_EXACT_AT_A_POINT: dict[str, Any] = {
+    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "sqrt", "log", "abs")},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
+    "pow": np.power,
+}
 _TRANSPARENT = (*LIKELY, "strict_float", "memoize_expr")
 
 
@@ -135,11 +140,16 @@ def _call(term: Term, operands: list[Interval]) -> Interval:
         return a
     if name in _MONOTONE:
         return _MONOTONE[name](a[0]), _MONOTONE[name](a[1])
+    if name in _EXACT_AT_A_POINT and not term.vars and all(low == high for low, high in operands):
+        value = float(_EXACT_AT_A_POINT[name](*(float(low) for low, _ in operands)))  # such as the cosine of a Param
+        return EVERYTHING if math.isnan(value) else (value, value)
     if name.startswith("strict_"):
         return _operate(Term(name.removeprefix("strict_"), term.type, term.args, "", 0, (), 0), operands)
     match name:
         case "abs":
             return 0.0, np.maximum(abs(a[0]), abs(a[1]))
+        case "sin" | "cos":
+            return -1.0, 1.0
         case "absd":
             return 0.0, np.maximum(a[1] - b[0], b[1] - a[0])
         case "shift_left" | "shift_right":

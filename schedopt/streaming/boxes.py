@@ -18,7 +18,9 @@ def shape_of(box: Box) -> tuple[int, ...]:
 
 
 def enclosing(first: Box, second: Box) -> Box:
-    return tuple((min(a, b), max(a + m, b + n) - min(a, b)) for (a, m), (b, n) in zip(first, second, strict=True))
+    """Returns the least box that holds both. As in `box_from`, the numbers may be arrays."""
+    pairs = zip(first, second, strict=True)
+    return box_from((np.minimum(a, b), np.maximum(a + m, b + n) - 1) for (a, m), (b, n) in pairs)
 
 
 def overlap(first: Box, second: Box) -> Box | None:
@@ -42,8 +44,12 @@ def crop(pixels: np.ndarray, whole: Box, part: Box) -> np.ndarray:
 
 
 def box_from(region: Iterable[tuple[Any, Any]]) -> Box:
-    """Returns the box of a region whose ends are both included."""
-    return tuple((int(low), int(high - low + 1)) for low, high in region)
+    """Returns the box of a region whose ends are both included. Ends that are arrays stand for many boxes."""
+    return tuple((_whole(low), _whole(high - low + 1)) for low, high in region)
+
+
+def _whole(number: Any) -> Any:
+    return number.astype(np.int64) if np.ndim(number) else int(number)
 
 
 def describe(box: Box) -> str:

@@ -5,8 +5,8 @@ lowered code then says what the tile really takes, which corrects the estimates,
 """
 
 import math
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from schedopt.streaming.tilings import Estimator, Members, PassWork
 from schedopt.units import format_bytes
 
 _ROUNDS = 6
-_SAMPLED_TILES = 10_000
+_TILES_AT_ONCE = 4096
 _UNROLLED_EXTENT = 4
 _FEW_OPERATIONS = 2e7  # a pass this short is over before a search for its schedule would be
 _HOPELESS = 4  # no schedule is searched for a tile whose buffers alone are this many times too large
@@ -47,6 +47,7 @@ class _TileBytes(NamedTuple):
     buffer_bytes: int
     scratch_bytes: int
     largest: tuple[str, Box]  # of the buffers
+    part: Box  # of the domain: the tile with the largest buffers
 
     @property
     def peak(self) -> int:
@@ -146,40 +147,42 @@ class PassFitter:
         return int(np.argmin(np.where(fitting, self._tilings.nanoseconds, np.inf)))
 
     def _measured(self, candidate: Candidate, pick: int, with_scratch: bool = True) -> _TileBytes:
-        fits = []
-        for part in self._telling_parts(pick):
-            case = self._required(candidate, part)
-            read = {self.tile_graph.buffers[buffer][0]: box for buffer, box in case.inputs.items()}
-            written = dict.fromkeys(self._work.funcs, next(iter(case.outputs.values())))
-            is_roomy = bool(self._tilings.is_roomy[pick])
-            buffers = self._estimator.buffer_bytes(_regions(read), _regions(written), is_roomy)
-            funcs = self._estimator.graph.funcs
-            largest = max((read | written).items(), key=lambda item: points(item[1]) * funcs[item[0]].point_bytes)
-            scratch = candidate.lowered.trace(case).peak_bytes if with_scratch else 0
-            fits.append(_TileBytes(pick, math.ceil(buffers), scratch, largest))
-        return max(fits, key=lambda fit: fit.buffer_bytes)._replace(
-            scratch_bytes=max(fit.scratch_bytes for fit in fits)
-        )
+        """Returns the most that any tile takes. It stops early at a tile that passes the whole job's limit."""
+        estimator, is_roomy = self._estimator, bool(self._tilings.is_roomy[pick])
+        buffers, scratch = (-1, self._domain), (-1, self._domain)  # the most so far, each with its tile
+        for parts, count in self._batches(pick):
+            calls = self._required(candidate, parts)
+            read, written = self._buffers(calls)
+            buffers = max(buffers, _worst(estimator.buffer_bytes(_regions(read), _regions(written), is_roomy), parts))
+            scratch = max(scratch, _worst(candidate.lowered.rough_peaks(calls, count) if with_scratch else 0, parts))
+            if buffers[0] + scratch[0] > estimator.limit:
+                break
+        calls_of = {part: self._required(candidate, part) for part in (buffers[1], scratch[1])}
+        exact = [candidate.lowered.trace(call).peak_bytes for call in calls_of.values() if with_scratch]
+        read, written = self._buffers(calls_of[buffers[1]])
+        funcs = estimator.graph.funcs
+        largest = max((read | written).items(), key=lambda item: points(item[1]) * funcs[item[0]].point_bytes)
+        return _TileBytes(pick, buffers[0], max([scratch[0], *exact]), largest, buffers[1])
 
-    def _telling_parts(self, pick: int) -> list[Box]:
-        """Returns the tile that is estimated to take most, and then the first and the last."""
-        sizes, full = self._tilings.sizes[pick], np.array(extents(self._domain), np.int64)
-        counts = (-(-full // sizes)).tolist()
+    def _buffers(self, call: Case) -> tuple[dict[str, Box], dict[str, Box]]:
+        """Returns the box that a call reads of each array, and the box that it writes."""
+        read = {self.tile_graph.buffers[buffer][0]: box for buffer, box in call.inputs.items()}
+        return read, dict.fromkeys(self._work.funcs, next(iter(call.outputs.values())))
+
+    def _batches(self, pick: int) -> Iterator[tuple[Box, int]]:
+        """Yields every tile, many at a time, as a box of arrays. Each batch is spread over the whole domain."""
+        sizes = self._tilings.sizes[pick].tolist()
+        counts = [-(-extent // size) for extent, size in zip(extents(self._domain), sizes, strict=True)]
         total = math.prod(counts)
-        if total == 1:
-            return [self._domain]
-        if total <= _SAMPLED_TILES:
-            indices = np.indices(counts).reshape(len(counts), -1).T
-        else:
-            indices = np.random.default_rng(0).integers(0, counts, (_SAMPLED_TILES, len(counts)))
-            indices[0], indices[-1] = 0, np.array(counts) - 1
-        lows = np.array([low for low, _ in self._domain]) + indices * sizes
-        sides = np.minimum(sizes, full - indices * sizes)
-        tiles: Region = [(low * 1.0, low + side - 1.0) for low, side in zip(lows.T, sides.T, strict=True)]
-        needs, _, _, scratch = self._estimator.walk(self._work, self._members, tiles)
-        buffers = self._estimator.buffer_bytes(*self._estimator.clipped(self._work, self._members, needs), False)
-        chosen = dict.fromkeys([int(np.argmax(np.nan_to_num(buffers + scratch))), 0, len(indices) - 1])
-        return [tuple(zip(lows[at].tolist(), sides[at].tolist(), strict=True)) for at in chosen]
+        step = -(-total // _TILES_AT_ONCE)
+        for first in range(step):
+            numbers = np.arange(first, total, step)
+            places = np.unravel_index(numbers, counts) if counts else ()
+            sides = zip(self._domain, sizes, places, strict=True)
+            yield (
+                tuple((low + at * size, np.minimum(size, n - at * size)) for (low, n), size, at in sides),
+                len(numbers),
+            )
 
     def _tile(self, part: Box) -> PassTile:
         if not self._work.is_update:
@@ -192,7 +195,7 @@ class PassFitter:
         with np.errstate(all="ignore"):
             written = self._estimator.written(self._work, _region(part))
         # Halide widens this box to all that the update touches, so a dimension that has no estimate starts as a point.
-        box = box_from(ends if np.isfinite(ends).all() else (0, 0) for ends in written)
+        box = box_from(ends if np.isfinite(ends[1] - ends[0]).all() else (0, 0) for ends in written)
         if self._carried:
             box = tuple(self._carried[dim] if dim in self._swept else side for dim, side in enumerate(box))
         return PassTile(box, params)
@@ -210,20 +213,24 @@ class PassFitter:
         return Case(outputs, inputs, {**self._params, **tile.params}, estimator.request.threads)
 
     def _required(self, candidate: Candidate, part: Box) -> Case:
-        """Returns the call that computes a part of the domain, with the boxes that Halide asks for."""
+        """Returns the call that computes a part of the domain, or a batch of them, with the boxes that Halide needs."""
         case, graph = self._estimated(part), self.tile_graph.graph
         while True:
-            required, box = candidate.lowered.required(case), case.outputs[graph.outputs[0]]
+            required, box = candidate.lowered.required_arrays(case), case.outputs[graph.outputs[0]]
             grown = box
             for name in graph.outputs:
-                grown = enclosing(grown, required.get(graph.buffers_of(name)[0], box))
-            inputs = {name: required.get(name, guess) for name, guess in case.inputs.items()}
+                grown = enclosing(grown, tuple(required.get(graph.buffers_of(name)[0], box)))
+            inputs = {name: box_from(_region(required.get(name, guess))) for name, guess in case.inputs.items()}
             case = Case(dict.fromkeys(graph.outputs, grown), inputs, case.params, case.threads)
-            if grown == box:
+            if all(np.all(new == old) for new, old in zip(extents(grown), extents(box), strict=True)):
                 return case
 
     def _problem_for(self, pick: int) -> Problem:
-        case = self._estimated(self._telling_parts(pick)[0])
+        """Returns the problem of scheduling the tile that is estimated to take most."""
+        estimator, (parts, _) = self._estimator, next(self._batches(pick))
+        needs, _, _, scratch = estimator.walk(self._work, self._members, _region(parts))
+        buffers = estimator.buffer_bytes(*estimator.clipped(self._work, self._members, needs), False)
+        case = self._estimated(_worst(np.minimum(np.nan_to_num(buffers + scratch), 1e18), parts)[1])
         return Problem(self._snapshot, {**case.outputs, **case.inputs}, case.params, self._target, case.threads)
 
     def _name(self) -> str:
@@ -238,7 +245,7 @@ class PassFitter:
         shown = base_name(estimator.request.flow.results.get(array, array))
         size, layout = points(box) * estimator.graph.funcs[name].point_bytes, estimator.layout_of(name)
         start = f"the smallest tile of {self._name()}"
-        needs = estimator.walk(self._work, self._members, _region(self._telling_parts(fit.pick)[0]))[0]
+        needs = estimator.walk(self._work, self._members, _region(fit.part))[0]
         if fit.scratch_bytes > fit.buffer_bytes:
             inner = [name for name in (*self._members.computed, *self._work.funcs) if name in needs]
             chief = max(inner, key=lambda name: (len(estimator.graph.funcs[name].stages) > 1, volume(needs[name])))
@@ -258,8 +265,14 @@ class PassFitter:
         return f"{start} may read {format_extents(box)} of {shown}{through}, which is {format_bytes(size)}"
 
 
-def _region(box: Box) -> Region:
-    return [(float(low), low + extent - 1.0) for low, extent in box]
+def _worst(sizes: np.ndarray | float, parts: Iterable[tuple[Any, Any]]) -> tuple[int, Box]:
+    """Returns the greatest of the sizes of a batch of tiles, and the tile that has it."""
+    at = np.argmax(sizes)
+    return math.ceil(np.max(sizes)), tuple((int(low[at]), int(extent[at])) for low, extent in parts)
+
+
+def _region(box: Iterable[tuple[Any, Any]]) -> Region:
+    return [(low * 1.0, low + extent - 1.0) for low, extent in box]
 
 
 def _regions(boxes: Mapping[str, Box]) -> Needs:

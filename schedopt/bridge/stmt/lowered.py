@@ -12,7 +12,7 @@ from schedopt.bridge.stmt.evaluate import Scope, Shape
 from schedopt.bridge.stmt.floats import FloatConstants
 from schedopt.bridge.stmt.nodes import Block, Call
 from schedopt.bridge.stmt.printed_expr import PrintedType, parse
-from schedopt.bridge.stmt.simulate import Circumstances, Simulation
+from schedopt.bridge.stmt.simulate import BatchSimulation, Circumstances, Simulation
 from schedopt.bridge.stmt.simulate_gpu import GpuSimulation
 from schedopt.bridge.stmt.stack import lay_out_stack
 from schedopt.bridge.stmt.statement import Statement
@@ -64,6 +64,13 @@ class Lowered:
             realizations=dict(work.realizations),
             kept=frozenset(simulation.kept),
         )
+
+    @np.errstate(all="ignore")
+    def rough_peaks(self, calls: Case, count: int) -> np.ndarray:
+        """The peaks of `count` calls on a CPU, for a case whose numbers may be arrays. `trace` is exact for one."""
+        simulation = BatchSimulation(self.circumstances(calls), count)
+        simulation.start(self.statement.root, self.scope(calls))
+        return simulation.call_peaks
 
     def circumstances(self, case: Case) -> Circumstances:
         is_specialized = self.graph.is_specialized

@@ -285,6 +285,23 @@ class Simulation:
             warnings.warn(message, SchedoptWarning, stacklevel=2)
 
 
+class BatchSimulation(Simulation):
+    """One walk for many calls, whose numbers are arrays. `call_peaks` has the peak of each, over fewer iterations."""
+
+    def __init__(self, circumstances: Circumstances, count: int) -> None:
+        super().__init__(circumstances)
+        self.call_peaks = np.zeros(count, np.int64)
+
+    def start(self, root: Block, scope: Scope) -> None:
+        count = len(self.call_peaks)
+        self.run(root, scope, LoopContext(np.ones(count, bool), axes=1, samples=count))
+
+    def _hold(self, key: object, allocation: Allocation, size: Value) -> None:
+        super()._hold(key, allocation, size)
+        totals = np.asarray(self._totals["heap"] + self._totals["stack"])
+        self.call_peaks = np.maximum(self.call_peaks, totals.max(axis=tuple(range(totals.ndim - 1))))
+
+
 def _most(value: Value) -> int:
     return int(value.max() if type(value) is np.ndarray else value)
 
