@@ -15,11 +15,12 @@ from typing import Any, NamedTuple
 
 from benchmarks.tables import cpu_seconds, finish, peak_ratio, print_table, progress, write_csv
 from schedopt.api.comparison import compare
-from schedopt.api.named_schedules import SearchOptions, makers
+from schedopt.api.named_schedules import makers
 from schedopt.api.source import Source
 from schedopt.bridge.runtime.autoschedulers import autoscheduled
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.errors import RunError, SchedoptError
+from schedopt.problem.options import Options
 from schedopt.problem.problem import Candidate
 from schedopt.results.comparison import Row
 from schedopt_pipelines import EXAMPLES
@@ -82,7 +83,7 @@ def run(name: str, keep: Path | None) -> Result:
         spent[schedule] = cpu_seconds() - started
         return made
 
-    ours = makers(source, SCHEDULES, SearchOptions(None, None, 0.0, 1, SCHEDULING_TIMEOUT))
+    ours = makers(source, SCHEDULES, Options(), SCHEDULING_TIMEOUT)
     named = {schedule: partial(timed, schedule, make) for schedule, make in ours.items()}
     named |= {rival: partial(rival_schedule, source, rival, keep, spent) for rival in RIVALS}
     source.bind_photo()

@@ -24,6 +24,7 @@ from schedopt.bridge.runtime.aot import compile_library
 from schedopt.bridge.runtime.job import Job, Run
 from schedopt.errors import SchedoptError
 from schedopt.ir.gpu import gpu_api
+from schedopt.problem.options import Options
 from schedopt.problem.problem import Candidate, Problem
 from schedopt_pipelines import EXAMPLES
 
@@ -66,7 +67,9 @@ def build(name: str, options: argparse.Namespace) -> dict[str, dict[str, Any]]:
         if schedule in RIVALS:
             made[schedule] = rival_schedule(bare, name, schedule, options.timeout, options.keep)
         else:
-            made[schedule] = bare.reference if schedule == "root" else plan_for(bare, None, None, 0.0, 1).candidate
+            made[schedule] = (
+                bare.reference if schedule == "root" else plan_for(bare, Options(reassociate=True)).candidate
+            )
     source.bind_photo()
     save_case(source, bare, options.folder / f"{name}.npz")
     return {schedule: entry(name, schedule, candidate, options) for schedule, candidate in made.items()}

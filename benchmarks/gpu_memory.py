@@ -18,6 +18,7 @@ from benchmarks.tables import cpu_seconds, finish, print_table, progress, write_
 from schedopt.api.optimize import plan_for
 from schedopt.api.source import Source
 from schedopt.errors import SchedoptError
+from schedopt.problem.options import Options
 from schedopt.problem.problem import Candidate
 from schedopt.results.footprint import Footprint
 from schedopt.units import format_bytes
@@ -64,7 +65,7 @@ def run(name: str, timeout: float, keep: Path | None) -> Result:
     rivals = {rival: device_peak(rival_schedule(bare, name, rival, timeout, keep)) for rival in RIVALS}
     progress(f"{name}: scheduling auto")
     started = cpu_seconds()
-    plan = plan_for(bare, None, None, 0.0, 1)
+    plan = plan_for(bare, Options(reassociate=True))
     seconds, after = cpu_seconds() - started, plan.after
     assert after.gpu
     return Result(

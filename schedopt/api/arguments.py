@@ -2,12 +2,9 @@
 
 from typing import Any
 
-import numpy as np
-
 from schedopt.api.schedule import as_schedule
 from schedopt.bridge.environment import threads_for
 from schedopt.bridge.serialized.snapshot import Snapshot
-from schedopt.errors import UsageError
 from schedopt.problem.problem import Problem
 
 
@@ -19,9 +16,3 @@ def problem_of(
     partial = as_schedule("" if schedule is None else schedule)
     partial.check_base(snapshot)
     return Problem(snapshot, sizes, params, target, threads_for(target, threads), partial.directives)
-
-
-def check_switch(name: str, value: object) -> None:
-    """Refuses anything but True and False, since a text such as "no" would count as true."""
-    if not isinstance(value, int | np.bool_) or value not in (0, 1):
-        raise UsageError(f"{name} should be True or False, not {value!r}")

@@ -1,13 +1,14 @@
 """Finds the plans that no other beats on peak, locality and work at once."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
-from schedopt.api.arguments import check_switch, problem_of
+from schedopt.api.arguments import problem_of
 from schedopt.api.plan import Plan, noting_copies
 from schedopt.driver.competition import Competition
-from schedopt.driver.options import MOVES
 from schedopt.driver.trade_offs import spread_of_peaks
+from schedopt.problem.options import MOVES, Options
 from schedopt.problem.problem import Problem
 from schedopt.recursion import deep
 
@@ -29,23 +30,22 @@ def frontier(
 
     The arguments are those of optimize_schedule, except that with `moves=None` every move takes part.
     """
+    options = Options(moves=moves, effort=effort, reassociate=reassociate)
     problem = problem_of(pipeline, sizes, params, target, threads, schedule)
-    return [noting_copies(plan, problem) for plan in frontier_of(problem, moves, effort, reassociate=reassociate)]
+    return [noting_copies(plan, problem) for plan in frontier_of(problem, options)]
 
 
 @deep
-def frontier_of(
-    problem: Problem, moves: Iterable[str] | None, effort: float, *, reassociate: bool = False
-) -> list[Plan]:
+def frontier_of(problem: Problem, options: Options) -> list[Plan]:
     """Does what `frontier` does, for a Problem."""
-    check_switch("reassociate", reassociate)
-    competition = Competition(problem, None, MOVES if moves is None else moves, 0.0, effort, reassociate=reassociate)
+    moves = MOVES if options.moves is None else options.moves
+    competition = Competition(problem, replace(options, memory_limit=None, moves=moves, locality=0.0))
     return _undominated([Plan.of(competition, attempt) for attempt in spread_of_peaks(competition)])
 
 
-def frontier_around(plan: Plan, effort: float) -> list[Plan]:
+def frontier_around(plan: Plan, options: Options) -> list[Plan]:
     """Returns the frontier of the moves that `plan` was allowed, since using every move can take minutes."""
-    return _undominated([plan, *frontier_of(plan.candidate.problem, plan.moves, effort)])
+    return _undominated([plan, *frontier_of(plan.candidate.problem, replace(options, moves=plan.moves))])
 
 
 def _undominated(plans: Sequence[Plan]) -> list[Plan]:

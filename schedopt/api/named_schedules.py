@@ -1,31 +1,18 @@
 """The schedules that `compare` knows by name."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
-from pathlib import Path
-from typing import NamedTuple
 
 from schedopt.api.comparison import Maker, Row, compare
 from schedopt.api.optimize import plan_for
-from schedopt.api.plan import Plan
 from schedopt.api.schedule import Schedule, resolved
 from schedopt.api.source import Source
 from schedopt.bridge.runtime.autoschedulers import AUTOSCHEDULERS, autoscheduled
 from schedopt.errors import UsageError
+from schedopt.problem.options import Options
 from schedopt.problem.problem import Candidate, Problem
 from schedopt.recursion import deep
-
-
-class SearchOptions(NamedTuple):
-    """The flags that steer our searches, and the seconds that each of Halide's autoschedulers may take."""
-
-    memory_limit: str | None
-    moves: str | None
-    locality: float
-    effort: float
-    timeout: float
-    cache: Path | None = None
-    reassociate: bool = False
 
 
 def first_saved(names: Sequence[str]) -> Schedule | None:
@@ -36,17 +23,25 @@ def first_saved(names: Sequence[str]) -> Schedule | None:
 
 @deep
 def compare_named(
-    source: Source, names: Sequence[str], search: SearchOptions, runs: int | None, progress: Callable[[str], None]
+    source: Source,
+    names: Sequence[str],
+    options: Options,
+    timeout: float,
+    runs: int | None,
+    progress: Callable[[str], None],
 ) -> list[list[Row]]:
     """Runs the named schedules side by side, and returns the rows of each size."""
-    named = makers(source, names, search)
+    named = makers(source, names, options, timeout)
     source.bind_photo()
-    rows = compare(named, search.timeout, runs, progress)
+    rows = compare(named, timeout, runs, progress)
     return [rows[start : start + len(named)] for start in range(0, len(rows), len(named))]
 
 
-def makers(source: Source, names: Sequence[str], search: SearchOptions) -> dict[str, Maker]:
-    """Returns a function that makes each named schedule. With no names, these are the baseline and our plan."""
+def makers(source: Source, names: Sequence[str], options: Options, timeout: float) -> dict[str, Maker]:
+    """Returns a function that makes each named schedule. With no names, these are the baseline and our plan.
+
+    `timeout` is the seconds that each of Halide's autoschedulers may take.
+    """
 
     @cache
     def written() -> Problem:
@@ -65,13 +60,8 @@ def makers(source: Source, names: Sequence[str], search: SearchOptions) -> dict[
 
     bare = cache(lambda: written().beside(source.snapshot.unscheduled()))
 
-    def ours(problem: Callable[[], Problem], limit: str | None, moves: str | None) -> Plan:
-        return plan_for(
-            problem(), limit, moves, search.locality, search.effort, cache=search.cache, reassociate=search.reassociate
-        )
-
     def theirs(name: str) -> Candidate:
-        snapshot = autoscheduled(bare().snapshot, name, bare().cases[0], bare().target, search.timeout)
+        snapshot = autoscheduled(bare().snapshot, name, bare().cases[0], bare().target, timeout)
         return bare().beside(snapshot).given
 
     def from_file(name: str) -> Candidate:
@@ -83,9 +73,9 @@ def makers(source: Source, names: Sequence[str], search: SearchOptions) -> dict[
     expert = ["expert"] if source.example and source.example.expert_schedule else []
     known: dict[str, Maker] = {
         "given": lambda: written().given,
-        "optimized": partial(ours, searched, search.memory_limit, search.moves),
-        "reordered": partial(ours, written, None, "order"),
-        "auto": partial(ours, bare, search.memory_limit, None),
+        "optimized": lambda: plan_for(searched(), options),
+        "reordered": lambda: plan_for(written(), replace(options, memory_limit=None, moves="order")),
+        "auto": lambda: plan_for(bare(), replace(options, moves=None)),
         "root": lambda: bare().reference,
         **{name: partial(theirs, name) for name in AUTOSCHEDULERS},
         **{name: partial(lambda name: source.problem(source.variant(name)).given, name) for name in variants + expert},

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from schedopt.api.flag_values import read_size
 from schedopt.api.source import Source
 from schedopt.api.stream import stream
 from schedopt.bridge.loading.photos import MOST_CHANNELS, converted, declared_channels, planes_of
@@ -26,6 +25,7 @@ from schedopt.ir.graph import Input
 from schedopt.large_images import ImageFile, check_planes, temporary_array, write_planes
 from schedopt.recursion import deep
 from schedopt.schedule.names import base_name
+from schedopt.sizing.sizes import read_size
 from schedopt.streaming import array_files
 from schedopt.streaming.binding import find_name
 from schedopt.streaming.boxes import shape_of

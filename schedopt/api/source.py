@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from schedopt.api.flag_values import read_assignment, read_number, read_size
 from schedopt.api.schedule import Schedule, directives_of
 from schedopt.bridge.environment import target_name, threads_for
 from schedopt.bridge.loading.load import Loaded, load_hlpipe, load_python
@@ -20,7 +19,7 @@ from schedopt.ir.case import Case, extents
 from schedopt.problem.problem import Problem
 from schedopt.recursion import deep
 from schedopt.schedule.names import base_name
-from schedopt.sizing.sizes import LeadingExtents
+from schedopt.sizing.sizes import LeadingExtents, read_size
 from schedopt_pipelines import EXAMPLES, PHOTO, Built
 
 
@@ -56,7 +55,7 @@ class Source:
         self.threads = threads_for(self.target, made_for.threads if made_for and threads is None else threads)
         self.sizes: list[Any] = [read_size(text) for text in sizes or ()]
         self._images = read_frames(list(map(user_path, images))) if images else []
-        texts = dict(map(read_assignment, params or ()))
+        texts = dict(map(_read_assignment, params or ()))
         keeps_sizes = made_for is not None and not self.sizes and not self._images
         if self.example:
             self._photo_sizes = self._built_in_sizes(made_for.cases if made_for and keeps_sizes else ())
@@ -66,7 +65,7 @@ class Source:
         else:
             loaded = _load(name, target_name(self.target), {**(made_for.generator_params if made_for else {}), **texts})
         self.snapshot, self.declared_inputs, self.settings = loaded
-        self.params = {key: read_number(key, text) for key, text in texts.items() if key not in self.settings}
+        self.params = {key: _read_number(key, text) for key, text in texts.items() if key not in self.settings}
         self._saved_cases = made_for.cases_for(self.snapshot.graph) if made_for else []
         if keeps_sizes:
             self.sizes = [{**case.outputs, **case.inputs} for case in self._saved_cases]
@@ -138,6 +137,23 @@ class Source:
         arrays = arrays_for(self.snapshot, self._images)
         bind(self.snapshot, arrays)
         self.sizes = self.sizes or [{name: box for name, box in self.snapshot.hints().bound.items() if name in arrays}]
+
+
+def _read_assignment(text: str) -> tuple[str, str]:
+    """Splits NAME=VALUE."""
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not (name and equals):
+        raise UsageError(f"cannot read the parameter {text!r}; write NAME=VALUE, as in radius=3")
+    return name, value
+
+
+def _read_number(name: str, text: str) -> float:
+    """Reads the value of the scalar Param `name`: a number, true or false."""
+    number = {"true": "1", "false": "0"}.get(text.lower(), text)
+    try:
+        return int(number) if number.lstrip("+-").isdigit() else float(number)
+    except ValueError:
+        raise UsageError(f"cannot read the parameter '{name}={text}'; write NAME=NUMBER, as in radius=3") from None
 
 
 def _picture_size(case: Case) -> tuple[int, int] | None:

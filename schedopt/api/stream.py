@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from schedopt.api.arguments import check_switch
 from schedopt.api.targets import runnable_target
 from schedopt.bridge.environment import MAX_THREADS, default_threads, is_gpu
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.errors import SchedoptError, UsageError
+from schedopt.problem.options import check_switch
 from schedopt.recursion import deep
 from schedopt.sizing.sizes import read_threads
 from schedopt.streaming.binding import Binding, bind_arrays, by_output, unwritten_outputs

@@ -9,15 +9,15 @@ from typing import Any
 from rich.console import Console
 from rich.progress import Progress
 
-from schedopt.api.arguments import check_switch, problem_of
+from schedopt.api.arguments import problem_of
 from schedopt.api.optimize import within_limit
 from schedopt.api.plan import Plan, noting_copies
 from schedopt.api.targets import runnable_target
 from schedopt.driver.competition import Competition
 from schedopt.driver.measuring import check_count, check_seconds
-from schedopt.driver.options import MOVES
 from schedopt.driver.tournament import Tournament
 from schedopt.errors import SchedoptWarning, UsageError
+from schedopt.problem.options import MOVES, Options, check_switch
 from schedopt.recursion import deep
 
 
@@ -49,24 +49,22 @@ def tune(
     check_seconds("seconds", seconds)
     if candidates is not None:
         check_count("candidates", candidates)
-    for name, switch in {"progress": progress, "verify": verify, "reassociate": reassociate}.items():
-        check_switch(name, switch)
+    check_switch("progress", progress)
+    options = Options(memory_limit, MOVES if moves is None else moves, 0.0, effort, verify, reassociate)
     if executor is None:
         runnable_target(target)
     elif isinstance(executor, type) or not hasattr(executor, "submit"):
         raise UsageError(f"executor should be a concurrent.futures.Executor, not {executor!r}")
     deadline = time.monotonic() + seconds
     problem = problem_of(pipeline, sizes, params, target, threads, schedule)
-    competition = Competition(
-        problem, memory_limit, MOVES if moves is None else moves, 0.0, effort, verify=verify, reassociate=reassociate
-    )
+    competition = Competition(problem, options)
     favourite = competition.best()
-    within_limit(Plan.of(competition, favourite), bare_is_untried=problem.is_author_scheduled and bool(problem.pinned))
+    within_limit(Plan.of(competition, favourite), problem, options)
     bar = Progress(console=Console(stderr=True), disable=not progress, transient=True)
     with ThreadPoolExecutor(max_workers=1) as local, bar:
         task = bar.add_task("Running candidates", total=candidates)
         tournament = Tournament(competition, favourite, executor or local, deadline, lambda: bar.advance(task))
-        winner, measured = tournament.run(candidates, verifies=verify)
+        winner, measured = tournament.run(candidates)
     plan, notes = Plan.of(competition, winner), tournament.notes(measured)
     plan.measured, plan.notes = measured, (*plan.notes, *notes)
     if tournament.failures and not measured:

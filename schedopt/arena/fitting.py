@@ -5,7 +5,7 @@ ends of their ranges, and the stack is counted whole. So a plan is made and pack
 made again under a limit that is tighter by as much.
 """
 
-from collections.abc import Callable
+from dataclasses import replace
 
 from schedopt.arena.holes import without_holes
 from schedopt.driver.competition import Competition
@@ -15,8 +15,8 @@ from schedopt.moves.attempt import Attempt
 _ROUNDS = 6
 
 
-def fit_arena(first: Competition, under: Callable[[int], Competition]) -> tuple[Attempt, Arena]:
-    """Returns the first plan that fits `first`'s limit, or else the smallest. `under` searches under a new limit."""
+def fit_arena(first: Competition) -> tuple[Attempt, Arena]:
+    """Returns the first plan that fits `first`'s limit, or else the smallest."""
     competition, tried = first, []
     for _ in range(_ROUNDS):
         attempt, arena = without_holes(competition.best())
@@ -25,5 +25,6 @@ def fit_arena(first: Competition, under: Callable[[int], Competition]) -> tuple[
         tried.append((attempt, arena))
         if not competition.fits(attempt) or attempt.peak <= 1:
             break
-        competition = under(max(1, min(attempt.peak - 1, attempt.peak * first.limit // arena.total_bytes)))
+        aim = max(1, min(attempt.peak - 1, attempt.peak * first.limit // arena.total_bytes))
+        competition = Competition(first.problem, replace(first.options, memory_limit=aim))
     return min(tried, key=lambda pair: pair[1].total_bytes)

@@ -10,13 +10,14 @@ from typing import Any, TypeVar
 
 from schedopt.bridge.serialized.fingerprint import Fingerprint, fingerprint
 from schedopt.bridge.stmt.extern_bounds import library_of
+from schedopt.problem.options import Options
 from schedopt.problem.problem import Problem
 
 _Sized = TypeVar("_Sized")
 
 
-def key_of(problem: Problem, options: object) -> Fingerprint:
-    """Hashes a Problem and the search's options, whose repr must say all of them. Nothing is lowered."""
+def key_of(problem: Problem, options: Options) -> Fingerprint:
+    """Hashes a Problem and the search's options. Nothing is lowered."""
     pipeline = fingerprint(problem.snapshot)
     stated = vars(problem).get("cases") or problem.asked  # Working out the cases would take a lowering.
     sizes = [renamed(case, pipeline.labels, in_order=True) for case in stated]

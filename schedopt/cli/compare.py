@@ -13,6 +13,7 @@ from schedopt.units import format_bytes, parse_limit
 
 if TYPE_CHECKING:
     from schedopt.api.comparison import Row
+    from schedopt.problem.options import Options
 
 _SCHEDULES = (
     "given, optimized, reordered, auto (ours, from scratch), root, expert (a built-in's best hand schedule), "
@@ -46,23 +47,25 @@ def compare(
     schedule: flags.ScheduleFile = None,
     unscheduled: flags.Unscheduled = False,
     reassociate: flags.Reassociate = False,
+    replace_schedule: flags.ReplaceSchedule = "last-resort",
     cache: flags.Cache = None,
     as_json: flags.Json = False,
 ) -> None:
     """Run schedules side by side: peak, time, and whether the outputs match."""
-    from schedopt.api.named_schedules import SearchOptions, compare_named, first_saved
+    from schedopt.api.named_schedules import compare_named, first_saved
     from schedopt.api.source import Source
     from schedopt.cli.output import STDOUT, check_reports, emit, emit_json, progress, save
+    from schedopt.problem.options import Options
     from schedopt.report import data, export, tables
 
     check_reports(chart, html, markdown, csv, as_json=as_json)
+    options = Options(memory_limit, moves, locality, effort, False, reassociate, replace_schedule, cache=cache)
     if fail_above is not None:
         parse_limit(fail_above, 0)
     with progress("reading") as update:
         saved = first_saved(schedules or [])
         source = Source(pipeline, size, param, target, threads, image, schedule, unscheduled=unscheduled, saved=saved)
-        search = SearchOptions(memory_limit, moves, locality, effort, timeout, cache, reassociate)
-        by_size = compare_named(source, schedules or [], search, runs, update)
+        by_size = compare_named(source, schedules or [], options, timeout, runs, update)
     rows = [row for one_size in by_size for row in one_size]
     if as_json:
         emit_json({"pipeline": pipeline, "rows": [data.row_data(row) for row in rows]})
@@ -73,7 +76,7 @@ def compare(
     if csv:
         save(csv, export.csv_text(by_size))
     if chart or html:
-        _draw(pipeline, by_size, chart, html, memory_limit if fail_above is None else fail_above, effort)
+        _draw(pipeline, by_size, chart, html, memory_limit if fail_above is None else fail_above, options)
     if all(row.error for row in rows):
         raise RunError("no schedule ran")
     if differing := [row.name for row in rows if row.match and row.match.verdict == "different"]:
@@ -89,7 +92,7 @@ def _draw(
     chart: Path | None,
     html: Path | None,
     limit_text: str | None,
-    effort: float,
+    options: "Options",
 ) -> None:
     """Draws the size with the highest peak."""
     from schedopt.report.panel import Panel
@@ -97,7 +100,7 @@ def _draw(
     rows = max(by_size, key=lambda rows: max(row.predicted.peak_bytes for row in rows if row.predicted))
     panels = [Panel(row.name, row.predicted, row.plan, row.measured) for row in rows if row.predicted]
     limit = None if limit_text is None else parse_limit(limit_text, panels[0].footprint.peak_bytes)
-    draw(title, panels, limit, chart, html, next((row.plan for row in rows if row.plan), None), effort, by_size)
+    draw(title, panels, limit, chart, html, next((row.plan for row in rows if row.plan), None), options, by_size)
 
 
 def _judge(by_size: Sequence[Sequence["Row"]], limit_text: str) -> None:

@@ -74,6 +74,7 @@ def emit(
     unscheduled: flags.Unscheduled = False,
     verify: Annotated[bool, typer.Option(help=_VERIFY)] = True,
     reassociate: flags.Reassociate = False,
+    replace_schedule: flags.ReplaceSchedule = "last-resort",
     cache: flags.Cache = None,
     as_json: flags.Json = False,
     arena: Annotated[bool, typer.Option("--arena", help=_ARENA)] = False,
@@ -86,9 +87,11 @@ def emit(
     from schedopt.api.source import Source
     from schedopt.api.verify import verified
     from schedopt.cli.output import STDOUT, emit_json, hint, progress, save
+    from schedopt.problem.options import Options
     from schedopt.report.account import arena_notes
     from schedopt.report.data import arena_data, plan_data
 
+    options = Options(memory_limit, moves, locality, effort, verify, reassociate, replace_schedule, arena, cache)
     wanted = _destinations(output or [STDOUT], form)
     if exact and (schedule or memory_limit or moves):
         raise UsageError(f"{exact} is emitted as it is; to search around it, give it as --schedule {exact}")
@@ -103,17 +106,7 @@ def emit(
         first = targets[0] if targets else None
         source = Source(pipeline, size, param, first, threads, image, schedule, unscheduled=unscheduled, saved=saved)
         if saved is None:
-            plan = plan_for(
-                source.problem(),
-                memory_limit,
-                moves,
-                locality,
-                effort,
-                verify=verify,
-                cache=cache,
-                reassociate=reassociate,
-                arena=arena,
-            )
+            plan = plan_for(source.problem(), options)
             plan.schedule = for_generator(plan.schedule, source)
             chosen, candidate, limit = plan.schedule, plan.candidate, plan.memory_limit
             account, notes, data = [str(plan)], [], {"plan": plan_data(plan)}

@@ -51,6 +51,12 @@ Cache = Annotated[
 Reassociate = Annotated[
     bool, typer.Option("--reassociate", help="Let float sums be taken in another order, which changes their rounding.")
 ]
+ReplaceSchedule = Annotated[
+    str,
+    typer.Option(
+        metavar="WHEN", help="When a limit may be met by a whole new schedule: never, last-resort, if-faster."
+    ),
+]
 Arena = Annotated[
     bool, typer.Option("--arena", help="Plan for one preallocated arena. The memory limit is then on it and the stack.")
 ]

@@ -33,6 +33,7 @@ def optimize(
     ] = False,
     verify: Annotated[bool | None, typer.Option(help=_VERIFY, show_default=False)] = None,
     reassociate: flags.Reassociate = False,
+    replace_schedule: flags.ReplaceSchedule = "last-resort",
     cache: flags.Cache = None,
     as_json: flags.Json = False,
     arena: flags.Arena = False,
@@ -44,25 +45,16 @@ def optimize(
     from schedopt.api.saved import for_generator
     from schedopt.api.source import Source
     from schedopt.cli.output import STDOUT, check_reports, emit, emit_json, hint, hint_next, progress, save
+    from schedopt.problem.options import Options
     from schedopt.report import data, tables
 
     check_reports(None, output, as_json=as_json)
     verifies = output is not None if verify is None else verify
+    options = Options(memory_limit, moves, locality, effort, verifies, reassociate, replace_schedule, arena, cache)
     with progress("searching and verifying" if verifies else "searching"):
         source = Source(pipeline, size, param, target, threads, image, schedule, unscheduled=unscheduled)
         problem = source.problem()
-        plan = plan_for(
-            problem,
-            memory_limit,
-            moves,
-            locality,
-            effort,
-            verify=verifies,
-            cache=cache,
-            reassociate=reassociate,
-            arena=arena,
-        )
-        plans = frontier_of(problem, moves, effort, reassociate=reassociate) if frontier else []
+        plan, plans = plan_for(problem, options), frontier_of(problem, options) if frontier else []
     plan.schedule = for_generator(plan.schedule, source)
     if output and not verifies:
         plan.notes = (*plan.notes, flags.NOT_VERIFIED)
@@ -84,18 +76,9 @@ def optimize(
     if plan.schedule.directives and not output:
         emit("", str(plan.schedule).rstrip())
     setting = {"size": size, "input": image, "param": param, "target": target, "threads": threads}
-    search: dict[str, object] = {
-        "memory_limit": memory_limit,
-        "moves": moves,
-        "schedule": schedule,
-        "unscheduled": unscheduled,
-    }
-    search |= {
-        "locality": locality or None,
-        "effort": None if effort == 1 else effort,
-        "reassociate": reassociate,
-        "cache": cache,
-    }
+    search = {name: value for name, value in vars(options).items() if value != getattr(Options, name)}
+    search |= {"memory_limit": memory_limit, "moves": moves, "verify": None, "arena": None}
+    search |= {"schedule": schedule, "unscheduled": unscheduled}
     if arena or not _can_run(problem.target):
         hint_next(
             "emit",
@@ -104,8 +87,7 @@ def optimize(
             "-o",
             "pipeline.a",
             **setting,
-            **({} if output else search),
-            arena=arena,
+            **({} if output else search) | {"arena": arena},
         )
     elif output and output.suffix.lower() == ".sched":
         hint_next("compare", pipeline, baseline_name(source), output, **setting)

@@ -12,6 +12,7 @@ from schedopt.errors import MemoryLimitError, UsageError
 if TYPE_CHECKING:
     from schedopt.api.comparison import Row
     from schedopt.api.plan import Plan
+    from schedopt.problem.options import Options
     from schedopt.report.panel import Panel
 
 Chart = Annotated[Path | None, typer.Option(metavar="FILE", help="Draw live bytes and lifetimes, as .svg or .png.")]
@@ -48,6 +49,7 @@ def show(
     from schedopt.api.schedule import Schedule
     from schedopt.api.source import Source
     from schedopt.cli.output import STDOUT, check_reports, emit, emit_json, hint, hint_next, progress
+    from schedopt.problem.options import Options
     from schedopt.report.data import arena_data, footprint_data
     from schedopt.report.panel import Panel, before_and_after
     from schedopt.report.tables import lifetimes, offsets
@@ -59,8 +61,7 @@ def show(
         raise UsageError("in show, --memory-limit and --moves apply to the pictures; add --chart or --html")
     if schedule and moves:
         raise UsageError(f"{schedule} is shown as it is, so nothing is searched; leave out --moves")
-    if memory_limit is not None:
-        parse_limit(memory_limit, 0)
+    options = Options(memory_limit, moves, cache=cache)
     saved = Schedule.load(schedule) if schedule else None
     with progress("lowering"):
         source = Source(pipeline, size, param, target, threads, image, unscheduled=unscheduled, saved=saved)
@@ -94,7 +95,7 @@ def show(
     elif not given_only:
         try:
             with progress("searching"):
-                plan = plan_for(problem, memory_limit, moves, 0.0, 1.0, cache=cache)
+                plan = plan_for(problem, options)
         except MemoryLimitError as error:  # The picture of the smallest plan shows what stands in the way.
             plan, missed = error.plan, error
         panels = before_and_after(plan, baseline, "optimized")
@@ -102,7 +103,7 @@ def show(
         limit = applied.limit(memory_limit)
     else:
         limit = None if memory_limit is None else parse_limit(memory_limit, panels[0].footprint.peak_bytes)
-    draw(pipeline, panels, limit, chart, html, plan)
+    draw(pipeline, panels, limit, chart, html, plan, options)
     if missed:
         raise missed
 
@@ -114,7 +115,7 @@ def draw(
     chart: Path | None,
     html: Path | None,
     plan: "Plan | None",
-    effort: float = 1.0,
+    options: "Options",
     comparisons: Sequence[Sequence["Row"]] = (),
 ) -> None:
     """Writes the chart and the page, if they were asked for. The page also holds the frontier around `plan`."""
@@ -128,5 +129,5 @@ def draw(
         save(chart, drawing.png() if chart.suffix.lower() == ".png" else drawing.svg())
     if html:
         with progress("tracing the frontier"):
-            frontier = frontier_around(plan, effort) if plan else []
+            frontier = frontier_around(plan, options) if plan else []
         save(html, page_html(title, panels, limit, frontier, comparisons))

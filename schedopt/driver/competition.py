@@ -1,12 +1,10 @@
 """The way from a problem to a plan: the allowed moves compete, the fastest plan that fits wins, and it is checked."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from enum import Enum
 from functools import cached_property
 
 from schedopt.driver.notes import notes_on
-from schedopt.driver.options import read_effort, read_locality, read_moves
 from schedopt.errors import PipelineError, RunError
 from schedopt.ir.gpu import gpu_api
 from schedopt.moves.attempt import Attempt
@@ -14,6 +12,7 @@ from schedopt.moves.order.move import ordered, with_orders
 from schedopt.moves.place.move import RESTRICTIONS, Placing
 from schedopt.moves.place.relevel import relevelled
 from schedopt.moves.recompute.move import Recomputing
+from schedopt.problem.options import IF_FASTER, LAST_RESORT, Options
 from schedopt.problem.problem import Candidate, Problem
 from schedopt.sizing.obstacles import size_obstacles
 from schedopt.units import parse_limit
@@ -24,41 +23,16 @@ _LARGEST_BUFFER = 2**31 - 1  # without the target feature large_buffers
 _CLEAR_GAIN = 0.95  # What an author wrote stays, unless another plan is estimated to be this much faster.
 
 
-class ReplaceSchedule(Enum):
-    """When a whole schedule for the bare algorithm may win over plans that build on the author's.
-
-    Halide cannot undo a directive, so such a schedule cannot be applied to the author's own Funcs.
-    """
-
-    NEVER = "never"
-    LAST_RESORT = "last resort"
-    IF_FASTER = "if faster"
-
-
 class Competition:
     """Runs the allowed moves on one problem. `best` returns the winner."""
 
-    def __init__(
-        self,
-        problem: Problem,
-        memory_limit: int | str | None,
-        moves: Iterable[str] | None,
-        locality: float,
-        effort: float,
-        *,
-        verify: bool = False,
-        replace_schedule: ReplaceSchedule = ReplaceSchedule.LAST_RESORT,
-        reassociate: bool = False,
-    ) -> None:
-        """With `verify`, the winner is run before it is returned. With `reassociate`, float sums may be reordered."""
-        self.problem, self.locality, self.effort = problem, read_locality(locality), read_effort(effort)
-        self.allowed = read_moves(moves, is_scheduled=problem.is_author_scheduled, has_limit=memory_limit is not None)
-        self._verify, self._replace_schedule, self._reassociate = verify, replace_schedule, reassociate
-        self._is_asked_to_place = "place" in self.allowed and (moves is not None or not problem.is_author_scheduled)
-        if memory_limit is not None:
-            parse_limit(memory_limit, 0)  # A mistake in it is reported before any long work.
+    def __init__(self, problem: Problem, options: Options) -> None:
+        self.problem, self.options, self.effort = problem, options, options.effort
+        self.allowed = options.allowed_moves(is_scheduled=problem.is_author_scheduled)
+        is_free = options.moves is not None or not problem.is_author_scheduled
+        self._is_asked_to_place = "place" in self.allowed and is_free
         self.baseline = problem.reference if "place" in self.allowed else problem.given
-        self.limit = None if memory_limit is None else parse_limit(memory_limit, self.baseline.peak)
+        self.limit = None if options.memory_limit is None else parse_limit(options.memory_limit, self.baseline.peak)
 
     def best(self) -> Attempt:
         """Returns the fastest attempt that fits the limit, or else the smallest one."""
@@ -69,19 +43,19 @@ class Competition:
             smaller = self.placing.within(min(_LARGEST_BUFFER, self.limit or _LARGEST_BUFFER))
             winner = winner if smaller.result.candidate.obstacles else smaller
         _refuse(winner.result.candidate.obstacles if self.fits(winner) else [])
-        winner = self._verified(winner) if self._verify else winner
+        winner = self._verified(winner) if self.options.verify else winner
         has_placed = "place" in self.allowed and self._has_placed
-        return winner.noting(*notes_on(winner, self.problem, self.limit, has_placed, self._reassociate))
+        return winner.noting(*notes_on(winner, self.problem, self.limit, has_placed, self.options))
 
     def fits(self, attempt: Attempt) -> bool:
         return self.limit is None or attempt.peak <= self.limit
 
     @cached_property
     def reordered(self) -> Attempt:
-        result = ordered(self.baseline, self.effort, self.locality)
+        result = ordered(self.baseline, self.effort, self.options.locality)
         if not self.allowed:
             result = with_orders(self.baseline, None, result.best, 0.0)
-        elif self.locality and not self.fits(Attempt(result)):
+        elif self.options.locality and not self.fits(Attempt(result)):
             result = ordered(self.baseline, self.effort)
         return Attempt(result)
 
@@ -114,8 +88,8 @@ class Competition:
         return Placing(
             start,
             self.effort,
-            self.locality if self.limit is None else 0.0,
-            reassociate=self._reassociate,
+            self.options.locality if self.limit is None else 0.0,
+            reassociate=self.options.reassociate,
             keeps_inlining=self.problem.is_author_scheduled and not self._is_asked_to_place,
         )
 
@@ -137,16 +111,16 @@ class Competition:
         if placed and not any(map(self.fits, attempts)):
             attempts += filter(None, [self.placing.narrowed(limit)])
         yield from attempts
-        may_replace = self._replace_schedule == ReplaceSchedule.IF_FASTER or (
-            self._replace_schedule == ReplaceSchedule.LAST_RESORT and not any(map(self.fits, attempts))
-        )
+        when = self.options.replace_schedule
+        may_replace = when == IF_FASTER or (when == LAST_RESORT and not any(map(self.fits, attempts)))
         if may_replace and placed and is_authors and not self.problem.pinned:
             yield from self._from_scratch(limit)
 
     def _from_scratch(self, limit: int) -> Iterator[Attempt]:
         """Yields a whole schedule for the bare algorithm, if one fits."""
         try:
-            rival = Competition(self.problem.bare, limit, self.allowed, 0.0, self.effort, reassociate=self._reassociate)
+            options = replace(self.options, memory_limit=limit, moves=self.allowed, locality=0.0, verify=False)
+            rival = Competition(self.problem.bare, options)
             attempt = rival.best()
         except PipelineError:
             return

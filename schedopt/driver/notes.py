@@ -7,6 +7,7 @@ from schedopt.analysis.reductions import commutes
 from schedopt.ir.gpu import gpu_api
 from schedopt.ir.graph import INLINE
 from schedopt.moves.attempt import Attempt
+from schedopt.problem.options import Options
 from schedopt.problem.problem import Candidate, Problem
 from schedopt.schedule.names import label_inputs
 from schedopt.sizing.param_ranges import ParamRanges
@@ -17,16 +18,14 @@ _LONG_SUM, _DEVICE_THREADS = 1 << 12, 1 << 14
 _HEAVY_WORK = 1e6  # operations; less takes no time that anyone would notice
 
 
-def notes_on(
-    winner: Attempt, problem: Problem, limit: int | None, has_placed: bool, reassociate: bool
-) -> Iterator[str]:
+def notes_on(winner: Attempt, problem: Problem, limit: int | None, has_placed: bool, options: Options) -> Iterator[str]:
     candidate = winner.result.candidate
     if candidate.problem.is_bare and not problem.is_bare:
         yield "this is a whole schedule for the bare algorithm, and takes the place of the pipeline's own"
     elif problem.is_author_scheduled:
         yield from _moved(problem.given, candidate)
     yield from _no_longer_in_place(candidate)
-    if has_placed and gpu_api(problem.target) and not reassociate:
+    if has_placed and gpu_api(problem.target) and not options.reassociate:
         yield from _serial_float_sums(candidate)
     if has_placed or limit is not None:
         yield from _bounded(candidate, limit)

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 
 from schedopt.driver.competition import Competition
-from schedopt.driver.options import MOVES
 from schedopt.ir.gpu import VULKAN_SETTING, gpu_api
 from schedopt.ir.graph import INLINE
 from schedopt.ir.trace import Trace
 from schedopt.moves.attempt import Attempt
+from schedopt.problem.options import MOVES
 from schedopt.problem.problem import Candidate
 from schedopt.results.footprint import level_name
 from schedopt.results.placement import Placement

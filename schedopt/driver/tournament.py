@@ -42,7 +42,7 @@ class Tournament:
         self._measured: dict[Candidate, Measurement] = {}
         self.failures: dict[Candidate, str] = {}
 
-    def run(self, most: int | None, *, verifies: bool) -> tuple[Attempt, Measurement | None]:
+    def run(self, most: int | None) -> tuple[Attempt, Measurement | None]:
         """Runs up to `most` attempts, and returns the winner. If no run succeeds, that is the favourite."""
         reserve = (self._deadline - time.monotonic()) * _REMATCH_SHARE
         rivals, batch = islice(self._rivals(), most and most - 1), [self._favourite]
@@ -57,7 +57,7 @@ class Tournament:
         winner = self._leader()
         if winner is not self._favourite and self._favourite in self._measured:
             winner = self._rematch(winner)
-        while verifies and winner is not self._favourite:  # The competition has verified the favourite.
+        while self._competition.options.verify and winner is not self._favourite:  # which is already verified
             try:
                 self._attempts[winner] = self._attempts[winner].noting(*verify(winner))
                 break

@@ -1,12 +1,25 @@
-"""Reads the plugin's parameters, which arrive as text, into the arguments of optimize_schedule."""
+"""Reads the plugin's parameters, which arrive as text."""
 
+import re
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from schedopt.bridge.environment import CROSS_THREADS, MAX_THREADS, is_cross
 from schedopt.errors import SchedoptWarning, UsageError
+from schedopt.problem.options import IF_FASTER, Options
+from schedopt.sizing.sizes import read_size
+
+
+class Parameters(NamedTuple):
+    options: Options
+    threads: int | None
+    sizes: list[Any] | None
+    schedule: str | None
+    unscheduled: bool
+    plans: Path | None  # the file in which schedopt_add_arena_library wants the plans
 
 
 def _truth(text: str) -> bool:
@@ -21,23 +34,28 @@ def _threads(text: str) -> int:
     return int(text)
 
 
-_READERS: dict[str, tuple[Callable[[str], Any], str]] = {
+def _sizes(text: str) -> list[Any]:
+    return [read_size(size) for size in re.split(r"[;/]" if "=" in text else r"[;/,]", text)]
+
+
+_BY_TYPE: dict[object, tuple[Callable[[str], Any], str]] = {
+    bool: (_truth, "true or false"),
+    float: (float, "a number such as 0.5"),
+}
+_READERS = {
     "parallelism": (_threads, f"a whole number of threads from 1 to {MAX_THREADS}"),
-    "memory_limit": (str, "a size such as 8MiB"),
-    "moves": (str, "a list such as order,recompute"),
-    "locality": (float, "a number such as 0.1"),
-    "effort": (float, "a number such as 2"),
+    "sizes": (_sizes, "a list such as 1920x1080,1080x1920"),
     "schedule": (str, "the path of a .sched file"),
-    "verify": (_truth, "true or false"),
-    "reassociate": (_truth, "true or false"),
-    "cache": (str, "a folder"),
+    "unscheduled": _BY_TYPE[bool],
+    **{option.name: _BY_TYPE.get(option.type, (str, "text")) for option in fields(Options)},
     "arena": (Path, "the file that schedopt_add_arena_library names"),
 }
 
 
-def read_options(given: Mapping[str, str], target: str) -> dict[str, Any]:
-    """Returns the arguments by name. Raises UsageError for an unknown parameter, or a value that cannot be read."""
-    options = {}
+def read_parameters(given: Mapping[str, str], target: str) -> Parameters:
+    """Raises UsageError for an unknown parameter, or a value that cannot be read."""
+    # The plugin overwrites the caller's schedule, so nothing is lost by preferring a whole new one that is faster.
+    options: dict[str, Any] = {"replace_schedule": IF_FASTER}
     for name, text in given.items():
         if name not in _READERS:
             raise UsageError(f"there is no parameter autoscheduler.{name}; choose among {', '.join(_READERS)}")
@@ -51,4 +69,7 @@ def read_options(given: Mapping[str, str], target: str) -> dict[str, Any]:
         threads = CROSS_THREADS
         message = f"assuming {threads} threads on {target}; set autoscheduler.parallelism to its number"
         warnings.warn(message, SchedoptWarning, stacklevel=2)
-    return {**options, "threads": threads}
+    sizes, schedule, unscheduled, plans = (
+        options.pop(key, None) for key in ("sizes", "schedule", "unscheduled", "arena")
+    )
+    return Parameters(Options(**options, arena=bool(plans)), threads, sizes, schedule, bool(unscheduled), plans)

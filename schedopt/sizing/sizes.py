@@ -1,6 +1,7 @@
 """Reads the `sizes`, `params` and `threads` that a caller gives."""
 
 import numbers
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +15,7 @@ from schedopt.schedule.names import base_name
 
 MAX_EXTENT = 2**31 - 1
 MAX_CASES = 64
+_EXTENTS = re.compile(r"\d{1,12}(\s*[x×*,]\s*\d{1,12})*", re.IGNORECASE)  # noqa: RUF001
 
 
 class LeadingExtents(tuple[int, ...]):
@@ -27,6 +29,21 @@ class Asked:
     extents: tuple[int, ...] | None = None  # of every output
     boxes: dict[str, Box] = field(default_factory=dict)
     params: dict[str, Scalar] = field(default_factory=dict)
+
+
+def read_size(text: str) -> LeadingExtents | dict[str, tuple[int, ...]]:
+    """Reads 1920x1080, which sizes every output, or NAME=1920x1080,NAME=3x3, which sizes single buffers."""
+    if "=" in text:
+        pairs = [part.partition("=") for part in re.split(r",(?=[^,=]+=)", text)]
+        return {name.strip(): tuple(_extents(value)) for name, _, value in pairs}
+    return _extents(text)
+
+
+def _extents(text: str) -> LeadingExtents:
+    found = LeadingExtents(map(int, re.findall(r"\d+", text))) if _EXTENTS.fullmatch(text.strip()) else None
+    if not found or not all(1 <= extent <= MAX_EXTENT for extent in found):
+        raise UsageError(f"cannot read the size {text!r}; write extents from 1 to {MAX_EXTENT:,}, as in 1920x1080")
+    return found
 
 
 def read_cases(graph: Graph, sizes: Any, params: Any) -> list[Asked]:

@@ -16,6 +16,7 @@ from schedopt.bridge.streaming.algorithm import dtype_of
 from schedopt.bridge.streaming.write import write_graph
 from schedopt.driver.competition import Competition
 from schedopt.ir.case import Box, Case, extents, format_extents
+from schedopt.problem.options import Options
 from schedopt.problem.problem import Candidate, Problem
 from schedopt.schedule.names import base_name
 from schedopt.schedule.text.format import format_directives
@@ -117,7 +118,7 @@ class PassFitter:
             tried.add(fit.pick)
             problem = self._problem if fit.pick == self._first else self._problem_for(fit.pick)
             room = max(0, limit - fit.buffer_bytes)
-            candidate = Competition(problem, room, None, 0.0, 1).best().result.candidate
+            candidate = Competition(problem, Options(room)).best().result.candidate
             if self._estimator.request.threads == 1 and any(item.name == "parallel" for item in candidate.directives):
                 candidate = Candidate(problem, [item for item in candidate.directives if item.name != "parallel"])
             fit = self._refined(candidate, self._measured(candidate, fit.pick), limit)

@@ -16,11 +16,12 @@ from support.commands import command
 from support.reports import chain
 
 import schedopt
-from schedopt.api.named_schedules import SearchOptions, makers
+from schedopt.api.named_schedules import makers
 from schedopt.api.source import Source
 from schedopt.bridge.runtime.runner import RunResult
 from schedopt.driver.measuring import job_for
 from schedopt.images import Image, write_image
+from schedopt.problem.options import Options
 from schedopt.report.chart import memory_chart
 from schedopt.report.export import csv_text, markdown
 from schedopt.report.panel import Panel
@@ -179,7 +180,7 @@ def test_an_input_that_reads_alpha_runs_on_the_files_alpha(name, axis, tmp_path)
     write_image(tmp_path / "in.png", Image(samples[..., :3], samples[..., 3]))
     (tmp_path / "inputs.py").write_text(INPUTS)
     source = Source(f"{tmp_path}/inputs.py:{name}", ["16x12"], images=[tmp_path / "in.png"])
-    given = makers(source, ["given"], SearchOptions(None, None, 0, 1, 60))["given"]()
+    given = makers(source, ["given"], Options(), 60)["given"]()
     assert np.array_equal(np.moveaxis(job_for(given, given.footprints[0]).pixels["image"], axis, 2), samples)
 
 

@@ -12,7 +12,7 @@ from support.halide_runs import assert_identical, c, image, noise, profiled, rea
 
 import schedopt
 from schedopt.bridge.serialized.snapshot import Snapshot
-from schedopt.plugin.options import read_options
+from schedopt.plugin.options import read_parameters
 from schedopt_pipelines import EXAMPLES
 
 SIZE = (200, 160)
@@ -175,13 +175,13 @@ def test_a_missed_limit_fails_and_changes_nothing():
 )
 def test_a_wrong_parameter(given, message):
     with pytest.raises(schedopt.UsageError, match=message):
-        read_options(given, "host")
+        read_parameters(given, "host")
 
 
 def test_a_cross_build_does_not_take_this_machines_threads():
     with pytest.warns(schedopt.SchedoptWarning, match="assuming 8 threads.*autoscheduler.parallelism"):
-        assert read_options({}, "riscv-64-linux")["threads"] == 8
-    assert read_options({"parallelism": "6"}, "riscv-64-linux")["threads"] == 6
+        assert read_parameters({}, "riscv-64-linux").threads == 8
+    assert read_parameters({"parallelism": "6"}, "riscv-64-linux").threads == 6
 
 
 def test_the_source_gives_the_schedule_that_was_applied(tmp_path):

@@ -8,6 +8,7 @@ import schedopt
 from schedopt.bridge.plugin.exchange import Request
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.plugin import serve
+from schedopt.units import format_bytes
 
 
 def answer(output, **options):
@@ -40,3 +41,27 @@ def test_a_faster_whole_schedule_replaces_the_authors_even_from_the_cache(tmp_pa
         assert plan.replaces_schedule
         assert plan.candidate.problem.is_bare
         assert "Apply it in place of the pipeline's own" in source
+
+
+def test_a_hand_schedule_is_replaced_or_kept_as_asked():
+    assert not answer(slowly_scheduled(), memory_limit="1MiB", replace_schedule="last-resort")[0].replaces_schedule
+    kept = answer(slowly_scheduled())[0]
+    whole, source = answer(slowly_scheduled(), unscheduled="true")
+    assert 10 * whole.after.peak_bytes < kept.after.peak_bytes and "in place of the pipeline's own" in source
+    assert f"a whole new schedule would take {format_bytes(whole.after.peak_bytes)}" in kept.notes[-1]
+    assert not any("whole new" in note for note in answer(slowly_scheduled(), replace_schedule="never")[0].notes)
+
+
+def test_one_arena_serves_several_sizes(tmp_path):
+    def arena_bytes(sizes):
+        plan = answer(slowly_scheduled(), sizes=sizes, arena=str(tmp_path / "plans"), moves="order")[0]
+        assert [str(item.case) for item in plan.cases] == sizes.split(",")
+        return plan.arena_bytes
+
+    assert 4 * 640 * 481 <= arena_bytes("640x480,480x640") < arena_bytes("640x640")
+
+
+@pytest.mark.parametrize("parameter", ["sizes", "effort", "unscheduled", "replace_schedule", "moves"])
+def test_a_value_that_cannot_be_read_is_named(parameter):
+    with pytest.raises(schedopt.UsageError, match="'soon'"):
+        answer(slowly_scheduled(), **{parameter: "soon"})
