@@ -18,9 +18,9 @@ from numpy.typing import DTypeLike
 
 import schedopt
 from schedopt import images
+from schedopt.bridge.runtime.resident import peak_resident_bytes
 from schedopt.files import check_destination, replacing
 from schedopt.large_images import ImageFile, check_planes, temporary_array, write_planes
-from schedopt.resident import peak_resident_bytes
 from schedopt.units import format_bytes, parse_limit
 from schedopt_pipelines import Built
 

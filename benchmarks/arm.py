@@ -21,7 +21,7 @@ import numpy as np
 from benchmarks.gpu_rivals import add_names
 from benchmarks.tables import finish, print_table, progress
 from schedopt import optimize_schedule
-from schedopt.api.comparison import match
+from schedopt.driver.comparison import match
 from schedopt.images import read_image, resized
 from schedopt.results.comparison import Match
 from schedopt_pipelines import EXAMPLES, PHOTO

@@ -14,11 +14,11 @@ from statistics import geometric_mean
 from typing import Any, NamedTuple
 
 from benchmarks.tables import cpu_seconds, finish, peak_ratio, print_table, progress, write_csv
-from schedopt.api.comparison import compare
-from schedopt.api.named_schedules import makers
-from schedopt.api.source import Source
 from schedopt.bridge.runtime.autoschedulers import autoscheduled
 from schedopt.bridge.serialized.snapshot import Snapshot
+from schedopt.cli.named_schedules import makers
+from schedopt.cli.source import Source
+from schedopt.driver.comparison import compare
 from schedopt.errors import RunError, SchedoptError
 from schedopt.problem.options import Options
 from schedopt.problem.problem import Candidate

@@ -19,9 +19,9 @@ import numpy as np
 from benchmarks.gpu_rivals import RIVALS, add_options, apart, rival_schedule
 from benchmarks.tables import finish, progress
 from schedopt.api.optimize import plan_for
-from schedopt.api.source import Source
 from schedopt.bridge.runtime.aot import compile_library
 from schedopt.bridge.runtime.job import Job, Run
+from schedopt.cli.source import Source
 from schedopt.errors import SchedoptError
 from schedopt.ir.gpu import gpu_api
 from schedopt.problem.options import Options

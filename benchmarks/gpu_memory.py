@@ -16,7 +16,7 @@ from typing import NamedTuple
 from benchmarks.gpu_rivals import RIVALS, add_options, apart, rival_schedule
 from benchmarks.tables import cpu_seconds, finish, print_table, progress, write_csv
 from schedopt.api.optimize import plan_for
-from schedopt.api.source import Source
+from schedopt.cli.source import Source
 from schedopt.errors import SchedoptError
 from schedopt.problem.options import Options
 from schedopt.problem.problem import Candidate

@@ -20,9 +20,9 @@ import numpy as np
 from benchmarks.gpu_rivals import add_names, apart
 from benchmarks.tables import finish, print_table, progress
 from schedopt import Plan, optimize_schedule
-from schedopt.api.comparison import match
 from schedopt.bridge.device import has_device, logged_peak, prepare_to_run
 from schedopt.bridge.runtime.aot import compile_library
+from schedopt.driver.comparison import match
 from schedopt.images import read_image, resized
 from schedopt.ir.gpu import limits_of
 from schedopt.moves.place.gpu.writer import KEPT, SHARED

@@ -12,8 +12,8 @@ import halide as hl
 from scipy.stats import pearsonr, spearmanr
 
 from benchmarks.tables import print_table, progress
-from schedopt.api.comparison import compare
 from schedopt.api.schedule import directives_of
+from schedopt.driver.comparison import compare
 from schedopt.problem.problem import Candidate, Problem
 from schedopt.units import format_bytes
 

@@ -15,7 +15,7 @@ import networkx as nx
 from benchmarks.graph_families import FAMILIES, read_graph
 from benchmarks.order_baselines import Dag, beam, inductor
 from schedopt.api.best_order import BestOrder, best_order
-from schedopt.resident import peak_resident_bytes
+from schedopt.bridge.runtime.resident import peak_resident_bytes
 
 # For each public graph: the peak under PyTorch 2.13's own reordering, the a simple search, and if a proof is due.
 PUBLIC = {

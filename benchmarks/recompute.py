@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from benchmarks.tables import finish, print_table, progress
 from schedopt import optimize_schedule
-from schedopt.api.comparison import Maker, compare
 from schedopt.api.schedule import directives_of
+from schedopt.driver.comparison import Maker, compare
 from schedopt.problem.problem import Candidate, Problem
 from schedopt.results.comparison import Match, Row
 from schedopt_pipelines import DEFAULT_SIZE, EXAMPLES

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.tables import cpu_seconds, finish, print_table, progress, write_csv
-from schedopt.resident import peak_resident_bytes
+from schedopt.bridge.runtime.resident import peak_resident_bytes
 
 SIZE = (1920, 1080)
 GIB = 1 << 30

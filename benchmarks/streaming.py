@@ -21,8 +21,8 @@ import numpy as np
 
 import schedopt
 from benchmarks.tables import finish, print_table, progress
+from schedopt.bridge.runtime.resident import peak_resident_bytes
 from schedopt.large_images import map_blocks
-from schedopt.resident import peak_resident_bytes
 from schedopt_pipelines.filters import gaussian_taps
 
 LIMIT = 64 << 20

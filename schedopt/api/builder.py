@@ -9,9 +9,8 @@ schedule = s.order(a, b, c).build()
 import numbers
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-from schedopt.api.schedule import Schedule
 from schedopt.errors import ScheduleError, UsageError
 from schedopt.schedule.directives import (
     MAKERS,
@@ -23,18 +22,18 @@ from schedopt.schedule.directives import (
     stage_label,
     usage,
 )
-from schedopt.schedule.made_for import MadeFor
 from schedopt.schedule.names import MadeLabels, base_name, is_unnamed, label_funcs
 from schedopt.schedule.spelling import spelled_out
 from schedopt.schedule.text.parse import by_keyword, parse_formulas
 
+_Built = TypeVar("_Built")
 
-class Builder:
-    """Collects directives, and turns Halide's Funcs and Vars into their labels."""
 
-    def __init__(self, directives: Sequence[Directive], pipeline: object, made_for: MadeFor | None = None) -> None:
-        self._directives = list(directives)
-        self._made_for = made_for and replace(made_for, peak=None)  # an edit changes the peak
+class Builder(Generic[_Built]):
+    """Collects directives, and turns Halide's Funcs and Vars into their labels. `make` turns them into a Schedule."""
+
+    def __init__(self, directives: Sequence[Directive], pipeline: object, make: Callable[..., _Built]) -> None:
+        self._directives, self._make = list(directives), make
         self._labels: dict[str, str] = {}
         self._pure_vars: dict[str, tuple[str, ...]] = {}
         self._new_vars: dict[str, str] = {}
@@ -55,7 +54,7 @@ class Builder:
         """Returns the builder of a Func, which may be given by its label."""
         return StageBuilder(self, *split_stage(str(self._arguments([func], "")[0])))
 
-    def order(self, *funcs: object) -> "Builder":
+    def order(self, *funcs: object) -> "Builder[_Built]":
         self.add("", 0, "order", funcs, {})
         return self
 
@@ -63,8 +62,8 @@ class Builder:
         """Returns the copy of `func` that `in_` reads."""
         return StageBuilder(self, self.add("", 0, "recompute", [func, in_], {}).result, 0)
 
-    def build(self) -> Schedule:
-        return Schedule((replace(directive, line=0) for directive in self._directives), self._made_for)
+    def build(self) -> _Built:
+        return self._make(replace(directive, line=0) for directive in self._directives)
 
     def __str__(self) -> str:
         return str(self.build())
@@ -130,7 +129,7 @@ class Builder:
 class StageBuilder:
     """Has a method for each directive. As in Halide, each returns the stage, or the Func that it makes."""
 
-    def __init__(self, builder: Builder, label: str, stage: int, branch: Specialization | None = None) -> None:
+    def __init__(self, builder: Builder[Any], label: str, stage: int, branch: Specialization | None = None) -> None:
         self._builder, self.label, self.stage, self._branch = builder, label, stage, branch
 
     def update(self, idx: int = 0) -> "StageBuilder":

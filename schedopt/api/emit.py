@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from schedopt.api.optimize import check_arena
-from schedopt.api.source import Source
 from schedopt.arena.layout import lay_out
 from schedopt.bridge.arena.library import Variant, compile_with_arena
 from schedopt.bridge.environment import target_name
@@ -59,7 +59,7 @@ def arenas_for(candidate: Candidate, planned: Arena | None, fallbacks: Sequence[
 
 @deep
 def machine_code(
-    source: Source,
+    declared_inputs: Sequence[Any],
     candidate: Candidate,
     path: Path,
     name: str | None,
@@ -77,11 +77,9 @@ def machine_code(
     function = name or (stem if stem[0].isalpha() else f"pipeline_{stem}")
     targets = targets or [candidate.problem.target]
     if arenas:
-        recipe = Recipe.of(candidate.snapshot, source.declared_inputs)
+        recipe = Recipe.of(candidate.snapshot, declared_inputs)
         variants = [Variant(target, recipe, arena) for target, arena in zip(targets, arenas, strict=True)]
         code, header = compile_with_arena(function, variants, as_objects=as_objects)
     else:
-        code, header = compile_pipeline(
-            candidate.snapshot, function, targets, source.declared_inputs, as_objects=as_objects
-        )
+        code, header = compile_pipeline(candidate.snapshot, function, targets, declared_inputs, as_objects=as_objects)
     return {path.with_stem(path.stem + part): data for part, data in code.items()} | {path.with_suffix(".h"): header}

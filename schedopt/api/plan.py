@@ -8,8 +8,8 @@ from typing import Any
 from schedopt.api.schedule import Schedule
 from schedopt.arena.layout import arena_or_obstacle
 from schedopt.driver.competition import Competition
+from schedopt.driver.dispatch import Dispatcher, find_flips
 from schedopt.driver.record import record_of
-from schedopt.driver.variants import Dispatcher, find_flips
 from schedopt.errors import UsageError
 from schedopt.ir.arena import Arena
 from schedopt.moves.attempt import Attempt

@@ -6,8 +6,10 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
+from schedopt.api.builder import Builder
 from schedopt.bridge.scheduling.helper_source import cpp_helpers, python_helpers
 from schedopt.errors import ScheduleError, UsageError
 from schedopt.files import replacing, user_path
@@ -21,7 +23,6 @@ from schedopt.schedule.text.header import format_header, names_a_version
 from schedopt.schedule.text.parse import MAX_CHARACTERS, parse_schedule
 
 if TYPE_CHECKING:
-    from schedopt.api.builder import Builder
     from schedopt.bridge.serialized.snapshot import Snapshot
     from schedopt.replay.fitting import Replay
 
@@ -66,15 +67,14 @@ class Schedule:
             raise ScheduleError(f"{path}: {error}") from None
 
     @classmethod
-    def builder(cls, pipeline: object = None) -> "Builder":
+    def builder(cls, pipeline: object = None) -> Builder["Schedule"]:
         """Returns an empty builder. With `pipeline`, it also takes that pipeline's unnamed Funcs and Vars."""
         return cls().edit(pipeline)
 
-    def edit(self, pipeline: object = None) -> "Builder":
+    def edit(self, pipeline: object = None) -> Builder["Schedule"]:
         """Returns a builder that starts from these directives."""
-        from schedopt.api.builder import Builder
-
-        return Builder(self.directives, pipeline, self.made_for)
+        made_for = self.made_for and replace(self.made_for, peak=None, in_place=None)  # An edit may change both.
+        return Builder(self.directives, pipeline, partial(Schedule, made_for=made_for))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         with replacing(path) as temporary:
@@ -172,7 +172,6 @@ def directives_of(schedule: object) -> tuple[Directive, ...]:
 
 def as_schedule(source: object) -> Schedule:
     """Returns the Schedule that a builder, text or a path stands for."""
-    from schedopt.api.builder import Builder
 
     if isinstance(source, os.PathLike) or (isinstance(source, str) and re.fullmatch(r"[^\n#]*\.sched", source)):
         return Schedule.load(source)

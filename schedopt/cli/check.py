@@ -28,10 +28,10 @@ def check(
     The sizes, Params, threads, target and limit are those that the file was made for, unless a flag gives others.
     The exit status is 1 if the schedule no longer applies, and 3 if its predicted peak is above the limit.
     """
-    from schedopt.api.saved import AppliedSchedule
     from schedopt.api.schedule import Schedule
-    from schedopt.api.source import Source
     from schedopt.cli.output import emit, emit_json, progress
+    from schedopt.cli.saved import AppliedSchedule
+    from schedopt.cli.source import Source
     from schedopt.report.account import live_at_peak, setting, told_apart
     from schedopt.report.data import totals_data
 

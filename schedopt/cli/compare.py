@@ -12,8 +12,8 @@ from schedopt.errors import MemoryLimitError, RunError
 from schedopt.units import format_bytes, parse_limit
 
 if TYPE_CHECKING:
-    from schedopt.api.comparison import Row
     from schedopt.problem.options import Options
+    from schedopt.results.comparison import Row
 
 _SCHEDULES = (
     "given, optimized, reordered, auto (ours, from scratch), root, expert (a built-in's best hand schedule), "
@@ -52,9 +52,9 @@ def compare(
     as_json: flags.Json = False,
 ) -> None:
     """Run schedules side by side: peak, time, and whether the outputs match."""
-    from schedopt.api.named_schedules import compare_named, first_saved
-    from schedopt.api.source import Source
+    from schedopt.cli.named_schedules import compare_named, first_saved
     from schedopt.cli.output import STDOUT, check_reports, emit, emit_json, progress, save
+    from schedopt.cli.source import Source
     from schedopt.problem.options import Options
     from schedopt.report import data, export, tables
 

@@ -82,11 +82,11 @@ def emit(
     """Write a schedule as Python or C++, or the scheduled pipeline as a .hlpipe, a library or an object file."""
     from schedopt.api.emit import arenas_for, check_fallbacks, machine_code, read_targets
     from schedopt.api.optimize import plan_for
-    from schedopt.api.saved import AppliedSchedule, for_generator
     from schedopt.api.schedule import Schedule, identifier
-    from schedopt.api.source import Source
     from schedopt.api.verify import verified
     from schedopt.cli.output import STDOUT, emit_json, hint, progress, save
+    from schedopt.cli.saved import AppliedSchedule, for_generator
+    from schedopt.cli.source import Source
     from schedopt.problem.options import Options
     from schedopt.report.account import arena_notes
     from schedopt.report.data import arena_data, plan_data
@@ -125,7 +125,13 @@ def emit(
         for path, kind in wanted:
             if kind in _MACHINE_CODE:
                 files |= machine_code(
-                    source, candidate, path, name, targets, as_objects=kind == Format.object, arenas=arenas
+                    source.declared_inputs,
+                    candidate,
+                    path,
+                    name,
+                    targets,
+                    as_objects=kind == Format.object,
+                    arenas=arenas,
                 )
             else:
                 files[path] = candidate.snapshot.data if kind == Format.hlpipe else _text(chosen, kind, name).encode()

@@ -40,11 +40,11 @@ def optimize(
 ) -> None:
     """Find a schedule that takes less memory."""
     from schedopt.api.frontier import frontier_of
-    from schedopt.api.named_schedules import baseline_name
     from schedopt.api.optimize import plan_for
-    from schedopt.api.saved import for_generator
-    from schedopt.api.source import Source
+    from schedopt.cli.named_schedules import baseline_name
     from schedopt.cli.output import STDOUT, check_reports, emit, emit_json, hint, hint_next, progress, save
+    from schedopt.cli.saved import for_generator
+    from schedopt.cli.source import Source
     from schedopt.problem.options import Options
     from schedopt.report import data, tables
 

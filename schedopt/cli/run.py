@@ -32,9 +32,9 @@ def run(
 
     An output appears whole or not at all. The exit status is 3 if the job cannot fit the limit.
     """
-    from schedopt.api.run_files import run_files
+    from schedopt.bridge.runtime.resident import peak_resident_bytes
     from schedopt.cli.output import emit, emit_json
-    from schedopt.resident import peak_resident_bytes
+    from schedopt.cli.run_files import run_files
 
     # Ending by an exception removes what has been half written.
     usual = {

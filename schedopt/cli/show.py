@@ -10,10 +10,10 @@ from schedopt.cli import flags
 from schedopt.errors import MemoryLimitError, UsageError
 
 if TYPE_CHECKING:
-    from schedopt.api.comparison import Row
     from schedopt.api.plan import Plan
     from schedopt.problem.options import Options
     from schedopt.report.panel import Panel
+    from schedopt.results.comparison import Row
 
 Chart = Annotated[Path | None, typer.Option(metavar="FILE", help="Draw live bytes and lifetimes, as .svg or .png.")]
 Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a page that explains the memory.")]
@@ -45,10 +45,10 @@ def show(
     """Show each buffer's lifetime, what is live at the peak, and the offsets in an arena. Runs nothing."""
     from schedopt.api.analyze import arena_of, footprints
     from schedopt.api.optimize import plan_for
-    from schedopt.api.saved import AppliedSchedule
     from schedopt.api.schedule import Schedule
-    from schedopt.api.source import Source
     from schedopt.cli.output import STDOUT, check_reports, emit, emit_json, hint, hint_next, progress
+    from schedopt.cli.saved import AppliedSchedule
+    from schedopt.cli.source import Source
     from schedopt.problem.options import Options
     from schedopt.report.data import arena_data, footprint_data
     from schedopt.report.panel import Panel, before_and_after

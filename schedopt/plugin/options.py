@@ -38,11 +38,12 @@ def _sizes(text: str) -> list[Any]:
     return [read_size(size) for size in re.split(r"[;/]" if "=" in text else r"[;/,]", text)]
 
 
-_BY_TYPE: dict[object, tuple[Callable[[str], Any], str]] = {
+_Reader = tuple[Callable[[str], Any], str]  # with what it wants
+_BY_TYPE: dict[object, _Reader] = {
     bool: (_truth, "true or false"),
     float: (float, "a number such as 0.5"),
 }
-_READERS = {
+_READERS: dict[str, _Reader] = {
     "parallelism": (_threads, f"a whole number of threads from 1 to {MAX_THREADS}"),
     "sizes": (_sizes, "a list such as 1920x1080,1080x1920"),
     "schedule": (str, "the path of a .sched file"),

@@ -14,9 +14,15 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 
-from schedopt.bridge.naming import is_generated_var, numbered, split_generated_name, split_input_name, unnamed_loops
 from schedopt.ir.graph import OUTERMOST, Func, Graph, Loop, depth_first
 from schedopt.schedule.directives import Directive
+from schedopt.schedule.halide_names import (
+    is_generated_var,
+    numbered,
+    split_generated_name,
+    split_input_name,
+    unnamed_loops,
+)
 
 POSITION = re.compile(r"(args|r|unnamed)\[([0-9]{1,4})\]")
 NAMESPACES = ("hl", "halide", "Halide")

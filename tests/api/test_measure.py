@@ -5,7 +5,7 @@ from support import zoo
 from support.halide_runs import c, profiled, x, y
 
 import schedopt
-from schedopt.api.comparison import compare, match
+from schedopt.driver.comparison import compare, match
 from schedopt.problem.problem import Problem
 
 

@@ -6,7 +6,7 @@ import pytest
 from support.halide_runs import profiled, x, y
 
 import schedopt
-from schedopt.driver.variants import _between
+from schedopt.driver.dispatch import _between
 from schedopt.ir.case import Case
 
 

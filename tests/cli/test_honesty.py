@@ -16,9 +16,9 @@ from support.commands import command
 from support.reports import chain
 
 import schedopt
-from schedopt.api.named_schedules import makers
-from schedopt.api.source import Source
 from schedopt.bridge.runtime.runner import RunResult
+from schedopt.cli.named_schedules import makers
+from schedopt.cli.source import Source
 from schedopt.driver.measuring import job_for
 from schedopt.images import Image, write_image
 from schedopt.problem.options import Options
@@ -47,11 +47,11 @@ def test_a_peak_that_the_gpu_runtime_cannot_report_is_never_called_measured():
 
 def test_fail_above_judges_by_the_prediction_when_threads_did_not_overlap():
     row = Row("given", chain("ab", 1), Measurement(1024, 1024, 0, (0.5,), 1.0), Match("identical", 0))
-    with mock.patch("schedopt.api.named_schedules.compare", return_value=[row]):
+    with mock.patch("schedopt.cli.named_schedules.compare", return_value=[row]):
         done = command("compare", "blur", "given", *SMALL, "--fail-above", "1MiB")
     assert done.status == 3
     assert "predicted to take 3.0 MiB at 640x480 on 1 thread (this run held 1.0 KiB)" in done.err
-    with mock.patch("schedopt.api.named_schedules.compare", return_value=[replace(row, predicted=chain("a", 1))]):
+    with mock.patch("schedopt.cli.named_schedules.compare", return_value=[replace(row, predicted=chain("a", 1))]):
         assert command("compare", "blur", "given", *SMALL, "--fail-above", "1MiB").status == 0
 
 

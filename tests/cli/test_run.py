@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 from support.commands import command
 from support.far_reaching import pixels
 
-from schedopt.api.run_files import run_files
+from schedopt.cli.run_files import run_files
 from schedopt.errors import SchedoptWarning
 from schedopt.images import Image, read_image, write_image
 from schedopt.streaming.storage import ArrayAccess

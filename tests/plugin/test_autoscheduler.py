@@ -167,7 +167,7 @@ def test_a_missed_limit_fails_and_changes_nothing():
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({"memory_limt": "1"}, "no parameter autoscheduler.memory_limt; choose among parallelism, memory_limit"),
+        ({"memory_limt": "1"}, "no parameter autoscheduler.memory_limt; choose among parallelism, .*memory_limit"),
         ({"parallelism": "many"}, "autoscheduler.parallelism should be a whole number"),
         ({"verify": "maybe"}, "autoscheduler.verify should be true or false"),
         ({"effort": ""}, "autoscheduler.effort should be a number"),

@@ -86,7 +86,7 @@ def test_a_stall_is_stopped(monkeypatch):
 @pytest.mark.parametrize("proc", ["/proc", "/as/on/macos"])
 def test_time_and_memory_are_bounded_only_inside_the_block(monkeypatch, proc):
     """Without /proc, the parent asks `ps`. The sum never lets go of the interpreter's lock."""
-    monkeypatch.setattr("schedopt.resident._PROC", Path(proc))
+    monkeypatch.setattr("schedopt.bridge.runtime.resident._PROC", Path(proc))
     scope, hold = {"limited": limited, "sleep": time.sleep}, "held = b'1' * (200 << 20); sleep(0.3)"
     with Child("allocating", 60) as child:
         child.call(exec, f"with limited(10, 100 << 20): sleep(0.3)\n{hold}", scope)

@@ -24,9 +24,9 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from schedopt.bridge.runtime.child_side import GREETING, limited, receive, send
+from schedopt.bridge.runtime.resident import usage_of
 from schedopt.errors import RunError
 from schedopt.files import temporary_file_errors
-from schedopt.resident import usage_of
 
 __all__ = ["Child", "borrowed", "close_idle", "limited"]
 

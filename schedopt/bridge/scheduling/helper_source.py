@@ -10,7 +10,7 @@ from itertools import groupby
 from schedopt.bridge.serialized import slots
 from schedopt.ir.graph import depth_first
 
-_PYTHON_FILES = ("bridge/naming.py", "schedule/copies.py", "bridge/scheduling/standalone.py")
+_PYTHON_FILES = ("schedule/halide_names.py", "schedule/copies.py", "bridge/scheduling/standalone.py")
 _CPP_NAME = re.compile(r"^(?:using|struct) (\w+)|^inline .*?(\w+)\(", re.M)
 
 

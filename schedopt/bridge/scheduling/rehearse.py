@@ -8,13 +8,13 @@ from typing import NamedTuple
 import halide as hl
 
 from schedopt.bridge.environment import halide_errors
-from schedopt.bridge.naming import unnamed_loops
 from schedopt.bridge.scheduling.apply import Editor, edited
 from schedopt.bridge.scheduling.handles import loop_paths, var_handle
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.errors import ScheduleError
 from schedopt.schedule.directives import Directive, nearest, split_stage, stage_label
 from schedopt.schedule.formula import Formula
+from schedopt.schedule.halide_names import unnamed_loops
 from schedopt.schedule.mismatch import Mismatch, listed, no_such_func
 from schedopt.schedule.names import Labels, aliases, is_unnamed, label_inputs
 from schedopt.schedule.spelling import relabelled

@@ -1,4 +1,4 @@
-// The helpers that emitted C++ may hold. Each does as the function of the same name in standalone.py or naming.py.
+// The helpers that emitted C++ may hold. Each does as the function of the same name in standalone.py or halide_names.py.
 // A helper is copied up to the next blank line, together with the earlier ones that it mentions.
 // The plugin turns each `inline` function that it needs into a lambda, so none may be a template or an overload.
 

@@ -13,7 +13,6 @@ from itertools import pairwise
 
 import halide as hl
 
-from schedopt.bridge.naming import numbered, split_input_name, unnamed_loops
 from schedopt.bridge.serialized.slots import (
     COMPUTE_LEVEL,
     FUNC_NAME,
@@ -28,6 +27,7 @@ from schedopt.bridge.serialized.slots import (
     UPDATE_STAGES,
 )
 from schedopt.schedule.copies import Hosts, clone_calls, is_inside
+from schedopt.schedule.halide_names import numbered, split_input_name, unnamed_loops
 
 
 def all_funcs(pipeline: hl.Pipeline) -> dict[str, hl.Func]:

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from schedopt.bridge.naming import split_name
 from schedopt.bridge.stmt.evaluate import Scope
 from schedopt.bridge.stmt.nodes import Allocate, Block, Call, Let, Node, Store
 from schedopt.bridge.stmt.values import Lanes, Unknown, Value, highest, lowest
 from schedopt.ir.gpu import Axes, Kernel
 from schedopt.ir.graph import Graph
+from schedopt.schedule.halide_names import split_name
 
 _MERGED_NAME = re.compile(r"(?:allocgroup)?_{0,2}(.+?)(?:\.\d+)+(?=_|\.buffer|$)")
 _MOST_AXES = 10

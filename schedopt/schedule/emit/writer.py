@@ -7,9 +7,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import count
 
-from schedopt.bridge.naming import may_be_generated
 from schedopt.schedule.directives import ENUMS, ORDERING, TAKES_A_LIST, VAR_KINDS, Directive, split_stage
 from schedopt.schedule.formula import Formula
+from schedopt.schedule.halide_names import may_be_generated
 from schedopt.schedule.names import DIMENSIONS, POSITION
 from schedopt.schedule.recompute import delays, parted
 from schedopt.schedule.spelling import spelled_out

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from schedopt.api.schedule import Schedule
-from schedopt.api.source import Source
 from schedopt.arena.layout import arena_or_obstacle
+from schedopt.cli.source import Source
 from schedopt.ir.arena import Arena
 from schedopt.problem.problem import Candidate
 from schedopt.recursion import deep

@@ -1,4 +1,4 @@
-"""How Halide names Funcs, Vars and Params. This is plain text handling, so the layers below the bridge may import it.
+"""How Halide names Funcs, Vars and Params.
 
 Halide adds $n to a name that it has seen before, and numbers unnamed things with a global counter. A name is split
 into the part that lasts and those counters. Emitted Python holds a copy of the source of `split_name`,

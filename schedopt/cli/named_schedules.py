@@ -4,15 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
-from schedopt.api.comparison import Maker, Row, compare
 from schedopt.api.optimize import plan_for
 from schedopt.api.schedule import Schedule, resolved
-from schedopt.api.source import Source
 from schedopt.bridge.runtime.autoschedulers import AUTOSCHEDULERS, autoscheduled
+from schedopt.cli.source import Source
+from schedopt.driver.comparison import Maker, compare
 from schedopt.errors import UsageError
 from schedopt.problem.options import Options
 from schedopt.problem.problem import Candidate, Problem
 from schedopt.recursion import deep
+from schedopt.results.comparison import Row
 
 
 def first_saved(names: Sequence[str]) -> Schedule | None:

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from schedopt.api.source import Source
 from schedopt.api.stream import stream
 from schedopt.bridge.loading.photos import MOST_CHANNELS, converted, declared_channels, planes_of
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.bridge.streaming.algorithm import Placed, dtype_of
+from schedopt.cli.source import Source
 from schedopt.errors import SchedoptWarning, UsageError
 from schedopt.files import user_path
 from schedopt.images import Image, check_image_destination, check_samples
