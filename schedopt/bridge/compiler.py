@@ -24,8 +24,7 @@ def shared_library(source: Path, file_name: str, what: str, flags: Sequence[str]
     if sys.platform == "win32":
         raise SchedoptError(f"{what} cannot be built on Windows; use WSL, or `schedopt emit` without an arena")
     library = halide_library()
-    # The version is in the key so that, after an upgrade, build systems see a new plugin and schedule again.
-    key = digest(source.read_bytes(), flags, library, *map(importlib.metadata.version, ("halide", "schedopt")))
+    key = digest(source.read_bytes(), flags, library, importlib.metadata.version("halide"))
     with locked_folder(f"{source.parent.name}-{key}") as folder:
         if not (path := folder / file_name).exists():
             with temporary_folder() as scratch:

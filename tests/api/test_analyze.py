@@ -7,6 +7,7 @@ import halide as hl
 import pytest
 from support import zoo
 from support.halide_runs import image, noise, profiled, x, y
+from support.needs import needs
 
 import schedopt
 from schedopt.bridge.environment import check_version
@@ -90,9 +91,10 @@ extern "C" int triple_width(halide_buffer_t *in, float gain, halide_buffer_t *ou
 """
 
 
+@needs("c++")
 def test_an_extern_is_asked_what_it_reads(tmp_path):
     library = tmp_path / "externs.so"
-    command = ["g++", "-shared", "-fPIC", "-x", "c++", "-", f"-I{hl.install_dir()}/include", "-o", library]
+    command = ["c++", "-shared", "-fPIC", "-x", "c++", "-", f"-I{hl.install_dir()}/include", "-o", library]
     subprocess.run(command, input=EXTERNS.encode(), check=True)
     ctypes.CDLL(library, os.RTLD_GLOBAL)
     source, out = hl.Func("source"), hl.Func("out")

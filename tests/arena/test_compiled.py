@@ -11,10 +11,12 @@ import halide as hl
 import pytest
 from support.commands import command
 from support.halide_runs import x, y
+from support.needs import needs
 
 import schedopt
 from benchmarks.arena_program import ArenaProgram
 
+pytestmark = needs("cc", "c++")
 SIZE = (300, 90)
 TOO_LARGE = -5  # halide_error_code_buffer_allocation_too_large
 GUARD = hl.TailStrategy.GuardWithIf
@@ -170,6 +172,7 @@ def test_the_stated_stack_holds_when_tasks_wait_for_tasks(tmp_path, runtime, pip
     subprocess.run([tmp_path / "program"], check=True, timeout=60)
 
 
+@needs("aarch64-linux-gnu-gcc", "qemu-aarch64")
 def test_a_target_with_no_operating_system_links_with_no_allocator(tmp_path):
     files = emitted(tmp_path, "bare.c", "--threads", "1", "--target", "arm-64-noos", "--memory-limit", "8KiB")
     header = (tmp_path / "blur.h").read_text()
@@ -179,6 +182,7 @@ def test_a_target_with_no_operating_system_links_with_no_allocator(tmp_path):
     subprocess.run(["qemu-aarch64", tmp_path / "program"], check=True, timeout=60)
 
 
+@needs("aarch64-linux-gnu-gcc")
 def test_a_32_bit_target_needs_no_symbol_from_outside(tmp_path):
     emitted(tmp_path, "bare.c", "--threads", "1", "--target", "arm-32-noos-no_runtime")
     link = ["aarch64-linux-gnu-ld", "-m", "armelf", "-e", "blur_in_arena", "-u", "blur_in_arena"]

@@ -2,17 +2,16 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 from support.gpu import OPENCL, require
+from support.needs import needs
 
 ROOT = Path(__file__).parents[2]
 
-pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler; on Debian: apt-get install gcc")
+pytestmark = needs("cc")
 
 
 def two_steps(folder, name, target, schedules, **environment):

@@ -1,10 +1,11 @@
 """Schedules for arm-64 give the right pixels under qemu. benchmarks/arm.py does this for every built-in."""
 
 import pytest
+from support.needs import needs
 
 from benchmarks import arm
 
-pytestmark = pytest.mark.skipif(bool(arm.missing_tools()), reason="needs qemu-user and gcc-aarch64-linux-gnu")
+pytestmark = needs(arm.COMPILER, arm.EMULATOR)
 
 
 @pytest.mark.parametrize("name", ["blur", "histogram_equalize", "matmul"])

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from support.emitted import compile_cpp, produced, run
 from support.halide_runs import assert_identical, c, image, noise, profiled, realize, x, y
+from support.needs import needs
 
 import schedopt
 from schedopt.bridge.serialized.snapshot import Snapshot
@@ -16,6 +17,7 @@ from schedopt.plugin.options import read_parameters
 from schedopt_pipelines import EXAMPLES
 
 SIZE = (200, 160)
+pytestmark = needs("c++")
 
 
 @pytest.fixture(scope="module", autouse=True)

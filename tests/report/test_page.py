@@ -1,20 +1,18 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
 from urllib.parse import unquote
 
-import pytest
+from support.needs import needs
 from support.reports import HOSTILE, plan_of
 
 from schedopt.report.account import printable
 from schedopt.report.page import notebook_html, page_html
 from schedopt.report.panel import before_and_after
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 FLAGS = [
     "--headless",
     "--disable-gpu",
@@ -55,14 +53,14 @@ def test_a_notebook_gets_the_account_the_chart_and_the_schedule_with_no_script()
     assert {"before: 12.0 MiB", "after: 5.0 MiB (2.4x less)", str(plan.schedule)} < set(fragment.text)
 
 
-@pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH; install it to test the page in a browser")
+@needs("chromium")
 def test_a_page_of_500_funcs_works_in_a_browser(tmp_path):
     plan = plan_of([*HOSTILE, *(f"stage_{index}" for index in range(len(HOSTILE), 500))])
     probe = Path(__file__).with_name("probe.js").read_text(encoding="utf-8")
     page = tmp_path / "page.html"
     page.write_text(page_html("big", before_and_after(plan), None, [plan]) + f"<script>{probe}</script>", "utf-8")
     as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    command = [CHROMIUM, *FLAGS, *as_root, f"--user-data-dir={tmp_path / 'profile'}", page.as_uri()]
+    command = ["chromium", *FLAGS, *as_root, f"--user-data-dir={tmp_path / 'profile'}", page.as_uri()]
     document = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=180, check=True).stdout
     seen = json.loads(unquote(re.search("<body>(.*)</body>", document, re.DOTALL)[1]))
 

@@ -16,6 +16,7 @@ from pathlib import Path
 import halide as hl
 import pytest
 from support.halide_runs import x, y
+from support.needs import needs
 
 import schedopt
 from schedopt import errors
@@ -83,7 +84,7 @@ def test_a_stall_is_stopped(monkeypatch):
         lowered(boxes(4))
 
 
-@pytest.mark.parametrize("proc", ["/proc", "/as/on/macos"])
+@pytest.mark.parametrize("proc", ["/proc", pytest.param("/as/on/macos", marks=needs("ps"))])
 def test_time_and_memory_are_bounded_only_inside_the_block(monkeypatch, proc):
     """Without /proc, the parent asks `ps`. The sum never lets go of the interpreter's lock."""
     monkeypatch.setattr("schedopt.bridge.runtime.resident._PROC", Path(proc))

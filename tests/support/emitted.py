@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 import halide as hl
+from support.needs import require_programs
 
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.bridge.stmt.lowered import Lowered
@@ -21,6 +22,7 @@ def run_python(source, pipeline):
 
 
 def compile_cpp(folder, source, *extra, with_halide=True):
+    require_programs("c++")
     (folder / "main.cpp").write_text(source, encoding="utf-8")
     halide = [f"-L{LIBRARIES}", "-lHalide", f"-Wl,-rpath,{LIBRARIES}"] if with_halide else []
     flags = ["-std=c++17", "-O0", "-Wall", "-Werror", "-isystem", HALIDE / "include"]

@@ -5,8 +5,8 @@ import io
 import re
 
 import halide as hl
-import pytest
 from support.halide_runs import realize, x, y
+from support.needs import skip_without
 
 from schedopt.bridge.device import has_device, prepare_to_run
 
@@ -18,7 +18,7 @@ block, thread = (hl.Var("xo"), hl.Var("yo")), (hl.Var("xi"), hl.Var("yi"))
 
 def require(target):
     if not has_device(target):
-        pytest.skip(f"no device for {target}; on Debian: apt-get install {_PACKAGES[target]}")
+        skip_without(_PACKAGES[target])
     prepare_to_run(target)
 
 

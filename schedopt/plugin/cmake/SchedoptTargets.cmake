@@ -4,6 +4,7 @@
 
 include(CMakeFindDependencyMacro)
 include("${CMAKE_CURRENT_LIST_DIR}/SchedoptArena.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/SchedoptDepends.cmake")
 if (CMAKE_CROSSCOMPILING)
     # The plugin runs on the build machine, so it is not for the toolchain's compiler or libraries.
     set(_schedopt_launcher "${CMAKE_COMMAND}" -E env --unset=CXX)
@@ -40,6 +41,7 @@ if (NOT TARGET schedopt::Schedopt)
     add_library(schedopt::Schedopt MODULE IMPORTED)
     set_target_properties(schedopt::Schedopt PROPERTIES IMPORTED_LOCATION "${_schedopt_plugin}")
     set_property(TARGET schedopt::Schedopt PROPERTY Schedopt_ARENA_COMMAND ${_schedopt_launcher} ${Schedopt_ARENA_COMMAND})
-    # Configure again if the cache is emptied.
-    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${_schedopt_plugin}")
+    # Configure again, and so compile the plugin again, if the cache is emptied or the plugin's source changes.
+    set(_schedopt_source "${CMAKE_CURRENT_LIST_DIR}/../../bridge/plugin/autoscheduler.cpp")
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${_schedopt_plugin}" "${_schedopt_source}")
 endif ()
