@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from schedopt.results.footprint import Footprint
     from schedopt.results.measurement import Measurement
 
+__version__ = "0.1.0"
+
 # Each name is loaded on first use, so that `schedopt --help` stays quick and best_order works without halide.
 _HOMES = {
     "Footprint": "results.footprint",
@@ -81,4 +83,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "__version__"]

@@ -16,6 +16,7 @@ from schedopt.ir.arena import Arena
 from schedopt.problem.problem import Candidate, Problem
 from schedopt.recursion import deep
 from schedopt.report.account import told_apart
+from schedopt.schedule.emit.writer import KEYWORDS
 from schedopt.units import format_bytes
 
 
@@ -74,7 +75,7 @@ def machine_code(
     With `arenas`, one for each target, the code has NAME_in_arena and NAME_arena_bytes too.
     """
     stem = re.sub(r"\W", "_", path.stem, flags=re.ASCII)
-    function = name or (stem if stem[0].isalpha() else f"pipeline_{stem}")
+    function = name or (stem if stem[0].isalpha() and stem not in KEYWORDS else f"pipeline_{stem}")
     targets = targets or [candidate.problem.target]
     if arenas:
         recipe = Recipe.of(candidate.snapshot, declared_inputs)

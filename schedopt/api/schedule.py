@@ -1,7 +1,6 @@
 """Schedule: a list of directives that prints, parses, applies and emits source."""
 
 import json
-import keyword
 import os
 import re
 from collections.abc import Iterable
@@ -17,6 +16,7 @@ from schedopt.recursion import deep
 from schedopt.schedule.directives import Directive
 from schedopt.schedule.emit.cpp import cpp_source
 from schedopt.schedule.emit.python import python_source
+from schedopt.schedule.emit.writer import KEYWORDS
 from schedopt.schedule.made_for import MadeFor
 from schedopt.schedule.text.format import format_directives, statements
 from schedopt.schedule.text.header import format_header, names_a_version
@@ -151,8 +151,10 @@ class Schedule:
 
 def identifier(name: str) -> str:
     """Returns `name`, or raises UsageError if a function cannot be called that."""
-    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) or keyword.iskeyword(name):
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
         raise UsageError(f"{name!r} cannot name a function; use letters, digits and _, and start with a letter")
+    if name in KEYWORDS:
+        raise UsageError(f"{name!r} cannot name a function, since it is a keyword of C, C++ or Python; choose another")
     return name
 
 

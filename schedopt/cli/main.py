@@ -2,15 +2,18 @@
 
 import sys
 import warnings
+from typing import Annotated
 
 import typer
 
+import schedopt
 from schedopt.cli import check, compare, emit, listing, optimize, plugin, run, show
 from schedopt.errors import MemoryLimitError, SchedoptError, UsageError
 from schedopt.files import tidy_on_signals
 
 app = typer.Typer(
     help="Makes a Halide pipeline run in less memory, with the same result, and shows why.",
+    context_settings={"help_option_names": ["-h", "--help"]},
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -26,6 +29,21 @@ app.command()(plugin.plugin)
 app.command()(run.run)
 
 _STATUS = {UsageError: 2, MemoryLimitError: 3}
+
+
+def _print_version(is_wanted: bool) -> None:
+    if is_wanted:
+        print(f"schedopt {schedopt.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _global_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 @tidy_on_signals()

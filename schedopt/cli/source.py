@@ -1,6 +1,7 @@
 """The pipeline, sizes and inputs that a command line names."""
 
 import difflib
+import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -172,10 +173,20 @@ def _load(name: str, target: str, params: Mapping[str, str]) -> Loaded:
     source, colon, attribute = name.rpartition(":")
     if name.lower().endswith(".hlpipe"):
         return Loaded(load_hlpipe(user_path(name)))
-    if colon or name.endswith(".py"):
-        return load_python(source if colon else name, attribute if colon else "", target, params)
-    near = "".join(f"did you mean {match}? " for match in difflib.get_close_matches(name, EXAMPLES, 1))
+    if name.endswith(".py"):  # On Windows its drive has a colon too.
+        return load_python(name, "", target, params)
+    if colon:
+        return load_python(source, attribute, target, params)
+    near = f"did you mean {' or '.join(matches)}? " if (matches := _built_ins_like(name)) else ""
     raise UsageError(
         f"there is no built-in pipeline {name!r}; {near}`schedopt list` names them, and your own is given as "
         "FILE.py:NAME, MODULE:NAME or FILE.hlpipe"
     )
+
+
+def _built_ins_like(text: str) -> list[str]:
+    """Returns the built-in whose name is nearly `text`, or else those with such a word in their name or summary."""
+    words = {name: re.findall(r"[a-z]+", f"{name} {example.summary}".lower()) for name, example in EXAMPLES.items()}
+    described = [name for name in words if difflib.get_close_matches(text.lower(), words[name], 1, 0.75)]
+    nearly, loosely = (difflib.get_close_matches(text, EXAMPLES, 1, cutoff) for cutoff in (0.8, 0.6))
+    return nearly or described[:3] or loosely

@@ -18,14 +18,17 @@ from schedopt.schedule.text.format import statements
 # Returns the source of the named helpers. They depend on Halide's version, so the bridge supplies this.
 HelperSource = Callable[[Collection[str]], str]
 WIDTH = 112
-# C++'s keywords, macros of common systems, and the names that the emitted code uses itself.
-_RESERVED = """
+_C_KEYWORDS = """
     alignas alignof and_eq asm auto bitand bitor bool case catch char char8_t char16_t char32_t co_await co_return
     co_yield compl concept const const_cast consteval constexpr constinit decltype default delete do double dynamic_cast
     enum explicit export extern false float friend goto inline int long mutable namespace new noexcept not_eq nullptr
     operator or_eq private protected public register reinterpret_cast requires short signed sizeof static static_assert
     static_cast struct switch template this thread_local throw true typedef typeid typename typeof union unsigned using
-    virtual void volatile wchar_t xor xor_eq
+    virtual void volatile wchar_t xor xor_eq contract_assert restrict typeof_unqual
+"""
+KEYWORDS = frozenset([*keyword.kwlist, *_C_KEYWORDS.split()])  # of Python, C and C++
+# Macros of common systems, and the names that the emitted code uses itself.
+_RESERVED = """
     errno far i386 interface linux max min near small stderr stdin stdout unix
     copies find_funcs forget_compiled_code funcs hl isinstance just_before order pipeline recompute runtime_value rvar
     callees is_inlined is_inside is_output numbered specialization split_generated_name split_name std unnamed
@@ -38,7 +41,7 @@ class SourceWriter(ABC):
     def __init__(self, directives: Sequence[Directive]) -> None:
         self._parts = parted(spelled_out(directives))
         self.helpers: set[str] = set()
-        self._taken = {*keyword.kwlist, *_RESERVED.split()}
+        self._taken = {*KEYWORDS, *_RESERVED.split()}
         self._identifiers: dict[tuple[str, str], str] = {}
         self._found: list[str] = []
         self._declared: list[str] = []
