@@ -88,6 +88,11 @@ class LoopNest:
         ]
         return min(outer)[1] if outer else None
 
+    def spans_stages(self, level: Level) -> bool:
+        """Returns whether several stages of a Func have this loop, each with the Funcs that it reads."""
+        stages = self.graph.funcs[level.func].stages if level.func and level.stage == -1 else ()
+        return sum(stage.loop_index(level.var) is not None for stage in stages) > 1
+
     def bottom_up(self) -> list[Level]:
         """Returns the levels, each after all the levels inside it."""
 

@@ -127,3 +127,21 @@ def test_the_plan_is_fed_by_the_originals_inputs_and_compiles_ahead_of_time(tmp_
     assert_identical(realize(out, zoo.SIZE), realize(plan.pipeline, zoo.SIZE))
     plan.pipeline.compile_to_static_library(str(tmp_path / "ordered"), [branches.input, gain], "ordered")
     assert "int ordered(" in (tmp_path / "ordered.h").read_text()
+
+
+def test_an_order_holds_in_a_loop_that_several_stages_have():
+    """As in a gradient, each update reads Funcs of its own, so no loop body holds all that are ordered."""
+    source, out = hl.ImageParam(hl.Float(32), 2, "input"), hl.Func("out")
+    out[x, y] = 0.0
+    for stage, reach in (("p", 1), ("q", 3000)):
+        wide, narrow, kept = (hl.Func(f"{stage}_{name}") for name in ("wide", "narrow", "a_kept"))
+        wide[x, y] = hl.f64(source[x, y])
+        narrow[x, y] = hl.f32(wide[x, y] + wide[x + reach, y])
+        kept[x, y] = hl.f64(source[x, y]) * 2
+        out[x, y] += hl.f32(kept[x, y]) + narrow[x, y]
+        for func in (wide, narrow, kept):
+            func.compute_at(out, y)
+    plan = schedopt.optimize_schedule(out, sizes=(9000, 4))
+    assert plan.after.peak_bytes < 0.8 * plan.before.peak_bytes
+    source.set(held := hl.Buffer(noise(12000, 4)))
+    assert profiled(plan.pipeline, (9000, 4))[1] == pytest.approx(plan.after.heap_bytes, rel=0.01) and held

@@ -52,6 +52,21 @@ class Statement:
         """Undoes `alias`."""
         return re.sub(r"odd\$\d+\$name", lambda match: self._real[match[0]], name) if self._real else name
 
+    def side_by_side(self) -> list[list[str]]:
+        """Returns the Funcs that are produced one after another, at root and in the body of each loop."""
+        runs: list[dict[str, None]] = [{}]
+
+        def visit(block: Block, run: dict[str, None]) -> None:
+            if block.is_loop:
+                runs.append(run := {})
+            for child in block.children():
+                visit(child, run)
+            if block.kind == "produce":
+                run[block.name] = None
+
+        visit(self.root, runs[0])
+        return [list(run) for run in runs if run]
+
     def _fill(self, block: Block, lines: Iterator[str], uses: set[str]) -> str:
         """Reads up to the closing brace, and returns that line."""
         line = ""

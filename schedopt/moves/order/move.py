@@ -78,6 +78,10 @@ def with_orders(candidate: Candidate, orders: Orders | None, best: tuple[Orderin
         fault = _fault(candidate, result, orders, predicted, slack)
     except (PipelineError, ScheduleError) as error:
         fault = str(error)
+    # The model takes the loops of several stages for one, so its order there may not suit them. The rest still may.
+    exact = {level: order for level, order in orders.items() if not candidate.nest.spans_stages(level)}
+    if fault and len(exact) < len(orders):
+        return with_orders(candidate, exact, best, slack)
     if fault:
         return Ordered(candidate, candidate, best, (*notes, f"the order was left as it is: {fault}"))
     return Ordered(result, candidate, best, tuple(notes))
@@ -110,6 +114,17 @@ def _allocates_early(candidate: Candidate) -> bool:
     return any(nest.storage_level(name) == ROOT != nest.compute_level(name) for name in nest.stored)
 
 
+def _is_realized_in_order(before: Candidate, after: Candidate, orders: Orders) -> bool:
+    """Each stage of a Func has loops of its own, with only the Funcs that it reads, so each body is checked apart."""
+    runs = [[after.labels.of.get(name) for name in run] for run in after.lowered.statement.side_by_side()]
+    for level, order in orders.items():
+        wanted = {before.labels.of[group.leader]: at for at, group in enumerate(before.levels[level].groups(order))}
+        found = [[wanted[label] for label in run if label in wanted] for run in runs]
+        if len(set().union(*found)) < len(wanted) or any(run != sorted(run) for run in found):
+            return False
+    return True
+
+
 def _fault(before: Candidate, after: Candidate, orders: Orders, predicted: list[int], slack: float) -> str | None:
     """Returns the reason to reject the reordered candidate, or None if there is none.
 
@@ -117,11 +132,8 @@ def _fault(before: Candidate, after: Candidate, orders: Orders, predicted: list[
     each size case the peak must be lower than before, or else no higher than predicted. With a single case, it may also
     rise by no more than `slack`.
     """
-    position = {after.labels.of.get(name): index for index, name in enumerate(after.nest.stored)}
-    for level, order in orders.items():
-        found = [position.get(before.labels.of[group.leader], -1) for group in before.levels[level].groups(order)]
-        if found != sorted(found) or -1 in found:
-            return "Halide did not realize the Funcs in the order asked for"
+    if not _is_realized_in_order(before, after, orders):
+        return "Halide did not realize the Funcs in the order asked for"
     if grown := after.inputs_grown_from(before):
         return f"the better order would need a larger region of {', '.join(grown)}"
     pairs = list(zip(before.traces, after.traces, predicted, strict=True))
