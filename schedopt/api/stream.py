@@ -11,10 +11,12 @@ from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.errors import SchedoptError, UsageError
 from schedopt.problem.options import check_switch
 from schedopt.recursion import deep
+from schedopt.schedule.names import base_name
 from schedopt.sizing.sizes import read_threads
 from schedopt.streaming.binding import Binding, bind_arrays, by_output, unwritten_outputs
 from schedopt.streaming.cluster import Workers
 from schedopt.streaming.job import Streamed, carry_out, summary_of
+from schedopt.streaming.labelled import with_labels
 from schedopt.streaming.planner import plan_stream
 from schedopt.streaming.request import StreamRequest
 from schedopt.streaming.running import Traffic
@@ -36,11 +38,13 @@ def stream(
     *,
     target: object = None,
     dry_run: bool = False,
+    axes: Any = None,
 ) -> Streamed:
     """Runs a pipeline tile by tile, with the result of one whole run, and returns what it did.
 
     `inputs` maps names to arrays. `outputs` is one array, a list of them, or such a mapping, and their shapes give the
-    sizes. An array is anything with a shape, a dtype and slicing, in NumPy's order of axes.
+    sizes. An array is anything with a shape, a dtype and slicing. Its axes are the pipeline's dimensions in reverse,
+    unless `axes` names them by the output's Vars, as in "yxc". Further axes are mapped over.
 
     `memory_limit` covers the tiles of inputs and outputs too. With an `executor`, which is a Dask Client or a
     concurrent.futures.Executor, it holds for each worker process. `progress` is True for a bar, or a function of the
@@ -53,7 +57,7 @@ def stream(
     if progress is not None and not callable(progress):
         check_switch("progress", progress)
     workers = None if executor is None else Workers.of(executor)
-    binding = bind_arrays(_snapshot(pipeline), inputs, outputs, params)
+    binding = bind_arrays(_snapshot(pipeline), inputs, outputs, params, axes)
     request = _request(binding, memory_limit, workers.threads if workers and threads is None else threads, target)
     plan = plan_stream(replace(request, workers=workers.count if workers else 0))
     if dry_run:
@@ -65,18 +69,20 @@ def stream(
 def to_dask(
     pipeline: object,
     inputs: Any,
-    shape: Any,
+    shape: Any = None,
     params: Any = None,
     chunks: Any = None,
     *,
     memory_limit: int | str | None = None,
     threads: int | None = None,
     target: object = None,
+    axes: Any = None,
 ) -> Any:
     """Returns the pipeline's output as a lazy dask.array, or a tuple with one for each output and Tuple element.
 
-    `shape` is that of the outputs in NumPy's order, or a mapping from their names to shapes. `chunks` is anything that
-    Dask takes, or such a mapping; by default they are chosen. `memory_limit` holds for each task.
+    `shape` is that of the outputs in NumPy's order, or a mapping from their names to shapes; by default it is the
+    largest input's. `chunks` is anything that Dask takes, or such a mapping; by default they are chosen.
+    `memory_limit` holds for each task. If an input is an xarray object, so are the results.
     """
     try:
         from dask.array.core import normalize_chunks
@@ -85,23 +91,26 @@ def to_dask(
     except ImportError as error:
         raise SchedoptError("to_dask needs Dask; run: pip install 'schedopt[dask]'") from error
     snapshot = _snapshot(pipeline)
-    binding = bind_arrays(snapshot, inputs, unwritten_outputs(snapshot, shape), params)
+    binding = bind_arrays(snapshot, inputs, unwritten_outputs(snapshot, shape, inputs), params, axes)
     results = binding.flow.results
     outputs = [element for element in binding.arrays if element[0] in results]
-    asked, wanted = by_output(snapshot, chunks), {}
+    asked, wanted, sizes = by_output(snapshot, chunks), {}, []
     for name, output in results.items():
         if asked.get(output) is not None:
-            array = binding.arrays[name, 0].array
+            array, order = binding.arrays[name, 0].array, binding.arrays[name, 0].order
             try:
                 wanted[name] = normalize_chunks(asked[output], array.shape, dtype=array.dtype)
             except (ValueError, TypeError) as error:
                 raise UsageError(f"the chunks {chunks!r} do not suit the shape {array.shape}: {error}") from None
-    sizes = tuple((name, tuple(map(max, axes[::-1]))) for name, axes in wanted.items())
+            sizes.append((name, tuple(max(wanted[name][axis]) for axis in reversed(order))))
     request = _request(binding, memory_limit, threads, target)
-    plan = plan_stream(replace(request, workers=_LAZY_WORKERS, is_lazy=True, chunks=sizes))
-    pairs = zip(outputs, lazy_arrays(plan, binding.arrays, outputs), strict=True)
-    arrays = tuple(array.rechunk(wanted[name]) if name in wanted else array for (name, _), array in pairs)
-    return arrays[0] if len(arrays) == 1 else arrays
+    plan = plan_stream(replace(request, workers=_LAZY_WORKERS, is_lazy=True, chunks=tuple(sizes)))
+    arrays = []
+    for (name, element), array in zip(outputs, lazy_arrays(plan, binding.arrays, outputs), strict=True):
+        array = array.rechunk(wanted[name]) if name in wanted else array
+        label = base_name(results[name])
+        arrays.append(with_labels(array, label, binding.arrays[name, element], binding.inputs))
+    return arrays[0] if len(arrays) == 1 else tuple(arrays)
 
 
 def _snapshot(pipeline: object) -> Snapshot:

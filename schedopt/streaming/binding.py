@@ -1,6 +1,7 @@
 """Matches the caller's arrays and values to a pipeline, and refuses what a whole run would refuse."""
 
 import itertools
+import math
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,13 +15,16 @@ from schedopt.bridge.streaming.algorithm import Algorithm, Placed, dtype_of, pla
 from schedopt.errors import UsageError
 from schedopt.ir.case import Box, Hints, Scalar, contains, dense_strides
 from schedopt.ir.constraints import fields_of, value_of
-from schedopt.ir.expr import Expr, Type
+from schedopt.ir.expr import Expr
 from schedopt.ir.graph import Graph
 from schedopt.schedule.names import base_name
 from schedopt.sizing.sizes import MAX_EXTENT, read_cases
+from schedopt.streaming.axes import orders_of
 from schedopt.streaming.boxes import describe, shape_of
 from schedopt.streaming.dataflow import Dataflow, dataflow_of
-from schedopt.streaming.storage import ArrayAccess, read_box, share_elements
+from schedopt.streaming.labelled import InFile, unlabelled
+from schedopt.streaming.places import overwrites, parts_of
+from schedopt.streaming.storage import ArrayAccess, read_box
 
 Element = tuple[str, int]  # a Func of the Dataflow, and the index into its Tuple
 _KEPT_PIPELINES = 8
@@ -33,6 +37,7 @@ class Binding:
     flow: Dataflow
     arrays: Mapping[Element, ArrayAccess]  # of the sources and the outputs
     params: Mapping[str, Scalar]
+    inputs: Sequence[tuple[Any, ArrayAccess]]  # each as the caller gave it
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,26 +64,44 @@ class _Serialized:
         return isinstance(other, _Serialized) and other.snapshot.data == self.snapshot.data
 
 
-def read_dataflow(snapshot: Snapshot) -> Dataflow:
-    """Returns the same Dataflow for the same pipeline, so that a later call finds its plan."""
-    return _read_dataflow(_Serialized(snapshot))
+@lru_cache(_KEPT_PIPELINES)
+def _algorithm(key: _Serialized) -> Algorithm:
+    return Algorithm.of(key.snapshot)
 
 
 @lru_cache(_KEPT_PIPELINES)
-def _read_dataflow(key: _Serialized) -> Dataflow:
-    return dataflow_of(Algorithm.of(key.snapshot))
+def _dataflow(algorithm: Algorithm, leading: tuple[tuple[str, tuple[bool, ...]], ...]) -> Dataflow:
+    """Returns the same Dataflow for the same pipeline, so that a later call finds its plan."""
+    return dataflow_of(algorithm, dict(leading))
 
 
-def bind_arrays(snapshot: Snapshot, inputs: Any, outputs: Any, params: Any) -> Binding:
-    flow, hints = read_dataflow(snapshot), snapshot.hints()
-    graph = flow.algorithm.graph
-    given = {**_inputs(snapshot, flow, hints, inputs), **_outputs(graph, outputs)}
+def bind_arrays(snapshot: Snapshot, inputs: Any, outputs: Any, params: Any, axes: Any = None) -> Binding:
+    algorithm, hints = _algorithm(_Serialized(snapshot)), snapshot.hints()
+    graph, read, written = (
+        algorithm.graph,
+        _inputs(snapshot, algorithm, hints, inputs),
+        _outputs(algorithm.graph, outputs),
+    )
+    owners = {buffer: name for name in graph.outputs for buffer in graph.buffers_of(name)}
+    given = {name: item._replace(array=unlabelled(item.array)) for name, item in (read | written).items()}
+    if isinstance(axes, Mapping):
+        axes = {find_name(key, [*read, *graph.outputs], "input or output"): value for key, value in axes.items()}
+    shapes = {owners.get(name, name): tuple(item.array.shape) for name, item in given.items() if not item.is_buffer}
+    orders, leading = orders_of(graph, hints, shapes, axes)
+    flow = _dataflow(algorithm, tuple(leading.items()))
+    _check_given(flow, given)
     if isinstance(params, list | tuple):
         raise UsageError(f"params should map each Param or its name to a value, not be {params!r}")
     values = {**hints.values, **read_cases(graph, None, params)[0].params}
     rules = _rules(graph, hints)
-    boxes = _boxes(given, rules, values)
-    storages = {name: ArrayAccess(item.array, boxes[name]) for name, item in given.items()}
+    order_of = {name: orders.get(owners.get(name, name), range(len(item.array.shape))) for name, item in given.items()}
+    boxes = _boxes(given, order_of, rules, values)
+    storages = {}
+    for name, item in given.items():
+        dtype = dtype_of(graph.inputs[name].type, name) if name in graph.inputs else None
+        what = f"the input {base_name(name)}"
+        frames = len(leading.get(owners.get(name, name), ()))
+        storages[name] = ArrayAccess(item.array, boxes[name], dtype, tuple(order_of[name]), frames, what)
     values |= fields_of(boxes)
     _check_rules(flow, hints, rules, values, boxes)
     for name, box in boxes.items():
@@ -93,22 +116,25 @@ def bind_arrays(snapshot: Snapshot, inputs: Any, outputs: Any, params: Any) -> B
     arrays = {(name, 0): storages[name] for name in flow.sources if name not in flow.earlier}
     for name, output in {**flow.results, **flow.earlier}.items():
         arrays |= {(name, element): storages[buffer] for element, buffer in enumerate(graph.buffers_of(output))}
-    written = [buffer for name in graph.outputs for buffer in graph.buffers_of(name)]
-    _check_apart(storages, written)
-    return Binding(flow, arrays, {name: values[name] for name in sorted(flow.params)})
+    _check_apart(storages, list(written))
+    as_given = [(item.array, storages[name]) for name, item in read.items()]
+    return Binding(flow, arrays, {name: values[name] for name in sorted(flow.params)}, as_given)
 
 
 def by_output(snapshot: Snapshot, value: Any) -> dict[str, Any]:
     """Returns a value for each output, from one for all or a mapping from their names."""
-    outputs = read_dataflow(snapshot).algorithm.graph.outputs
+    outputs = snapshot.graph.outputs
     if isinstance(value, Mapping) and not any(isinstance(key, int) for key in value):  # Dask's chunks may map axes
         return {find_name(key, outputs, "output"): item for key, item in value.items()}
     return dict.fromkeys(outputs, value)
 
 
-def unwritten_outputs(snapshot: Snapshot, shapes: Any) -> dict[str, list[Unwritten]]:
+def unwritten_outputs(snapshot: Snapshot, shapes: Any, inputs: Any) -> dict[str, list[Unwritten]]:
     """Returns stand-ins for the outputs, from one shape for all, a list with one for each, or a mapping."""
-    graph = read_dataflow(snapshot).algorithm.graph
+    graph = snapshot.graph
+    if shapes is None:
+        arrays = inputs.values() if isinstance(inputs, Mapping) else [inputs]
+        shapes = max((array.shape for array in arrays if hasattr(array, "shape")), key=math.prod, default=None)
     is_list = isinstance(shapes, list | tuple) and len(shapes) == len(graph.outputs) and np.iterable(shapes[0])
     found = {}
     for name, shape in (
@@ -133,25 +159,33 @@ def find_name(key: Any, names: Iterable[str], kind: str) -> str:
     return matches[0]
 
 
-def _inputs(snapshot: Snapshot, flow: Dataflow, hints: Hints, inputs: Any) -> dict[str, Placed]:
-    images = {name: item for name, item in flow.algorithm.graph.inputs.items() if item.is_buffer}
+def _inputs(snapshot: Snapshot, algorithm: Algorithm, hints: Hints, inputs: Any) -> dict[str, Placed]:
+    images = {name: item for name, item in algorithm.graph.inputs.items() if item.is_buffer}
     if not isinstance(inputs, Mapping | None):
         if len(images) != 1:
             listed = ", ".join(map(base_name, images)) or "none"
             raise UsageError(f"inputs should map each input's name to an array; the pipeline has {listed}")
         inputs = dict.fromkeys(images, inputs)
     found = {
-        name: Placed(array, tuple(low for low, _ in hints.bound[name]))
+        name: Placed(array, tuple(low for low, _ in hints.bound[name]), is_buffer=True)
         for name, array in snapshot.bound_arrays().items()
         if name in images
     }
     found |= {find_name(key, images, "input"): placed(array) for key, array in (inputs or {}).items()}
-    for name, item in images.items():
-        if name in found:
-            _check_array(f"the input {base_name(name)}", found[name].array, item.type, item.dimensions)
-        elif name in flow.sources or any(param.startswith(f"{name}.") for param in flow.params):
+    for name, given in found.items():
+        what = f"the input {base_name(name)}"
+        _check_array(what, given, images[name].dimensions)
+        if np.dtype(given.array.dtype).kind not in "biuf":
+            raise UsageError(f"{what} holds {images[name].type}, but its array holds {given.array.dtype}; convert it")
+    return {**algorithm.embedded, **found}
+
+
+def _check_given(flow: Dataflow, given: Mapping[str, Placed]) -> None:
+    """An input may be left out only if the algorithm reads neither its elements nor its size."""
+    for name, item in flow.algorithm.graph.inputs.items():
+        is_used = name in flow.sources or any(param.startswith(f"{name}.") for param in flow.params)
+        if item.is_buffer and is_used and name not in given:
             raise UsageError(f"no array was given for the input {base_name(name)}; add it to inputs")
-    return {**flow.algorithm.embedded, **found}
 
 
 def _outputs(graph: Graph, outputs: Any) -> dict[str, Placed]:
@@ -169,8 +203,15 @@ def _outputs(graph: Graph, outputs: Any) -> dict[str, Placed]:
         what, func = f"the output {base_name(buffer)}", graph.funcs[name]
         if buffer not in found:
             raise UsageError(f"no array was given for {what}; add it to outputs")
-        array, first = found[buffer].array, found[graph.buffers_of(name)[0]].array
-        _check_array(what, array, func.types[element], len(func.args))
+        _check_array(what, found[buffer], len(func.args))
+        array, first = unlabelled(found[buffer].array), found[graph.buffers_of(name)[0]].array
+        if np.dtype(array.dtype).newbyteorder("=") != (dtype := dtype_of(func.types[element], what)):
+            raise UsageError(f"{what} holds {dtype}, but its array holds {array.dtype}; give it an array of {dtype}")
+        if isinstance(array, InFile):
+            raise UsageError(
+                f"the array for {what} is a file that xarray opened, and writing would not reach that file; "
+                "load it first, or open it with zarr or h5py"
+            )
         if tuple(array.shape) != tuple(first.shape):
             raise UsageError(f"the elements of {base_name(name)} need one shape, not {first.shape} and {array.shape}")
         is_locked = isinstance(array, np.ndarray) and not array.flags.writeable
@@ -189,14 +230,13 @@ def _flattened(value: Any) -> list[Any]:
     return [array for item in value for array in _flattened(item)] if type(value) in (list, tuple) else [value]
 
 
-def _check_array(what: str, array: Any, kind: Type, rank: int) -> None:
+def _check_array(what: str, given: Placed, rank: int) -> None:
+    array = given.array
     if not all(hasattr(array, attribute) for attribute in ("shape", "dtype", "__getitem__")):
         raise UsageError(f"{what} needs an array with a shape, a dtype and slicing, not a {type(array).__name__}")
-    shape, dtype = tuple(array.shape), dtype_of(kind, what)
-    if len(shape) != rank:
+    shape = tuple(array.shape)
+    if len(shape) < rank or (given.is_buffer and len(shape) > rank):
         raise UsageError(f"{what} has {rank} dimensions, but its array has the shape {shape}")
-    if np.dtype(array.dtype).newbyteorder("=") != dtype:
-        raise UsageError(f"{what} holds {dtype}, but its array holds {array.dtype}; convert it, or change the pipeline")
     if not all(1 <= extent <= MAX_EXTENT for extent in shape):
         raise UsageError(
             f"{what} has the shape {shape}, but Halide's coordinates allow only 1 to {MAX_EXTENT:,} along each axis"
@@ -215,13 +255,16 @@ def _rules(graph: Graph, hints: Hints) -> list[tuple[str, Expr]]:
 
 
 def _boxes(
-    given: Mapping[str, Placed], rules: Sequence[tuple[str, Expr]], params: Mapping[str, Scalar]
+    given: Mapping[str, Placed],
+    orders: Mapping[str, Sequence[int]],
+    rules: Sequence[tuple[str, Expr]],
+    params: Mapping[str, Scalar],
 ) -> dict[str, Box]:
     """An array starts at zero, unless it has coordinates of its own or the pipeline says where it starts."""
-    boxes = {
-        name: tuple(zip(item.origin or [0] * len(item.array.shape), map(int, item.array.shape[::-1]), strict=True))
-        for name, item in given.items()
-    }
+    boxes = {}
+    for name, item in given.items():
+        sides = [int(item.array.shape[axis]) for axis in reversed(orders[name])]
+        boxes[name] = tuple(itertools.zip_longest(item.origin or (), sides, fillvalue=0))
     mins = [(field.rsplit(".", 2), expr) for field, expr in rules if field.split(".")[-2] == "min"]
     for (name, _, dim), expr in mins * 2:  # one min may be stated in terms of another
         low = value_of(expr, {**params, **fields_of(boxes)})
@@ -242,20 +285,24 @@ def _check_rules(
             name, part, dim = field.rsplit(".", 2)
             raise UsageError(
                 f"the pipeline fixes the {part} of dimension {dim} of {base_name(name)} at {demanded}, but it is "
-                f"{known[field]} in an array of the shape {shape_of(boxes[name])}; NumPy's last axis is dimension 0"
+                f"{known[field]} in an array of the shape {shape_of(boxes[name])}; NumPy's last axis is dimension 0 "
+                "unless `axes` says otherwise, as axes='yxc' does for a photograph"
             )
     for name in flow.params & known.keys():
         low, high = hints.constraints.range_of(name, known)
-        value = np.float32(known[name]) if isinstance(known[name], float) else known[name]
-        if (low is not None and value < low) or (high is not None and value > high):
+        item = flow.algorithm.graph.inputs.get(name)
+        value = np.float32(known[name]) if item and item.type == ("float", 32) else known[name]
+        if (low is not None and not value >= low) or (high is not None and not value <= high):
             raise UsageError(f"the Param {base_name(name)} is {known[name]}, outside its range of {low} to {high}")
     if any(value_of(condition, known) == 0 for condition in flow.algorithm.requirements):
         raise UsageError("these arrays and Params fail a requirement that the pipeline states with add_requirement")
 
 
 def _check_apart(storages: Mapping[str, ArrayAccess], written: Sequence[str]) -> None:
+    parts = {name: parts_of(access.array) for name, access in storages.items()}
     for output, other in itertools.product(written, storages):
-        if output != other and share_elements(storages[output].array, storages[other].array):
+        array = storages[output].array
+        if output != other and (array is storages[other].array or overwrites(array, parts[other])):
             raise UsageError(
                 f"the output {base_name(output)} is stored in the same place as {base_name(other)}, so one tile "
                 "would overwrite what another needs; give it an array of its own"

@@ -13,6 +13,7 @@ from schedopt.errors import PipelineError
 from schedopt.ir.expr import Expr, postorder
 from schedopt.ir.graph import Func, Graph
 from schedopt.schedule.names import base_name
+from schedopt.streaming.leading_axes import Leading, mapped_over
 from schedopt.streaming.rewriting import (
     copy_of,
     defined,
@@ -33,32 +34,54 @@ class Dataflow:
     earlier: Mapping[str, str]  # for each source that holds an output's earlier contents, that output
     elements: Mapping[str, tuple[str, tuple[int, ...]]]  # the Params that stand for one element of an input
     params: frozenset[str]  # all that the algorithm names
+    frames: tuple[str, ...]  # the Vars of the leading axes that it is mapped over
 
     @property
     def sources(self) -> list[str]:
         return [name for name in self.graph.order if not self.graph.funcs[name].stages]
 
 
-def dataflow_of(algorithm: Algorithm) -> Dataflow:
-    """Raises PipelineError for an algorithm whose tiles could differ from a whole run."""
-    given = algorithm.graph
+def dataflow_of(algorithm: Algorithm, leading: Leading) -> Dataflow:
+    """Raises PipelineError for an algorithm whose tiles could differ from a whole run.
+
+    `leading` names the pipeline's inputs and outputs whose arrays have leading axes.
+    """
+    arrays = {*algorithm.graph.inputs, *algorithm.graph.embedded}
+    given = _apart_from(arrays, algorithm.graph)
     for name in given.order:
         _check(given, given.funcs[name])
-    funcs, elements = _with_sources(given)
+    funcs, elements = _with_sources(given, leading)
     results, earlier = {}, {}
     for name in given.outputs:
         func = funcs[name]
         if any(map(_is_undef, func.stages[0].nodes)):
-            before = source_func(fresh(f"{name}_before", funcs), func.types, len(func.args))
+            before = source_func(fresh(f"{name}_before", {*funcs, *arrays}), func.types, len(func.args))
             funcs[before.name], earlier[before.name] = before, name
             func = funcs[name] = _with_earlier_contents(func, before.name)
         if len(func.stages) > 1 or given.consumers[name] or name in earlier.values():
-            func = copy_of(func, fresh(f"{name}_result", funcs))
+            func = copy_of(func, fresh(f"{name}_result", {*funcs, *arrays}))
         funcs[func.name], results[func.name] = func, name
-    graph = Graph(funcs, tuple(results), {})
+    leading = {name: leading.get((results | earlier).get(name, name), ()) for name in funcs}
+    graph, frames = mapped_over(Graph(funcs, tuple(results), {}), leading)
     exprs = (expr for name in graph.order for stage in funcs[name].stages for expr in exprs_of(stage))
     params = frozenset(node.name for node in postorder(exprs) if node.op == "param")
-    return Dataflow(algorithm, graph, results, earlier, elements, params)
+    return Dataflow(algorithm, graph, results, earlier, elements, params, frames)
+
+
+def _apart_from(arrays: set[str], graph: Graph) -> Graph:
+    """Renames the Funcs that are named like an input, since each input is about to become a Func of its name."""
+    names = {name: name for name in graph.order}
+    for name in sorted(arrays & names.keys()):
+        names[name] = fresh(name, {*arrays, *names.values()})
+    if not arrays & names.keys():
+        return graph
+
+    def edit(node: Expr, args: tuple[Expr, ...]) -> Expr | None:
+        return replace(node, name=names[node.name], args=args) if node.op == "func" else None
+
+    return replace(
+        graph, funcs={new: edited_func(replace(graph.funcs[old], name=new), edit) for old, new in names.items()}
+    )
 
 
 def _check(graph: Graph, func: Func) -> None:
@@ -78,11 +101,12 @@ def _is_undef(node: Expr) -> bool:
     return node.op in ("call", "effect") and node.name == "undef"
 
 
-def _with_sources(graph: Graph) -> tuple[dict[str, Func], dict[str, tuple[str, tuple[int, ...]]]]:
+def _with_sources(graph: Graph, leading: Leading) -> tuple[dict[str, Func], dict[str, tuple[str, tuple[int, ...]]]]:
     """Turns each read of an image into a call to a source, and leaves out the Funcs that are plain copies.
 
     One fixed element that an index depends on, as in `image[x + offsets[0]]`, becomes a Param. It moves the region
-    that a tile needs without widening it, so its value must be known when the tiles are planned.
+    that a tile needs without widening it, so its value must be known when the tiles are planned. An
+    input with leading axes has such an element for each frame, so it stays a read.
     """
     copied: dict[str, Expr] = {}  # the read that each plain copy comes to
     funcs: dict[str, Func] = {}
@@ -95,7 +119,7 @@ def _with_sources(graph: Graph) -> tuple[dict[str, Func], dict[str, tuple[str, t
             return None if read is node else replace(node, name=read.name, args=args)
         image = read.name
         funcs.setdefault(image, source_func(image, [node.type], len(args)))
-        if node in in_indices and all(arg.op == "const" for arg in args):
+        if node in in_indices and all(arg.op == "const" for arg in args) and not leading.get(image):
             place = tuple(int(arg.value) for arg in args)
             elements[name := f"{image}.at.{'.'.join(map(str, place))}".replace("-", "m")] = (image, place)
             return Expr("param", node.type, name=name)

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from schedopt.bridge.streaming.compiler_memory import release_compiler_memory
-from schedopt.bridge.streaming.tile_code import compiled
 from schedopt.streaming.binding import Element
 from schedopt.streaming.boxes import points, shape_of
 from schedopt.streaming.cluster import Workers, run_on_workers
@@ -99,7 +98,7 @@ def compile_passes(plan: StreamPlan, *, is_alone: bool) -> None:
     if releases:
         release_compiler_memory()
     for program in programs:
-        compiled(program.pipeline, program.target)
+        program.code()
         if releases:
             release_compiler_memory()
     _compiled_plans.add(plan)
@@ -109,6 +108,8 @@ def carry_out(
     plan: StreamPlan, given: Mapping[Element, ArrayAccess], workers: Workers | None, progress: Any, started: float
 ) -> Streamed:
     """Runs the passes. That of an update runs here even if there are workers, since its steps depend on each other."""
+    for access in given.values():  # A value that would be lost is refused before anything is written.
+        access.check_values(min(item.program.transfer_bytes for item in plan.passes))
     compile_passes(plan, is_alone=workers is None)
     planned, traffic, arrays = time.perf_counter(), Traffic(), dict(given)
     try:

@@ -5,6 +5,7 @@ import uuid
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from operator import getitem
 from typing import Any
 
@@ -12,12 +13,13 @@ import dask.array
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 
-from schedopt.bridge.streaming.tile_code import compiled
 from schedopt.ir.case import Box
 from schedopt.streaming.binding import Element
 from schedopt.streaming.boxes import crop, overlap, shape_of
-from schedopt.streaming.cluster import MappedFile
+from schedopt.streaming.conversion import check_values
+from schedopt.streaming.handles import Handle, Witness, witnesses_of
 from schedopt.streaming.passes import StreamPass, StreamPlan, TileProgram
+from schedopt.streaming.places import parts_of
 from schedopt.streaming.reading import Gathered, seen_through
 from schedopt.streaming.running import TileCall, call_for
 from schedopt.streaming.storage import ArrayAccess, read_box
@@ -63,22 +65,9 @@ class _BlockKeys:
 
 
 @dataclass(frozen=True, eq=False)
-class _Held:
-    """An array that is not Dask's. A task slices it directly, and so reads no more than its halo."""
-
-    array: Any
-    box: Box
-
-    def open(self) -> ArrayAccess:
-        return ArrayAccess(
-            self.array.open(writes=False) if isinstance(self.array, MappedFile) else self.array, self.box
-        )
-
-
-@dataclass(frozen=True, eq=False)
 class _TileTask:
     call: TileCall
-    blocks: Sequence[Sequence[Box] | None]  # for each window, the blocks that are passed, or None for one _Held
+    blocks: Sequence[Sequence[Box] | None]  # for each window, the blocks that are passed, or None for one Handle
     dtypes: Sequence[np.dtype]
 
     def __call__(self, program: TileProgram, *arguments: Any) -> tuple[np.ndarray, ...]:
@@ -86,11 +75,19 @@ class _TileTask:
         for window, blocks, dtype in zip(program.windows, self.blocks, self.dtypes, strict=True):
             source = next(given).open() if blocks is None else _Mosaic(dtype, [(next(given), box) for box in blocks])
             box = call.inputs[window.buffer]
-            inputs[window.buffer] = (read_box(seen_through(window, source), box), box)
+            inputs[window.buffer] = (read_box(seen_through(window, source), box, program.transfer_bytes), box)
         results = [np.empty(shape_of(call.computed), dtype) for dtype in program.written.values()]
-        code = compiled(program.pipeline, program.target)
+        code = program.code()
         code.run(inputs, [(pixels, call.computed) for pixels in results], call.params, program.threads)
         return tuple(crop(pixels, call.computed, call.kept) for pixels in results)
+
+
+def _received(dtype: np.dtype, what: str, witnesses: Sequence[Witness], block: Any) -> np.ndarray:
+    """Returns a block of an input in the pipeline's type. Dask runs this where it has read the block."""
+    for witness in witnesses:
+        witness.check()
+    check_values(block := np.asarray(block), dtype, what)
+    return block.astype(dtype, copy=False)
 
 
 def lazy_arrays(
@@ -100,8 +97,7 @@ def lazy_arrays(
     builder = _GraphBuilder(plan, {element: item for element, item in given.items() if element not in outputs}, token)
     for item in plan.passes:
         builder.add(item)
-    lazy_inputs: list[Any] = [item.array for item in given.values() if isinstance(item.array, dask.array.Array)]
-    shared = HighLevelGraph.from_collections(f"tiles-{token}", builder.tasks, lazy_inputs)
+    shared = HighLevelGraph.from_collections(f"tiles-{token}", builder.tasks, builder.lazy_inputs)
     arrays = []
     for name, element in outputs:
         grid, layer_name = builder.grids[name, element], f"{name}-{element}-{token}"
@@ -113,7 +109,10 @@ def lazy_arrays(
             {**shared.layers, layer_name: layer}, {**shared.dependencies, layer_name: {f"tiles-{token}"}}
         )
         chunks = tuple(tuple(extent for _, extent in sides) for sides in reversed(grid.sides))
-        arrays.append(dask.array.Array(graph, layer_name, chunks, given[name, element].dtype))
+        access = given[name, element]
+        arrays.append(
+            dask.array.Array(graph, layer_name, chunks, access.dtype).transpose(np.argsort(access.order).tolist())
+        )
     return arrays
 
 
@@ -124,17 +123,21 @@ class _GraphBuilder:
         self._dtypes = {element: store.dtype for element, store in plan.stores.items()}
         self._dtypes |= {element: item.dtype for element, item in inputs.items()}
         self._token = token
-        self._held: dict[Element, Key] = {}
+        self.lazy_inputs: list[Any] = []
+        self._held: dict[Element, Key] = {}  # A task slices these directly, and so reads no more than its halo.
         for element, item in inputs.items():
             if isinstance(item.array, dask.array.Array):
-                self.grids[element] = _BlockKeys.of(item.array, item.box)
+                receive = partial(_received, item.dtype, item.what, witnesses_of(parts_of(item.array)))
+                blocks = item.array.transpose(item.order)
+                self.lazy_inputs.append(blocks.map_blocks(receive, meta=np.empty((0,) * blocks.ndim, item.dtype)))
+                self.grids[element] = _BlockKeys.of(self.lazy_inputs[-1], item.box)
             else:
-                self._held[element] = self._add(element[0], _Held(MappedFile.of(item.array) or item.array, item.box))
+                self._held[element] = self._add(element[0], Handle.of(item))
 
     def add(self, item: StreamPass) -> None:
         """Adds a task for each tile. An update's tiles with the same box each start from the one before."""
         program = item.program
-        code, program_key = compiled(program.pipeline, program.target), self._add("program", program)
+        code, program_key = program.code(), self._add("program", program)
         made: dict[Element, dict[Box, Key]] = {element: {} for element in program.written}
         dtypes = [self._dtypes[window.array] for window in program.windows]
         for tile in item.tiles():

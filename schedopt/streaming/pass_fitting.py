@@ -12,8 +12,9 @@ import numpy as np
 
 from schedopt.analysis.regions import Needs, Region, volume
 from schedopt.bridge.serialized.snapshot import Snapshot
+from schedopt.bridge.serialized.write import write_graph
 from schedopt.bridge.streaming.algorithm import dtype_of
-from schedopt.bridge.streaming.write import write_graph
+from schedopt.bridge.streaming.tile_code import unsettable
 from schedopt.driver.competition import Competition
 from schedopt.ir.case import Box, Case, extents, format_extents
 from schedopt.problem.options import Options
@@ -96,6 +97,7 @@ class PassFitter:
         program = TileProgram(
             candidate.snapshot.data, self._target, request.threads, self._params, windows, written, self._swept,
             self._work.is_update, bool(self._tilings.is_roomy[fit.pick]), is_large, self._estimator.transfer_bytes,
+            unsettable(self.tile_graph.graph, self._params),
         )  # fmt: skip
         sizes = tuple(self._tilings.sizes[fit.pick].tolist())
         schedule = "\n".join(format_directives(candidate.directives))

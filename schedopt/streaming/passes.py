@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from schedopt.bridge.streaming.tile_code import Bits, TileCode, compiled
 from schedopt.ir.case import Box, Scalar
 from schedopt.streaming.binding import Element
 from schedopt.streaming.index_maps import StraightRun
@@ -45,6 +46,10 @@ class TileProgram:
     is_roomy: bool  # whether there is room to read the next tile and write the last one during the work
     has_large_buffers: bool
     transfer_bytes: int
+    built_in: Bits  # the values of the Params that Halide's bindings cannot set
+
+    def code(self) -> TileCode:
+        return compiled(self.pipeline, self.target, self.built_in)
 
 
 @dataclass(frozen=True, eq=False)

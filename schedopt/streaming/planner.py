@@ -8,11 +8,15 @@ from functools import lru_cache
 
 import numpy as np
 
-from schedopt.analysis.regions import volume
+from schedopt.analysis.bodies import Bodies
+from schedopt.analysis.intervals import Interval
+from schedopt.analysis.regions import Regions, volume
+from schedopt.analysis.terms import Term, distinct
 from schedopt.bridge.streaming.algorithm import dtype_of
 from schedopt.bridge.streaming.tile_code import with_large_buffers
 from schedopt.errors import MemoryLimitError, PipelineError, UsageError
 from schedopt.ir.case import Box, Case, contains
+from schedopt.ir.expr import INT32
 from schedopt.problem.roles import is_copy
 from schedopt.schedule.names import base_name
 from schedopt.streaming.binding import Element
@@ -30,6 +34,8 @@ USUAL_BYTES = 256 << 20  # what a job with no limit aims for
 _KEPT_PLANS = 16
 _HELD_SHARE = 4  # stores stay in memory while they take no more than the limit divided by this
 _LARGE_INDEX = 1 << 30
+_LONG_AXIS = 1 << 24
+_MOST_COORDINATE = 2**31 - 2**20  # A schedule rounds its loops up, and needs room to do so.
 
 
 @lru_cache(_KEPT_PLANS)
@@ -39,6 +45,7 @@ def plan_stream(request: StreamRequest) -> StreamPlan:
     outputs = {name: layout.box for (name, _), layout in request.layouts if name in graph.outputs}
     case = Case(outputs, {}, dict(request.params), request.threads)
     with np.errstate(all="ignore"):
+        _check_coordinates(request, case)
         estimator = Estimator(*with_views(graph, case), case, request)
         whole_run = _whole_run_bytes(estimator)
         asked = None if request.memory_limit is None else parse_limit(request.memory_limit, whole_run)
@@ -56,6 +63,29 @@ def plan_stream(request: StreamRequest) -> StreamPlan:
             f"the least memory that would do is {format_bytes(limit)}"
         )
     return StreamPlan(passes, stores, asked, held, whole_run)
+
+
+def _check_coordinates(request: StreamRequest, case: Case) -> None:
+    """Refuses a very long axis on which an index would overflow, since Halide would then read or write anywhere."""
+    longest = max(max(-low, low + n) for _, item in request.layouts for low, n in (*item.box, (0, 0)))
+    if longest <= _LONG_AXIS:
+        return
+    regions = Regions(Bodies(request.flow.graph), case)
+    for name in regions.graph.order:
+        for number, loops in enumerate(regions.whole[name].loops):
+            body, known = regions.bodies.of(name, number), dict[Term, Interval]()
+            indices = distinct(
+                index for place in (*body.places, *(load.args for load in body.loads)) for index in place
+            )
+            spans = [
+                regions.intervals.of(term, loops, known) for term in indices if term.type == INT32 and not term.reads
+            ]
+            reach = max((abs(end) for span in spans for end in span if math.isfinite(end)), default=0)
+            if reach > _MOST_COORDINATE:
+                raise UsageError(
+                    f"on an axis of {longest:,} elements, an index in {base_name(name)} reaches {int(reach):,}, and "
+                    f"Halide's 32-bit coordinates are safe only up to {_MOST_COORDINATE:,}; cut the axis into parts"
+                )
 
 
 def _rounded_up(count: float) -> int:

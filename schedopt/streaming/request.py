@@ -1,6 +1,7 @@
 """All that a plan depends on. It holds no arrays, so equal requests share one plan."""
 
-from dataclasses import dataclass
+import pickle
+from dataclasses import dataclass, field
 
 from schedopt.ir.case import Scalar
 from schedopt.streaming.binding import Binding, Element
@@ -12,7 +13,8 @@ from schedopt.streaming.storage import ArrayLayout
 class StreamRequest:
     flow: Dataflow
     layouts: tuple[tuple[Element, ArrayLayout], ...]
-    params: tuple[tuple[str, Scalar], ...]
+    params: tuple[tuple[str, Scalar], ...] = field(compare=False)
+    param_bits: bytes  # As numbers, -0.0 would equal 0.0 and a NaN would not equal itself.
     memory_limit: int | str | None
     threads: int
     target: str
@@ -23,4 +25,5 @@ class StreamRequest:
     @classmethod
     def of(cls, binding: Binding, memory_limit: int | str | None, threads: int, target: str) -> "StreamRequest":
         layouts = tuple((element, storage.layout) for element, storage in binding.arrays.items())
-        return cls(binding.flow, layouts, tuple(binding.params.items()), memory_limit, threads, target)
+        bits = pickle.dumps(list(binding.params.values()))
+        return cls(binding.flow, layouts, tuple(binding.params.items()), bits, memory_limit, threads, target)

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from schedopt.bridge.streaming.tile_code import Crop, TileCode, compiled
+from schedopt.bridge.streaming.tile_code import Crop, TileCode
 from schedopt.ir.case import Box
 from schedopt.streaming.binding import Element
 from schedopt.streaming.boxes import crop, points, shape_of
@@ -58,7 +58,7 @@ def run_tiles(
     advance: Callable[[int], object] = lambda _: None,
     overlaps: bool = True,
 ) -> Traffic:
-    code, traffic = compiled(program.pipeline, program.target), Traffic()
+    code, traffic = program.code(), Traffic()
     readers = {window.buffer: TileReader(window, arrays[window.array], program) for window in program.windows}
     # What an update has done so far can be read only once the tile before has been written.
     late = [window.buffer for window in program.windows if window.array in program.written]

@@ -1,12 +1,13 @@
 """Reads and writes boxes of any array that has a shape, a dtype and slicing."""
 
 import math
-import mmap
 import numbers
 import os
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -15,14 +16,21 @@ from numpy.typing import DTypeLike
 from schedopt.errors import SchedoptError
 from schedopt.ir.case import Box, contains, extents
 from schedopt.streaming.boxes import crop, index_of, overlap, points, shape_of, with_dim
+from schedopt.streaming.conversion import check_values, holds_every_value
+from schedopt.streaming.mapped_files import mapping_of, release_pages
+from schedopt.streaming.places import is_zarr, parts_of
 from schedopt.units import format_bytes
 
-TRANSFER_BYTES = 4 << 20  # the most of an array that is mapped or decoded at once, unless one chunk is larger
+TRANSFER_BYTES = 4 << 20  # the most that moving a piece of an array takes, unless one chunk takes more
 _LEAST_MAPPED_BYTES = 256 << 10
+_LEAST_PIECE_BYTES = 1 << 10
 _PAGE_GRAIN = 16 << 10  # what touching one element of a file costs, in bytes
 _LINE_GRAIN = 64  # the same in memory
-_HUGE_PAGE = 2 << 20  # the kernel may map this much around a page that is touched
 _FEW_CHANNELS = 4
+# The copies of a chunk that are held at once, as measured in Zarr 3.1. Reading has the stored bytes, the decoded ones
+# and the result. Writing takes more, most of all for a part of a chunk, and Zarr's threads let go of the last late.
+_READ_COPIES, _WRITE_COPIES, _PATCH_COPIES = 3, 2, 5
+_FRUGAL_CODECS = ("Zstd", "Blosc", "Crc32c", "Transpose")  # Any other, such as gzip, takes two copies more.
 
 
 @dataclass(frozen=True)
@@ -34,67 +42,123 @@ class ArrayLayout:
     itemsize: int
     grain: tuple[int, ...]  # the extents of the least that a read touches: a chunk, a page or a cache line
     write_grain: tuple[int, ...]  # the same for a write; it is a shard where Zarr has shards
+    copies: float = 1  # of a piece, while it is read
+    working_bytes: int = 0  # what the array says that it holds beside those
 
     @classmethod
     def dense(cls, box: Box, itemsize: int, *, in_memory: bool) -> "ArrayLayout":
         grain = _grain(box, range(len(box)), (_LINE_GRAIN if in_memory else _PAGE_GRAIN) // itemsize)
         return cls("direct" if in_memory else "copied", box, itemsize, grain, grain)
 
+    def moving_bytes(self, region: Sequence[tuple[Any, Any]], *, writes: bool) -> Any:
+        """Returns the bytes that each point takes on its way. The ends of the region may be arrays."""
+        if not writes or self.copies < _READ_COPIES:
+            return self.copies * self.itemsize
+        is_patch: Any = False
+        for (low, high), (start, extent), size in zip(region, self.box, self.write_grain, strict=True):
+            end = high + 1 - start
+            is_patch = is_patch | ((low - start) % size != 0) | ((end % size != 0) & (end < extent))
+        return (self.copies + np.where(is_patch, _PATCH_COPIES, _WRITE_COPIES)) * self.itemsize
 
+
+@dataclass(eq=False)
 class ArrayAccess:
     """An array whose elements have coordinates. It reads as zero outside its box, and ignores writes there."""
 
-    def __init__(self, array: Any, box: Box) -> None:
-        self.array, self.box = array, box
-        self.dtype = np.dtype(array.dtype).newbyteorder("=")
-        self._mapping = mapping_of(array)
-        self.layout = self._layout()
+    array: Any
+    box: Box
+    dtype: Any = None  # of the pipeline; the array's own may differ
+    order: tuple[int, ...] = ()  # The box is that of array.transpose(order).
+    mapped: int = 0  # how many of those axes, from the first, are mapped over
+    what: str = "the array"
+
+    def __post_init__(self) -> None:
+        self.dtype = np.dtype(self.dtype or self.array.dtype).newbyteorder("=")
+        self.order = self.order or tuple(range(len(self.box)))
+
+    @property
+    def may_lose_values(self) -> bool:
+        return not holds_every_value(np.dtype(self.array.dtype), self.dtype)
 
     def view(self, box: Box) -> np.ndarray | None:
         """Returns the box without a copy, if Halide can work on it where it lies."""
-        return crop(self.array, self.box, box) if self.layout.kind == "direct" and contains(self.box, box) else None
+        return self._part(box) if self.layout.kind == "direct" and contains(self.box, box) else None
 
     def read_into(self, pixels: np.ndarray, box: Box, transfer: int = TRANSFER_BYTES) -> None:
         inside = overlap(box, self.box)
         if inside != box:
             pixels.fill(0)
-        for piece in self._pieces(inside, self.layout.grain, transfer):
-            found = np.asarray(self.array[index_of(piece, self.box)])
-            copy_pixels(crop(pixels, box, piece), found)
-            self.release(found)
+        for piece in self._pieces(inside, transfer, writes=False):
+            self._read_piece(piece, crop(pixels, box, piece))
+
+    def check_values(self, transfer: int) -> None:
+        """Reads the whole array if its type has values that the pipeline's lacks, and refuses any such value."""
+        for piece in self._pieces(self.box if self.may_lose_values else None, transfer, writes=False):
+            self._read_piece(piece, None)
 
     def write(self, pixels: np.ndarray, box: Box, transfer: int = TRANSFER_BYTES) -> None:
-        for piece in self._pieces(overlap(box, self.box), self.layout.write_grain, transfer):
+        for piece in self._pieces(overlap(box, self.box), transfer, writes=True):
             if isinstance(self.array, np.ndarray):
-                copy_pixels(place := crop(self.array, self.box, piece), crop(pixels, box, piece))
+                copy_pixels(place := self._part(piece), crop(pixels, box, piece))
                 self.release(place)
             else:
-                self.array[index_of(piece, self.box)] = crop(pixels, box, piece)
+                self.array[self._index(piece)] = crop(pixels, box, piece).transpose(np.argsort(self.order))
 
-    def _layout(self) -> ArrayLayout:
+    def release(self, part: np.ndarray) -> None:
+        """Takes the pages under a part of a mapped file out of the process."""
+        if (mapping := mapping_of(self.array)) is not None:
+            release_pages(mapping, part)
+
+    def _read_piece(self, piece: Box, pixels: np.ndarray | None) -> None:
+        check_values(found := self._part(piece), self.dtype, self.what)
+        if pixels is not None:
+            copy_pixels(pixels, found)
+        self.release(found)
+
+    def _index(self, box: Box) -> tuple[slice, ...]:
+        slices = index_of(box, self.box)
+        return tuple(slices[at] for at in np.argsort(self.order))
+
+    def _part(self, box: Box) -> np.ndarray:
+        found = self.array[(*self._index(box), ...) if isinstance(self.array, np.ndarray) else self._index(box)]
+        if hasattr(found, "__dask_graph__"):
+            found = _computed_here(found)
+        return np.asarray(found).transpose(self.order)
+
+    def _by_dim(self, by_axis: Sequence[int]) -> tuple[int, ...]:
+        return tuple(by_axis[axis] for axis in reversed(self.order)) if by_axis else ()
+
+    @cached_property
+    def layout(self) -> ArrayLayout:
         array, box, itemsize = self.array, self.box, self.dtype.itemsize
-        if chunks := _extents_in(getattr(array, "chunks", None), len(box)):
-            shards = _extents_in(getattr(array, "shards", None), len(box))
-            return ArrayLayout("chunked", box, itemsize, chunks, shards or chunks)
-        if not isinstance(array, np.ndarray):
-            return ArrayLayout.dense(box, itemsize, in_memory=False)
-        strides = array.strides[::-1]
-        is_plain = array.dtype.isnative and array.flags.aligned and array.flags.writeable and self._mapping is None
-        is_direct = is_plain and strides[:1] in ((), (itemsize,)) and all(0 <= stride < 2**31 for stride in strides)
+        widening = np.dtype(array.dtype).itemsize / itemsize
+        checking = widening + 1 + 4 / itemsize if self.may_lose_values else 0
+        working = int(getattr(array, "working_bytes", 0))
+        if chunks := self._by_dim(_extents_in(getattr(array, "chunks", None), len(box))):
+            shards = self._by_dim(_extents_in(getattr(array, "shards", None), len(box)))
+            copies = (1 if hasattr(array, "working_bytes") else _chunk_copies(array)) * widening + checking
+            return ArrayLayout("chunked", box, itemsize, chunks, shards or chunks, copies, working)
+        if isinstance(array, np.ndarray):
+            strides, is_in_memory = self._by_dim(array.strides), mapping_of(array) is None
+            is_plain = array.dtype == self.dtype and array.flags.aligned and array.flags.writeable and is_in_memory
+            is_direct = is_plain and strides[:1] in ((), (itemsize,)) and all(0 <= step < 2**31 for step in strides)
+        else:
+            strides, is_in_memory, is_direct = self._by_dim(range(len(box), 0, -1)), False, False
         innermost_first = sorted(range(len(box)), key=lambda dim: abs(strides[dim]))
-        grain = _grain(box, innermost_first, (_LINE_GRAIN if self._mapping is None else _PAGE_GRAIN) // itemsize)
-        return ArrayLayout("direct" if is_direct else "copied", box, itemsize, grain, grain)
+        grain = _grain(box, innermost_first, (_LINE_GRAIN if is_in_memory else _PAGE_GRAIN) // itemsize)
+        copies = checking + (0 if is_in_memory else widening)
+        return ArrayLayout("direct" if is_direct else "copied", box, itemsize, grain, grain, copies, working)
 
-    def _pieces(self, box: Box | None, grain: Sequence[int], transfer: int) -> Iterator[Box]:
+    def _pieces(self, box: Box | None, transfer: int, *, writes: bool) -> Iterator[Box]:
         """Halves a box until moving a piece takes at most `transfer` bytes beside it. No chunk is cut in two."""
-        pending = [] if box is None else [box]
+        layout, pending = self.layout, [] if box is None else [box]
         while pending:
             piece = pending.pop()
-            cut = (
-                self._cut_chunks(piece, grain, transfer)
-                if self.layout.kind == "chunked"
-                else self._cut(piece, transfer)
-            )
+            point_bytes = layout.moving_bytes([(low, low + extent - 1) for low, extent in piece], writes=writes)
+            if layout.kind == "chunked":
+                cut = self._cut_chunks(piece, layout.write_grain if writes else layout.grain, transfer / point_bytes)
+            else:
+                cut = self._cut(piece, transfer, point_bytes)
             if cut is None:
                 yield piece
                 continue
@@ -102,64 +166,45 @@ class ArrayAccess:
             low, extent = piece[dim]
             pending += [with_dim(piece, dim, at, low + extent - at), with_dim(piece, dim, low, at - low)]
 
-    def _cut_chunks(self, box: Box, grain: Sequence[int], transfer: int) -> tuple[int, int] | None:
+    def _cut_chunks(self, box: Box, grain: Sequence[int], most_points: float) -> tuple[int, int] | None:
         spans = [
             range((low - start) // size, (low - start + extent - 1) // size + 1)
             for (low, extent), (start, _), size in zip(box, self.box, grain, strict=True)
         ]
-        if math.prod(map(len, spans)) <= max(1, transfer // (math.prod(grain) * self.dtype.itemsize)):
+        if math.prod(map(len, spans)) <= max(1, most_points / math.prod(grain)):
             return None
         dim = max(dim for dim, span in enumerate(spans) if len(span) > 1)
         return dim, self.box[dim][0] + spans[dim][len(spans[dim]) // 2] * grain[dim]
 
-    def _cut(self, box: Box, transfer: int) -> tuple[int, int] | None:
-        if self._mapping is not None:
-            steps = [abs(stride) for stride in self.array.strides[::-1]]
-            size = sum(step * (extent - 1) for step, extent in zip(steps, extents(box), strict=True))
-        else:
-            steps = list(range(len(box)))
-            size = 0 if isinstance(self.array, np.ndarray) else points(box) * self.dtype.itemsize
-        if size <= max(transfer, _LEAST_MAPPED_BYTES):
+    def _cut(self, box: Box, transfer: int, point_bytes: float) -> tuple[int, int] | None:
+        steps, fits = (
+            self._by_dim(range(len(box), 0, -1)),
+            points(box) * point_bytes <= max(transfer, _LEAST_PIECE_BYTES),
+        )
+        if mapping_of(self.array) is not None:
+            steps = tuple(map(abs, self._by_dim(self.array.strides)))
+            mapped = sum(step * (extent - 1) for step, extent in zip(steps, extents(box), strict=True))
+            fits = mapped <= max(transfer, _LEAST_MAPPED_BYTES) and (fits or not self.may_lose_values)
+        if fits:
             return None
         dim = max((dim for dim, (_, extent) in enumerate(box) if extent > 1), key=steps.__getitem__)
         return dim, box[dim][0] + box[dim][1] // 2
 
-    def release(self, part: np.ndarray) -> None:
-        """Takes the pages under a part of a mapped file out of the process. The file keeps what was written."""
-        if self._mapping is None or self._mapping.mode == "c" or not part.ndim:  # private changes would be lost
-            return
-        pages: Any = self._mapping.base
-        low, high = _byte_range(part, address_of(np.frombuffer(pages, np.uint8)))
-        start, stop = max(0, low - _HUGE_PAGE) // mmap.PAGESIZE * mmap.PAGESIZE, min(len(pages), high + _HUGE_PAGE)
-        pages.madvise(mmap.MADV_DONTNEED, start, stop - start)
+
+def _computed_here(lazy: Any) -> Any:
+    """A cluster's workers may find other files under the same names, so they get only what they already hold."""
+    import dask.threaded
+
+    is_on_cluster = "distributed" in sys.modules and sys.modules["distributed"].futures_of(lazy)
+    return lazy.compute(scheduler=None if is_on_cluster else dask.threaded.get)
 
 
-def mapping_of(array: Any) -> np.memmap | None:
-    """Returns the memmap that an array is, or is a view of."""
-    while isinstance(array, np.ndarray):
-        if isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap):
-            return array
-        array = array.base
-    return None
-
-
-def address_of(array: np.ndarray) -> int:
-    return int(array.__array_interface__["data"][0])
-
-
-def share_elements(first: Any, second: Any) -> bool:
-    """Returns whether writing one array would change the other."""
-    one, other = mapping_of(first), mapping_of(second)
-    if one is not None and other is not None and one is not other and one.filename and other.filename:
-        low, high = _byte_range(first, address_of(one) - one.offset)
-        other_low, other_high = _byte_range(second, address_of(other) - other.offset)
-        is_one_file = os.path.realpath(one.filename) == os.path.realpath(other.filename)
-        return is_one_file and low < other_high and other_low < high
-    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
-        return bool(np.shares_memory(first, second))
-    if hasattr(first, "store_path") and hasattr(second, "store_path"):  # Zarr
-        return len({os.path.realpath(str(array.store_path).removeprefix("file://")) for array in (first, second)}) == 1
-    return first is second or (hasattr(first, "id") and first.id == getattr(second, "id", None))  # HDF5
+def _chunk_copies(array: Any) -> int:
+    """Returns the copies that reading a chunk holds. A wrapper holds one more than what it wraps."""
+    if not is_zarr(array):
+        return max([_READ_COPIES, *(_chunk_copies(part) + 1 for part in parts_of(array).arrays if is_zarr(part))])
+    codecs = [type(codec).__name__ for codec in (*array.filters, *array.compressors)]
+    return _READ_COPIES + bool(array.shards) + 2 * sum(not name.startswith(_FRUGAL_CODECS) for name in codecs)
 
 
 def whole(array: Any) -> ArrayAccess:
@@ -218,18 +263,11 @@ def copy_pixels(target: np.ndarray, source: np.ndarray) -> None:
         target[...] = source
 
 
-def _byte_range(array: np.ndarray, origin: int) -> tuple[int, int]:
-    """Returns where an array's bytes start and end, counted from the address `origin`."""
-    first = address_of(array) - origin
-    reaches = [stride * (extent - 1) for stride, extent in zip(array.strides, array.shape, strict=True)]
-    return first + sum(min(0, n) for n in reaches), first + sum(max(0, n) for n in reaches) + array.itemsize
-
-
 def _extents_in(chunks: Any, rank: int) -> tuple[int, ...]:
     """Zarr and HDF5 give a chunk's shape, while Dask and Xarray list every chunk of each axis."""
     if not isinstance(chunks, Sequence) or len(chunks) != rank:
         return ()
-    return tuple(int(size if isinstance(size, numbers.Integral) else max(size)) for size in reversed(chunks))
+    return tuple(int(size if isinstance(size, numbers.Integral) else max(size)) for size in chunks)
 
 
 def _grain(box: Box, innermost_first: Sequence[int], elements: int) -> tuple[int, ...]:

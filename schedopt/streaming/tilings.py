@@ -8,6 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -249,11 +250,14 @@ class Estimator:
             if name in self.views and any(self.views[name].maps):
                 gathering = np.maximum(gathering, size * self.graph.funcs[name].point_bytes)
         total = total + sum(volume(region) * self.graph.funcs[name].point_bytes for name, region in written.items())
-        transfers = [
-            max((self._transfer(name, writes) for name in names), default=0)
-            for names, writes in ((read, False), (written, True))
+        reading, writing = [
+            reduce(np.maximum, (self._transfer(*item, writes) for item in needs.items()), 0)
+            for needs, writes in ((read, False), (written, True))
         ]
-        return gathering + (2 * total + sum(transfers) if is_roomy else total + max(transfers))
+        working = sum(layout.working_bytes for _, layout in self.request.layouts)
+        return (
+            working + gathering + (2 * total + reading + writing if is_roomy else total + np.maximum(reading, writing))
+        )
 
     @property
     def transfer_bytes(self) -> int:
@@ -275,11 +279,11 @@ class Estimator:
         is_direct = all(self.layout_of(name).kind == "direct" for name in (*work.funcs, *members.read))
         return not is_direct and not self.request.is_lazy
 
-    def _transfer(self, name: str, writes: bool) -> int:
+    def _transfer(self, name: str, region: Region, writes: bool) -> Any:
         layout = self.layout_of(name)
-        chunk = math.prod(layout.write_grain if writes else layout.grain) * layout.itemsize
-        share = min(self.transfer_bytes, points(layout.box) * layout.itemsize)
-        return {"direct": 0, "copied": share, "chunked": max(chunk, share)}[layout.kind]
+        point_bytes = layout.moving_bytes(region, writes=writes) * (layout.kind != "direct")
+        chunk = math.prod(layout.write_grain if writes else layout.grain) if layout.kind == "chunked" else 0
+        return np.maximum(chunk * point_bytes, np.minimum(self.transfer_bytes, points(layout.box) * point_bytes))
 
     def _moving(self, name: str, region: Region, travel: Any, writes: bool = False) -> Any:
         """Returns the time to read or write a region. Along the dimension `travel`, no chunk is read twice."""
@@ -305,6 +309,7 @@ class Estimator:
         rvars = self.cut_rvars(work, domain)
         cut = [var in rvars or (var in func.args and n > _UNCUT_EXTENT) for var, (_, n) in zip(loops, domain)]  # noqa: B905
         steps = max(3, min(40, int(_CANDIDATES ** (1 / max(1, sum(cut))))))
+        cut = [is_cut or var in self.request.flow.frames for is_cut, var in zip(cut, loops, strict=True)]
         axes = []
         for loop, (_, extent) in enumerate(domain):
             chunk, is_strict = self._chunk_along(work, loop)

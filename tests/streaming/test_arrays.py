@@ -4,7 +4,6 @@ import mmap
 import os
 import re
 import tracemalloc
-from collections import Counter
 from pathlib import Path
 
 import h5py
@@ -51,11 +50,12 @@ class Chunked:
 
     def __init__(self, values, chunks):
         self.values, self.shape, self.dtype, self.chunks = values, values.shape, values.dtype, chunks
-        self.touched = Counter()
+        self.touched = np.zeros(-(-np.array(self.shape) // chunks), int)
 
     def _touch(self, index):
-        rows, columns = (range(at.start // n, (at.stop - 1) // n + 1) for at, n in zip(index, self.chunks, strict=True))
-        self.touched.update((row, column) for row in rows for column in columns)
+        self.touched[
+            tuple(slice(at.start // n, -(-at.stop // n)) for at, n in zip(index, self.chunks, strict=True))
+        ] += 1
 
     def __getitem__(self, index):
         self._touch(index)
@@ -71,14 +71,14 @@ def test_tiles_follow_the_chunks_and_stay_within_the_limit():
     expected = MIRRORED._replace(inputs=dict.fromkeys(MIRRORED.inputs, values), shapes=[values.shape]).whole_run()[0]
     source, output = Chunked(values, (50, 50)), Chunked(np.zeros_like(expected), (50, 50))
     schedopt.stream(MIRRORED.funcs, source, output, limit, dry_run=True)
-    assert not source.touched + output.touched
+    assert not (source.touched + output.touched).any()
     tracemalloc.start()
     done = schedopt.stream(MIRRORED.funcs, source, output, limit)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert_array_equal(output.values, expected)
-    assert set(output.touched.values()) == {1}
-    assert source.touched.total() < 1.7 * len(source.touched)  # a halo read afresh for each tile would make it over 2
+    assert (output.touched == 1).all()
+    assert source.touched.mean() < 1.7  # a halo read afresh for each tile would make it over 2
     assert limit / 4 < peak < min(limit, 1.1 * done.peak_bytes)  # the trace counts Python's own objects too
 
 

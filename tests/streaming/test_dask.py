@@ -1,9 +1,11 @@
 """Lazy arrays, and tiles on the workers of a real cluster of local processes."""
 
 import os
+import shutil
 import signal
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import dask
 import dask.array
@@ -51,7 +53,14 @@ def test_arrays_in_memory_travel_with_the_tasks():
     assert_array_equal(output[:], sample.whole_run()[0])
 
 
-def test_workers_share_the_chunks_and_survive_a_death(tmp_path):
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    cluster = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with Client(**cluster, local_directory=tmp_path_factory.mktemp("workers"), set_as_default=False) as client:
+        yield client
+
+
+def test_workers_share_the_chunks_and_survive_a_death(tmp_path, client):
     class Logged:
         """Notes each write in a file. The third kills the worker that makes it."""
 
@@ -79,9 +88,8 @@ def test_workers_share_the_chunks_and_survive_a_death(tmp_path):
     source = zarr.create_array(tmp_path / "in", data=pixels(), chunks=(40, 40))
     output = zarr.create_array(tmp_path / "out", shape=expected.shape, dtype=np.int32, chunks=(32, 48))
     mapped = np.lib.format.open_memmap(tmp_path / "out.npy", "w+", np.int32, expected.shape)
-    cluster = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with Client(**cluster, local_directory=tmp_path) as client:
-        schedopt.stream(sample.funcs, source, Logged(output), "40KiB", executor=client)
+    with client.as_current():
+        schedopt.stream(sample.funcs, source, Logged(output), "96KiB", executor=client)
         writers, boxes = writes()
         assert_array_equal(output[:], expected)
         assert driver not in writers
@@ -90,13 +98,41 @@ def test_workers_share_the_chunks_and_survive_a_death(tmp_path):
         compilations = client.run(lambda: schedopt.bridge.streaming.tile_code._compiled.cache_info().misses)
         assert set(compilations.values()) == {1}
 
-        schedopt.stream(sample.funcs, pixels(), mapped, "40KiB", executor=client)
+        schedopt.stream(sample.funcs, pixels(), mapped, "96KiB", executor=client)
         assert_array_equal(mapped, expected)
         assert_array_equal(schedopt.to_dask(sample.funcs, source, expected.shape, chunks=80).compute(), expected)
 
         output[:] = 0
         deadly.touch()
-        schedopt.stream(sample.funcs, source, Logged(output), "40KiB", executor=client)
+        schedopt.stream(sample.funcs, source, Logged(output), "96KiB", executor=client)
         assert not deadly.exists()
         assert max(writes()[1].values()) > 1
         assert_array_equal(output[:], expected)
+
+
+def test_workers_see_what_the_caller_sees_or_refuse(tmp_path, monkeypatch, client):
+    monkeypatch.chdir(tmp_path)  # The workers are somewhere else.
+    sample = CASES["repeat_edge"]()
+    (expected,) = sample.whole_run()
+    source = zarr.create_array("in", data=pixels(), chunks=(80, 80))
+    for name, values in [("replaced.npy", pixels()), ("new.npy", pixels(seed=1)), ("out.npy", expected)]:
+        np.save(name, values)
+    replaced, unlinked = np.load("replaced.npy", "r"), np.load("out.npy", "r+")
+    shutil.copy("out.npy", "other.npy")
+    Path("new.npy").replace("replaced.npy")
+    Path("other.npy").replace("out.npy")
+    lazy, result = dask.array.from_zarr(source), zarr.create_array("out", data=expected, chunks=(80, 80))
+    with client.as_current():
+        for given, output in [
+            (source, result),
+            (lazy, result),
+            (replaced, unlinked),
+            (client.persist(lazy * 0 + pixels()), result),
+        ]:
+            output[:] = 0
+            schedopt.stream(sample.funcs, given, output, "1MiB", executor=client)
+            assert_array_equal(output[:], expected)
+    for given in (source, replaced):
+        assert_array_equal(client.compute(schedopt.to_dask(sample.funcs, given)).result(), expected)
+    with pytest.raises(schedopt.UsageError, match="does not find the in that the caller opened"):
+        client.compute(schedopt.to_dask(sample.funcs, lazy)).result()

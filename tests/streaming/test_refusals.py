@@ -5,7 +5,6 @@ import re
 import halide as hl
 import numpy as np
 import pytest
-import zarr
 from numpy.testing import assert_array_equal
 from support.far_reaching import HEIGHT, WIDTH, func, image, pixels, x, y
 
@@ -38,7 +37,8 @@ def plain():
     [
         ({"inputs": {}}, "no array was given for the input image"),
         ({"inputs": {"photo": pixels()}}, "no input 'photo'; it has image"),
-        ({"inputs": pixels(dtype=np.int16)}, "holds uint8, but its array holds int16"),
+        ({"inputs": pixels(dtype=np.complex64)}, "holds uint8, but its array holds complex64"),
+        ({"outputs": pixels(dtype=np.int16)}, "holds uint8, but its array holds int16"),
         ({"inputs": pixels(9)}, "has 2 dimensions"),
         ({"inputs": [[1]]}, "not a list"),
         (
@@ -59,19 +59,6 @@ def test_wrong_arguments_are_named(arguments, message):
     with pytest.raises(UsageError, match=message):
         schedopt.stream(plain()[0], **{"inputs": pixels(), "outputs": output, **arguments})
     assert not output.any()
-
-
-def test_an_output_cannot_overwrite_its_input(tmp_path):
-    np.save(tmp_path / "a.npy", values := pixels())
-    zarr.create_array(tmp_path / "a.zarr", data=values)
-    pairs = [
-        (values, values[::-1]),
-        [np.load(tmp_path / "a.npy", mmap_mode=mode) for mode in ("r", "r+")],
-        [zarr.open_array(tmp_path / "a.zarr", mode=mode) for mode in ("r", "r+")],
-    ]
-    for pair in pairs:
-        with pytest.raises(UsageError, match="same place"):
-            schedopt.stream(plain()[0], *pair)
 
 
 def test_what_a_whole_run_would_refuse_is_refused():

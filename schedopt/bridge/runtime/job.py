@@ -14,6 +14,7 @@ from schedopt.bridge.runtime.buffers import allocate, halide_type
 from schedopt.bridge.runtime.calling import Compiled
 from schedopt.bridge.serialized.parameters import Settings
 from schedopt.bridge.serialized.snapshot import Snapshot
+from schedopt.bridge.serialized.write import bits_of, exact_parameter
 from schedopt.bridge.stmt.lowered import Lowered
 from schedopt.ir.case import Case, extents
 
@@ -83,8 +84,10 @@ class Run:
         for name, value in zip(self._compiled.argument_names, self._arguments, strict=False):
             if isinstance(value, hl.Buffer):
                 parameters[name].set_buffer(value)
-            elif graph.inputs[name].type.code != "handle":
-                parameters[name] = hl.Param(halide_type(graph.inputs[name].type), name, value).parameter()
+            elif (kind := graph.inputs[name].type).is_float:
+                parameters[name] = exact_parameter(name, kind, bits_of(self._job.case.params.get(name, 0), kind))
+            elif kind.code != "handle":
+                parameters[name] = hl.Param(halide_type(kind), name, value).parameter()
         self._job.settings.restore(parameters)
         pipeline = hl.deserialize_pipeline(self._snapshot.data, parameters)
         with counting_heap() as count:

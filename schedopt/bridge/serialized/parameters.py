@@ -84,6 +84,8 @@ def _defined_fields(parameters: Parameters) -> Iterator[tuple[_Key, "hl.Expr"]]:
                 value = getattr(parameter, field)(*dim)
             except hl.HalideError:
                 continue  # a scalar that has not been set
+            if field == "scalar_expr" and parameter.type().is_float() and "-0.000000" in repr(value):
+                value = hl.abs(value) * -1  # Halide would save -0.0 as 0.0.
             if value.defined():
                 yield (name, field, dim[0] if dim else None), value
 

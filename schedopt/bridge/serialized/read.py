@@ -8,7 +8,7 @@ from schedopt.bridge.serialized.flat import Record
 from schedopt.bridge.serialized.read_expr import ExprReader, read_type
 from schedopt.errors import PipelineError
 from schedopt.ir.expr import Expr, postorder
-from schedopt.ir.graph import Func, Graph, Input, Level, Loop, Range, Split, Stage
+from schedopt.ir.graph import INLINE, Func, Graph, Input, Level, Loop, Range, Split, Stage
 
 FORMAT = "18.0.1"
 MAX_FUNCS = 5000
@@ -61,13 +61,25 @@ def _graph(root: Record) -> Graph:
     wrapped = {name: table for name, table in wrappers.items() if table}
     outputs = tuple(root.texts(slots.OUTPUT_NAMES))
     output_buffers = {buffer for name in outputs for buffer in records[name].texts(slots.OUTPUT_BUFFERS)}
-    inputs = map(_input, root.children(slots.EXTERNAL_PARAMETERS))
-    return Graph(
+    inputs = list(map(_input, root.children(slots.EXTERNAL_PARAMETERS)))
+    graph = Graph(
         funcs={name: _func(records[name], names, wrappers[name], _redirects(name, wrapped)) for name in names},
         outputs=outputs,
         inputs={item.name: item for item in inputs if item.name not in (*output_buffers, "__user_context")},
         embedded={record.text(slots.BUFFER_NAME): _box(record) for record in root.children(slots.BUFFERS)},
     )
+    _refuse_namesakes(graph, {item.name for item in inputs if not item.is_buffer})
+    return graph
+
+
+def _refuse_namesakes(graph: Graph, scalars: set[str]) -> None:
+    """A Func that is stored takes its name for its buffer. Halide then fails, or reads the one for the other."""
+    images = {node.name for node in graph.nodes if node.op == "image"}
+    for name in sorted(graph.funcs.keys() & {*scalars, *images, *graph.embedded}):
+        if name in graph.outputs or len(graph.funcs[name].stages) != 1 or graph.funcs[name].compute != INLINE:
+            raise PipelineError(
+                f"a Func that Halide stores and an input, Param or Buffer are both named {name}; rename one of them"
+            )
 
 
 def _input(record: Record) -> Input:

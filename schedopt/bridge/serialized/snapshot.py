@@ -8,9 +8,12 @@ import halide as hl
 import numpy as np
 
 from schedopt.bridge.environment import check_version, halide_errors
-from schedopt.bridge.serialized import embedded
+from schedopt.bridge.runtime.buffers import halide_type
+from schedopt.bridge.serialized import embedded, slots
+from schedopt.bridge.serialized.flat import Record
 from schedopt.bridge.serialized.parameters import Parameters, Settings, bound_buffers, read_hints
 from schedopt.bridge.serialized.read import read_graph
+from schedopt.bridge.serialized.read_expr import read_type
 from schedopt.bridge.serialized.unschedule import without_schedule
 from schedopt.errors import PipelineError, UsageError
 from schedopt.ir.case import Hints
@@ -37,6 +40,28 @@ def is_pipeline(source: object) -> bool:
     return isinstance(source, hl.Pipeline) or all(isinstance(func, hl.Func) for func in funcs)
 
 
+def _loadable(data: bytes, parameters: Parameters) -> bytes:
+    """Returns the data in a form that Halide loads as it was saved.
+
+    Halide finds each Func's output buffer by name, and would take an input of the Func's name for it. So the Func is
+    made to ask for another name, under which it gets a new buffer.
+    """
+    data = embedded.made_planar(data)
+    root, buffers = Record.root(data), {}
+    namesakes = (parameters.keys() & root.texts(slots.FUNC_NAMES)).difference(root.texts(slots.OUTPUT_NAMES))
+    if not namesakes:
+        return data
+    edited = bytearray(data)
+    for func in root.children(slots.FUNCS):
+        if (name := func.text(slots.FUNC_NAME)) in namesakes and func.texts(slots.OUTPUT_BUFFERS) == [name]:
+            key = str(len(buffers)).zfill(len(name.encode()))  # It must be as long as the name.
+            start = func.Indirect(func.span(slots.OUTPUT_BUFFERS).start) + 4
+            edited[start : start + len(key)] = key.encode()
+            kind = halide_type(read_type(func.children(slots.FUNC_TYPES)[0]))
+            buffers[key] = hl.Parameter(kind, True, len(func.texts(slots.FUNC_ARGS)), f"{name}$buffer")
+    return bytes(hl.serialize_pipeline(hl.deserialize_pipeline(bytes(edited), {**parameters, **buffers})))
+
+
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     """A serialized pipeline with its Parameters. Scheduling a copy of it never changes the caller's Funcs."""
@@ -48,8 +73,10 @@ class Snapshot:
     def of(cls, source: object) -> "Snapshot":
         check_version()
         with halide_errors("Halide cannot read the pipeline"):
-            data, parameters = hl.serialize_pipeline(as_pipeline(source), get_params=True)
-        return cls(embedded.made_planar(data), parameters)
+            pipeline = as_pipeline(source)
+            pipeline.infer_arguments()  # This refuses two inputs of one name, which serializing would merge.
+            data, parameters = hl.serialize_pipeline(pipeline, get_params=True)
+        return cls(_loadable(data, parameters), parameters)
 
     @classmethod
     def load(cls, data: bytes, settings: Settings | None = None) -> "Snapshot":
@@ -57,7 +84,7 @@ class Snapshot:
         parameters = hl.deserialize_parameters(data)
         if settings is not None:
             settings.restore(parameters)
-        return cls(embedded.made_planar(data), parameters)
+        return cls(_loadable(data, parameters), parameters)
 
     @cached_property
     def graph(self) -> Graph:

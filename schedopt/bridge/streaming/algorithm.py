@@ -31,6 +31,7 @@ class Placed(NamedTuple):
 
     array: Any
     origin: tuple[int, ...] | None = None
+    is_buffer: bool = False  # An hl.Buffer says itself which axis is which dimension.
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +56,7 @@ class Algorithm:
 def placed(array: Any) -> Placed:
     """Returns an hl.Buffer as a NumPy view with its mins. Any other array has no coordinates of its own."""
     if isinstance(array, hl.Buffer):
-        return Placed(np.asarray(array), tuple(low for low, _ in box_of(array)))
+        return Placed(np.asarray(array), tuple(low for low, _ in box_of(array)), is_buffer=True)
     return array if isinstance(array, Placed) else Placed(array)
 
 
@@ -70,7 +71,7 @@ def _embedded(record: Record) -> Placed:
     shape = [dim.number(slots.DIM_EXTENT) for dim in reversed(dims)]
     dtype = dtype_of(read_type(record.child(slots.BUFFER_TYPE)), record.text(slots.BUFFER_NAME))
     pixels = np.frombuffer(record.Bytes, dtype, math.prod(shape), record.span(slots.BUFFER_PIXELS).start)
-    return Placed(pixels.reshape(shape), tuple(dim.number(slots.DIM_MIN) for dim in dims))
+    return Placed(pixels.reshape(shape), tuple(dim.number(slots.DIM_MIN) for dim in dims), is_buffer=True)
 
 
 def _call_types(root: Record) -> dict[str, int]:

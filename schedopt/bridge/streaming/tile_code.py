@@ -1,24 +1,26 @@
 """Compiles the pipeline of one pass, asks it what a tile needs, and runs it on a tile."""
 
 import contextlib
-import ctypes
-import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache, lru_cache
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 
 import halide as hl
 import numpy as np
 
 from schedopt.bridge.environment import halide_errors
+from schedopt.bridge.native import jit_runtime_function
 from schedopt.bridge.runtime.buffers import query_buffer
 from schedopt.bridge.serialized.parameters import box_of
+from schedopt.bridge.serialized.write import bits_of, exact_parameter
 from schedopt.errors import RunError
 from schedopt.ir.case import Box, Scalar
+from schedopt.ir.expr import Type
+from schedopt.ir.graph import Graph
 
 Crop = tuple[np.ndarray, Box]  # pixels in NumPy's order of axes, and where they lie
+Bits = tuple[tuple[str, Type, int], ...]
 _KEPT_PASSES = 32
-_SET_NUM_THREADS = "_ZN6Halide8Internal16JITSharedRuntime15set_num_threadsEi"
 _compiling, _resizing = threading.Lock(), threading.Lock()
 
 
@@ -28,14 +30,16 @@ class TileCode:
     An hl.Callable would need no turns, but it holds the interpreter's lock, and reading could not overlap the work.
     """
 
-    def __init__(self, data: bytes, target: str) -> None:
+    def __init__(self, data: bytes, target: str, built_in: Bits) -> None:
         self._target = hl.Target(target)
         self._turn = threading.Lock()
         with halide_errors(f"Halide cannot compile the pipeline for {target}"):
             found = hl.deserialize_parameters(data)
             self._buffers = {name: item for name, item in found.items() if item.is_buffer()}
-            self._scalars = {name: hl.Param(item.type(), name) for name, item in found.items() if not item.is_buffer()}
-            scalars = {name: item.parameter() for name, item in self._scalars.items()}
+            scalars = {name: exact_parameter(name, kind, bits) for name, kind, bits in built_in}
+            others = found.keys() - self._buffers.keys() - scalars.keys()
+            self._scalars = {name: hl.Param(found[name].type(), name) for name in others}
+            scalars |= {name: item.parameter() for name, item in self._scalars.items()}
             self._pipeline = hl.deserialize_pipeline(data, self._buffers | scalars)
             self._pipeline.compile_jit(self._target)
         self._output_types = [kind for func in self._pipeline.outputs() for kind in func.types()]
@@ -73,10 +77,18 @@ class TileCode:
                 raise RunError(f"the pipeline failed: {str(error).removeprefix('Error: ').strip()}") from None
 
 
-def compiled(data: bytes, target: str) -> TileCode:
+def unsettable(graph: Graph, params: Mapping[str, Scalar]) -> Bits:
+    """Returns the bits of the float Params that are not float32, to which `hl.Param.set` would round them."""
+    kinds = {name: graph.inputs[name].type for name in params}
+    return tuple(
+        (name, kind, bits_of(params[name], kind)) for name, kind in kinds.items() if kind.is_float and kind.bits != 32
+    )
+
+
+def compiled(data: bytes, target: str, built_in: Bits) -> TileCode:
     """Returns the code for a serialized pipeline. Each process compiles it once."""
     with _compiling:
-        return _compiled(data, target)
+        return _compiled(data, target, built_in)
 
 
 def with_large_buffers(target: str) -> str:
@@ -93,17 +105,11 @@ def _thread_pool(threads: int) -> Iterator[None]:
         yield
         return
     with _resizing:
-        before = _thread_setter()(threads)
+        before = jit_runtime_function("set_num_threads")(threads)
         try:
             yield
         finally:
-            _thread_setter()(before)
-
-
-@cache
-def _thread_setter() -> Callable[[int], int]:
-    """The bindings do not offer this function, but the library that they load exports it."""
-    return ctypes.CDLL(sys.modules[hl.Buffer.__module__].__file__)[_SET_NUM_THREADS]
+            jit_runtime_function("set_num_threads")(before)
 
 
 def _buffer(pixels: np.ndarray, box: Box) -> hl.Buffer:

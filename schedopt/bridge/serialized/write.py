@@ -11,11 +11,13 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import flatbuffers
+import halide as hl
+import numpy as np
 
 from schedopt.bridge.serialized.read import FORMAT
 from schedopt.bridge.serialized.read_expr import FUNC_CALL, IMAGE_CALL, TAGS, TYPE_CODES
 from schedopt.ir.expr import BOOL, INT32, Expr, Type, postorder
-from schedopt.ir.graph import Func, Graph, Range, Stage
+from schedopt.ir.graph import OUTERMOST, Func, Graph, Loop, Range, Stage
 
 _NUMBERS = {"int": "Int64", "uint": "Uint64", "float": "Float64"}
 _TRUE, _ONE = Expr("const", BOOL, value=1), Expr("const", INT32, value=1)
@@ -32,6 +34,23 @@ _Union = tuple[_Slot, _Slot]  # a tag and a table, or a vector of each
 def write_graph(graph: Graph, call_types: Mapping[str, int]) -> bytes:
     """Returns the serialized pipeline. Of a schedule, only each Func's `bounds` are written."""
     return _GraphWriter(graph, call_types).pipeline()
+
+
+def bits_of(value: float, kind: Type) -> int:
+    """Returns the bits of the nearest float of a type. A bfloat16 is the upper half of a float32."""
+    if kind.code == "bfloat":
+        bits = bits_of(value, Type("float", 32))
+        return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+    return int(np.array(value, f"f{kind.size}").view(f"u{kind.size}"))
+
+
+def exact_parameter(name: str, kind: Type, bits: int) -> "hl.Parameter":
+    """Returns a float Parameter with these bits. The bindings can set only a float32, but they can load any value."""
+    value = Expr("param", kind, name=name)
+    stage = Stage((), (value,), None, (), (Loop(OUTERMOST, "serial", is_rvar=False, is_ordered=False),))
+    holder = Func(f"{name}_holder", (), (value.type,), (stage,), (), ())
+    data = _GraphWriter(Graph({holder.name: holder}, (holder.name,), {}), {}).pipeline([(value, bits)])
+    return hl.serialize_pipeline(hl.deserialize_pipeline(data, {}), get_params=True)[1][name]
 
 
 @cache
@@ -60,7 +79,7 @@ class _GraphWriter:
         self._builder = flatbuffers.Builder()
         self._lets = 0
 
-    def pipeline(self) -> bytes:
+    def pipeline(self, scalars: Sequence[tuple[Expr, int]] = ()) -> bytes:
         graph = self._graph
         funcs = [graph.funcs[name] for name in graph.order]
         buffers = [
@@ -68,6 +87,7 @@ class _GraphWriter:
             for func in funcs
             for buffer, kind in zip(graph.buffers_of(func.name), func.types, strict=True)
         ]
+        buffers += [self._scalar(*item) for item in scalars]
         inputs = [
             self._table(_byte(item.is_buffer), self._type(item.type), _int(item.dimensions), item.name)
             for item in graph.inputs.values()
@@ -84,6 +104,19 @@ class _GraphWriter:
         nothing = self._expr(None)
         dims = [self._table(*nothing * 2, *self._expr(None if dim else _ONE), *nothing * 2) for dim in range(rank)]
         return self._table(_byte(1), _byte(1), self._type(kind), _int(rank), name, _int(kind.size), dims)
+
+    def _scalar(self, param: Expr, bits: int) -> _Slot:
+        described: tuple[Any, ...] = (
+            _byte(1),
+            _byte(0),
+            self._type(param.type),
+            _int(0),
+            param.name,
+            _int(0),
+            [],
+            _byte(0),
+        )
+        return self._table(*described, _Slot("Uint64", bits), *self._expr(None) * 4)
 
     def _func(self, func: Func) -> _Slot:
         nothing = self._expr(None)
@@ -129,7 +162,7 @@ class _GraphWriter:
             written[node] = self._node(node, [written[arg] for arg in node.args])
             if users[node] > 1 and not _is_trivial(node):
                 self._lets += 1
-                lets.append((name := f"common{self._lets}", written[node]))
+                lets.append((name := f"common${self._lets}", written[node]))
                 written[node] = self._variable(name, node.type)
         body = written[root]
         for name, value in reversed(lets):
