@@ -7,7 +7,7 @@ from schedopt_pipelines import harris
 
 
 def corners(job: Job) -> np.ndarray:
-    built = harris.build(marked=True, **job.options)
+    built = job.build(harris.build, marked=True)
     built.params["threshold"].set(job.flags.threshold)
     return job.apply(built, {"input": job.frames[0]})
 

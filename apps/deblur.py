@@ -8,7 +8,7 @@ from schedopt_pipelines import deconvolution
 
 
 def deblur(job: Job) -> np.ndarray:
-    built = deconvolution.build(steps=job.flags.blur, **job.options)
+    built = job.build(deconvolution.build, steps=job.flags.blur)
     observed, estimate, gradient = job.frames[0], job.blank(np.float32), job.blank(np.float32)
     inputs, white = {"observed": observed, "estimate": estimate}, np.iinfo(observed.dtype).max
     job.prepare(built, inputs, gradient)

@@ -7,7 +7,7 @@ from schedopt_pipelines import nl_means
 
 
 def denoise(job: Job) -> np.ndarray:
-    built = nl_means.build(search_radius=job.flags.radius, **job.options)
+    built = job.build(nl_means.build, search_radius=job.flags.radius)
     built.params["strength"].set(job.flags.strength)
     return job.apply(built, {"input": job.frames[0]})
 

@@ -9,7 +9,7 @@ from schedopt_pipelines import exposure_fusion
 def fuse_exposures(job: Job) -> np.ndarray:
     # Too few levels leave halos, so the coarsest is about 8 pixels high, as far as 8 levels reach.
     levels = job.flags.levels or int(np.clip(min(job.extents[:2]).bit_length() - 3, 1, 8))
-    built = exposure_fusion.build(frames=len(job.frames), levels=levels, **job.options)
+    built = job.build(exposure_fusion.build, frames=len(job.frames), levels=levels)
     return job.apply(built, dict(zip(built.inputs, job.frames, strict=True)))
 
 

@@ -8,8 +8,8 @@ import argparse
 import sys
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any
 
 import halide as hl
@@ -18,8 +18,10 @@ from numpy.typing import DTypeLike
 
 import schedopt
 from schedopt import images
+from schedopt.arrays import batches
+from schedopt.arrays.destinations import check_replaced_inputs
 from schedopt.bridge.runtime.resident import peak_resident_bytes
-from schedopt.files import check_destination, replacing
+from schedopt.files import check_destination, replacing, tidy_on_signals
 from schedopt.large_images import ImageFile, check_planes, temporary_array, write_planes
 from schedopt.units import format_bytes, parse_limit
 from schedopt_pipelines import Built
@@ -28,30 +30,39 @@ MAX_FRAMES = 16
 LARGE_PIXELS = 16_000_000  # in all the frames together
 # The moves open to a pipeline that keeps its plain stage-per-pass schedule.
 _PLAIN = {"given": [], "reordered": ["order"]}
+_MANY = "; for several images, a folder or a pattern such as 'out/{name}.png'"
+_KEPT_PLANS = 16
 _STATUS = {schedopt.UsageError: 2, schedopt.MemoryLimitError: 3}
+
+
+Planner = Callable[..., Any]  # optimize_schedule, with the options that the flags give
 
 
 class Job:
     """One run of an app, with its images in memory. Arrays are C x H x W, which is (x, y, c) to Halide."""
 
-    def __init__(self, flags: argparse.Namespace, search: dict[str, Any]) -> None:
-        self.flags, self._search = flags, search
+    def __init__(self, flags: argparse.Namespace, files: list[ImageFile], output: Path, planner: Planner) -> None:
+        self.flags, self._files, self._output, self._planner = flags, files, output, planner
         self._plan: Any = None
-        self.frames = self._read()
+        images.check_one_size([file.path for file in files], [file.size for file in files])
+        dtype, channels = np.result_type(*(file.dtype for file in files)), 3 if any(f.bands > 2 for f in files) else 1
+        check_planes(output, (channels, *files[0].size[::-1]), dtype)
+
+        def planar(samples: np.ndarray) -> np.ndarray:
+            return images.Image.of(samples).with_depth(dtype).with_channels(channels).pixels.transpose(2, 0, 1)
+
+        self._alpha = files[0].alpha()
+        self.frames = self._read([file.planes(planar) for file in files])
 
     @property
     def extents(self) -> tuple[int, ...]:
         return self.frames[0].shape[::-1]
 
-    @property
-    def options(self) -> dict[str, Any]:
-        """The arguments for the `build` of a built-in pipeline."""
-        return {
-            "size": self.extents[:2],
-            "scheduled": self.flags.schedule.lower() in _PLAIN,
-            "dtype": self.frames[0].dtype,
-            "channels": self.extents[2],
-        }
+    def build(self, builder: Callable[..., Built], **options: Any) -> Built:
+        """Builds a built-in pipeline for the frames. Images of one size and kind share it, and so share its plan."""
+        is_scheduled = self.flags.schedule.lower() in _PLAIN
+        kind = {"size": self.extents[:2], "dtype": self.frames[0].dtype, "channels": self.extents[2]}
+        return _built(builder, scheduled=is_scheduled, **kind, **options)
 
     def blank(self, dtype: DTypeLike | None = None) -> np.ndarray:
         """Returns a new array of the frames' shape, and by default of their type."""
@@ -59,7 +70,7 @@ class Job:
 
     def prepare(self, built: Built, inputs: Mapping[str, np.ndarray], output: np.ndarray) -> None:
         """Plans the pipeline, if that has not been done. The frames can be read only after this."""
-        self._plan = self._plan or schedopt.optimize_schedule(built.pipeline, sizes=self.extents, **self._search)
+        self._plan = self._plan or self._planner(built.pipeline, sizes=self.extents)
 
     def apply(self, built: Built, inputs: Mapping[str, np.ndarray], output: np.ndarray | None = None) -> np.ndarray:
         """Runs the pipeline into `output`, by default a new array like the frames."""
@@ -69,23 +80,21 @@ class Job:
         return output
 
     def write(self, pixels: np.ndarray) -> None:
-        del self.frames  # so that interleaving and encoding take no more memory than the run did
-        interleaved = np.ascontiguousarray(pixels.transpose(1, 2, 0))
-        images.write_image(self.flags.output, replace(self._first, pixels=interleaved))
+        del self.frames  # Encoding then takes no more memory than the run did.
+        write_planes(self._output, pixels, self._alpha, like=self._files[0])
         if self.flags.save_schedule:
             with replacing(self.flags.save_schedule) as temporary:
                 temporary.write_text(str(self._plan.schedule), encoding="utf-8")
 
     def account(self) -> str:
-        stages = "the stages that the file does not place" if "schedule" in self._search else "every stage"
+        is_saved = self.flags.schedule.lower().endswith(".sched")
+        stages = "the stages that the file does not place" if is_saved else "every stage"
         return _saving(self._plan.before.peak_bytes, self._plan.after.peak_bytes, self._plan.memory_limit, stages)
 
-    def _read(self) -> list[np.ndarray]:
-        """Also keeps the first image's alpha and colour profile, for the output."""
-        frames = images.read_frames(self.flags.inputs)
-        alpha = None if frames[0].alpha is None else frames[0].alpha.copy()
-        self._first = images.Image(np.empty(0), alpha, frames[0].profile)
-        return [frames.pop(0).pixels.transpose(2, 0, 1).copy() for _ in self.flags.inputs]
+    def _read(self, planes: list[np.ndarray]) -> list[np.ndarray]:
+        for file in self._files:
+            file.decode()
+        return [planes.pop(0).copy() for _ in self._files]
 
     def _realize(self, built: Built, inputs: Mapping[str, np.ndarray], output: np.ndarray) -> None:
         buffers = {name: hl.Buffer(array) for name, array in inputs.items()}
@@ -95,60 +104,45 @@ class Job:
         result = hl.Buffer(output)
         self._plan.pipeline.realize(result, hl.Target(self.flags.target))
         result.copy_to_host()
+        for name in buffers:
+            built.inputs[name].reset()  # The next image may use this pipeline, when these arrays are gone.
 
 
 class StreamedJob(Job):
     """One run of an app, with its images in temporary files, of which only some tiles are in memory at a time."""
-
-    def __init__(self, flags: argparse.Namespace, files: list[ImageFile]) -> None:
-        self._files = files
-        self._stream = partial(schedopt.stream, memory_limit=flags.memory_limit, target=flags.target)
-        super().__init__(flags, {})
 
     def blank(self, dtype: DTypeLike | None = None) -> np.ndarray:
         return temporary_array(self.frames[0].shape, dtype or self.frames[0].dtype)
 
     def prepare(self, built: Built, inputs: Mapping[str, np.ndarray], output: np.ndarray) -> None:
         if self._plan is None:
-            self._plan = self._stream(built.pipeline, inputs, output, dry_run=True)
+            self._plan = self._stream(built, inputs, output, dry_run=True)
             for file in self._files:
                 file.decode()
-
-    def write(self, pixels: np.ndarray) -> None:
-        write_planes(self.flags.output, pixels, self._alpha, like=self._files[0])
 
     def account(self) -> str:
         plan = self._plan
         saving = _saving(plan.whole_run_bytes, plan.peak_bytes, plan.memory_limit, "the images and every stage")
         return f"Streamed it in tiles ({plan.tiles:,}) and passes ({plan.passes}).\n{saving}"
 
-    def _read(self) -> list[np.ndarray]:
-        files = self._files
-        images.check_one_size(self.flags.inputs, [file.size for file in files])
-        for file in files:
-            images.check_samples(file.path, file.dtype)
-            if file.bands > 4:
-                raise schedopt.UsageError(f"Cannot read {file.path}: it has {file.bands} channels. Save it as RGB.")
-        dtype, channels = np.result_type(*(file.dtype for file in files)), 3 if any(f.bands > 2 for f in files) else 1
-        check_planes(self.flags.output, (channels, *files[0].size[::-1]), dtype)
-
-        def planar(samples: np.ndarray) -> np.ndarray:
-            return images.Image.of(samples).with_depth(dtype).with_channels(channels).pixels.transpose(2, 0, 1)
-
-        self._alpha = files[0].alpha()
-        return [file.planes(planar) for file in files]
+    def _read(self, planes: list[np.ndarray]) -> list[np.ndarray]:
+        return planes
 
     def _realize(self, built: Built, inputs: Mapping[str, np.ndarray], output: np.ndarray) -> None:
-        self._stream(built.pipeline, inputs, output)
+        self._stream(built, inputs, output)
+
+    def _stream(self, built: Built, inputs: Mapping[str, np.ndarray], output: np.ndarray, **options: Any) -> Any:
+        limit, target = self.flags.memory_limit, self.flags.target
+        return schedopt.stream(built.pipeline, inputs, output, memory_limit=limit, target=target, **options)
 
 
 class App:
     def __init__(self, description: str | None, *, takes_frames: bool = False) -> None:
-        self._most = MAX_FRAMES if takes_frames else 1
+        self._takes_frames = takes_frames
         self._parser = argparse.ArgumentParser(description=description)
         add = self._parser.add_argument
-        add("inputs", nargs="+" if takes_frames else 1, metavar="INPUT", help="a PNG, JPEG or TIFF file")
-        add("-o", "--output", required=True, help="its extension chooses the format")
+        add("inputs", nargs="+", metavar="INPUT", help="a PNG, JPEG or TIFF file, or a folder of them")
+        add("-o", "--output", required=True, help="its ending chooses the format" + ("" if takes_frames else _MANY))
         add("--memory-limit", metavar="SIZE", help="such as 32MiB, images included, or 10%% of the stages' buffers")
         add("--target", default=hl.get_jit_target_from_environment().to_string(), help="such as host-opencl")
         add("--schedule", default="optimized", help="optimized (the default), given, reordered or a .sched file")
@@ -166,38 +160,61 @@ class App:
             flag, type=number, default=default, metavar="N", help=f"{meaning} (default {default})"
         )
 
+    @tidy_on_signals()
     def run(self, process: Callable[[Job], np.ndarray]) -> None:
         flags = self._parser.parse_intermixed_args()
-        if len(flags.inputs) > self._most:
-            self._parser.error(
-                f"{len(flags.inputs)} images are past the limit of {self._most}; keep the most different"
-            )
         warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
         try:
-            _run(flags, process)
-        except (schedopt.SchedoptError, hl.HalideError, MemoryError) as error:
-            print(f"error: {str(error).removeprefix('Error: ').strip() or 'out of memory'}", file=sys.stderr)
+            _run(flags, process, takes_frames=self._takes_frames)
+        except schedopt.SchedoptError as error:
+            print(f"error: {error}", file=sys.stderr)
             sys.exit(_STATUS.get(type(error), 1))
 
 
-def _run(flags: argparse.Namespace, process: Callable[[Job], np.ndarray]) -> None:
-    images.check_image_destination(flags.output)
+def _run(flags: argparse.Namespace, process: Callable[[Job], np.ndarray], *, takes_frames: bool) -> None:
     if flags.save_schedule:
         check_destination(flags.save_schedule)
-    job = _job(flags, _search(flags))
-    job.write(process(job))
-    resident = format_bytes(peak_resident_bytes())
-    print(f"Wrote {flags.output}.\n{job.account()}\nThe process had at most {resident} resident.")
+    planner = lru_cache(_KEPT_PLANS)(partial(schedopt.optimize_schedule, **_search(flags)))
+
+    def run_task(task: batches.FileTask) -> str:
+        try:
+            job = _job(flags, task, planner)
+            job.write(process(job))
+        except (hl.HalideError, MemoryError) as error:
+            raise schedopt.RunError(str(error).removeprefix("Error: ").strip() or "out of memory") from error
+        return f"Wrote {task.outputs[0]}.\n{job.account()}"
+
+    if not takes_frames and batches.is_batch([flags.inputs], [flags.output]):
+        tasks = batches.tasks_of([flags.inputs], [flags.output], kinds=("picture", "tiff"))
+        results = batches.run_tasks(tasks, run_task)
+        account = f"Wrote {sum(isinstance(result, str) for result in results):,} of {len(tasks):,} images."
+    else:
+        frames = tuple(file for text in flags.inputs for file in batches.files_in(text))
+        if len(frames) > MAX_FRAMES:
+            raise schedopt.UsageError(
+                f"{len(frames)} images are past the limit of {MAX_FRAMES}; keep the most different"
+            )
+        tasks, results, account = [], [], run_task(batches.FileTask(frames, (Path(flags.output),)))
+    print(f"{account}\nThe process had at most {format_bytes(peak_resident_bytes())} resident.")
+    batches.check_results(tasks, results)
 
 
-def _job(flags: argparse.Namespace, search: dict[str, Any]) -> Job:
+def _job(flags: argparse.Namespace, task: batches.FileTask, planner: Planner) -> Job:
+    images.check_image_destination(task.outputs[0])
+    files = [ImageFile(path) for path in task.inputs]
+    for file in files:
+        images.check_photograph(file.array)
+    check_replaced_inputs([file.array for file in files], task.outputs)
     is_share = flags.memory_limit is not None and flags.memory_limit.strip().endswith("%")
     is_usual = flags.schedule.lower() == "optimized" and not flags.save_schedule
-    if is_usual and not is_share and not hl.Target(flags.target).has_gpu_feature():
-        files = [ImageFile(path) for path in flags.inputs]
-        if flags.memory_limit is not None or sum(file.size[0] * file.size[1] for file in files) > LARGE_PIXELS:
-            return StreamedJob(flags, files)
-    return Job(flags, search)
+    can_stream = is_usual and not is_share and not hl.Target(flags.target).has_gpu_feature()
+    must_stream = flags.memory_limit is not None or sum(file.size[0] * file.size[1] for file in files) > LARGE_PIXELS
+    return (StreamedJob if can_stream and must_stream else Job)(flags, files, task.outputs[0], planner)
+
+
+@lru_cache(_KEPT_PLANS)
+def _built(builder: Callable[..., Built], **options: Any) -> Built:
+    return builder(**options)
 
 
 def _saving(before: int, after: int, limit: int | None, stored: str) -> str:

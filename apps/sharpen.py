@@ -7,7 +7,7 @@ from schedopt_pipelines import unsharp
 
 
 def sharpen(job: Job) -> np.ndarray:
-    built = unsharp.build(sigma=job.flags.sigma, **job.options)
+    built = job.build(unsharp.build, sigma=job.flags.sigma)
     built.params["amount"].set(job.flags.amount)
     return job.apply(built, {"input": job.frames[0]})
 

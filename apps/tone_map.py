@@ -7,7 +7,8 @@ from schedopt_pipelines import local_laplacian
 
 
 def tone_map(job: Job) -> np.ndarray:
-    built = local_laplacian.build(**job.options)
+    built = job.build(local_laplacian.build, relit=True)
+    built.params["shadows"].set(job.flags.shadows)
     built.params["detail"].set(job.flags.detail)
     built.params["contrast"].set(job.flags.contrast)
     return job.apply(built, {"input": job.frames[0]})
@@ -15,6 +16,7 @@ def tone_map(job: Job) -> np.ndarray:
 
 if __name__ == "__main__":
     app = App(__doc__)
+    app.number("--shadows", 0.8, 0, 1, "how far to lift dark areas, and to lower bright ones")
     app.number("--detail", 1.5, 0, 10, "scales small differences in brightness")
     app.number("--contrast", 0.75, 0, 10, "scales large ones")
     app.run(tone_map)

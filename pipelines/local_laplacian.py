@@ -19,6 +19,8 @@ from .samples import photo_input
 DETAIL_SIGMA = 0.125
 # Keeps the gain of nearly black pixels in check.
 BLACK_FLOOR = 1 / 32
+# Areas that are darker than this are shadows, and the others are highlights.
+PIVOT = 0.625
 
 
 def build(
@@ -27,6 +29,7 @@ def build(
     *,
     levels: int = 6,
     references: int = 8,
+    relit: bool = False,
     dtype: DTypeLike = np.uint8,
     channels: int = 3,
 ) -> Built:
@@ -44,8 +47,9 @@ def build(
         below = hl.clamp(hl.i32(position), 0, references - 2)
         band[x, y] = hl.lerp(candidates[level][x, y, below], candidates[level][x, y, below + 1], position - below)
 
+    lighting = _relight(draft, guides[-1]) if relit else guides[-1]
     gain = draft.stage("gain")
-    gain[x, y] = (collapse(draft, "collapsed", [*bands, guides[-1]])[x, y] + BLACK_FLOOR) / (grey[x, y] + BLACK_FLOOR)
+    gain[x, y] = (collapse(draft, "collapsed", [*bands, lighting])[x, y] + BLACK_FLOOR) / (grey[x, y] + BLACK_FLOOR)
     mapped = pixels.output(draft, "tone_mapped", (image[x, y, c] + BLACK_FLOOR) * gain[x, y] - BLACK_FLOOR)
     return draft.finish({mapped: pixels.extents(size)}, scheduled)
 
@@ -59,6 +63,13 @@ def _remap(draft: Draft, grey: hl.Func, references: int) -> hl.Func:
     nearness = hl.exp(difference * difference * (-0.5 / DETAIL_SIGMA**2))
     remapped[x, y, index] = reference + difference * hl.lerp(contrast, detail, nearness)
     return remapped
+
+
+def _relight(draft: Draft, lighting: hl.Func) -> hl.Func:
+    """Draws the coarsest level towards PIVOT. Black and white stay, and up to `shadows` = 1 the curve always rises."""
+    relit, level = hl.Func("relit"), lighting[x, y]
+    relit[x, y] = level + draft.param("shadows", 0.8) * 3 * level * (1 - level) * (PIVOT - level)
+    return relit
 
 
 def expert_schedule(funcs: Handles) -> None:

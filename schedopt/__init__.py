@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from schedopt.api.stream import stream, to_dask
     from schedopt.api.targets import runnable_target
     from schedopt.api.tune import tune
+    from schedopt.arrays.formats import create_array, open_array
     from schedopt.plugin import plugin_path
     from schedopt.results.footprint import Footprint
     from schedopt.results.measurement import Measurement
@@ -39,8 +40,10 @@ _HOMES = {
     "Schedule": "api.schedule",
     "analyze": "api.analyze",
     "best_order": "api.best_order",
+    "create_array": "arrays.formats",
     "frontier": "api.frontier",
     "measure": "api.measure",
+    "open_array": "arrays.formats",
     "optimize_in_place": "api.in_place",
     "optimize_schedule": "api.optimize",
     "plugin_path": "plugin",
@@ -64,8 +67,10 @@ __all__ = [
     "UsageError",
     "analyze",
     "best_order",
+    "create_array",
     "frontier",
     "measure",
+    "open_array",
     "optimize_in_place",
     "optimize_schedule",
     "plugin_path",

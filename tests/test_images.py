@@ -1,8 +1,8 @@
 import struct
 import tracemalloc
-import warnings
 import zlib
 
+import imagecodecs
 import numpy as np
 import PIL.Image
 import PIL.ImageCms
@@ -49,8 +49,7 @@ def test_lossless_formats_give_back_what_was_written(tmp_path, name, dtype, chan
         image = Image(noise((*shape, channels), dtype), noise(shape, dtype) if has_alpha else None)
         write_image(tmp_path / name, image)
         found = read_image(tmp_path / name)
-        widened = has_alpha and dtype == np.uint16
-        assert_array_equal(found.pixels, image.with_channels(3 if widened else channels).pixels, strict=True)
+        assert_array_equal(found.pixels, image.pixels, strict=True)
         assert_array_equal(found.alpha, image.alpha, strict=True)
 
 
@@ -124,7 +123,7 @@ def test_a_deep_tiff_in_which_zero_is_white_is_inverted(tmp_path):
 def test_a_deep_tiff_that_lacks_its_separate_planes_is_refused(tmp_path):
     write_image(tmp_path / "planes.tif", Image(noise((3, 4, 3), np.uint16)))
     retag(tmp_path / "planes.tif", 284, 1, 2)
-    with pytest.raises(SchedoptError, match=r"planes.tif: .*stored apart"):
+    with pytest.raises(SchedoptError, match=r"planes.tif: it is damaged.*StripByteCounts"):
         read_image(tmp_path / "planes.tif")
 
 
@@ -146,11 +145,11 @@ def test_a_file_cut_short_is_named(tmp_path, name, dtype, share):
 
 def test_other_unreadable_files_are_explained(tmp_path, monkeypatch):
     PIL.Image.new("F", (2, 2)).save(tmp_path / "float.tif")
-    PIL.Image.new("L", (20, 20)).save(tmp_path / "huge.png")
+    PIL.Image.new("L", (20, 20)).save(tmp_path / "huge.bmp")
     monkeypatch.setattr(PIL.Image, "MAX_IMAGE_PIXELS", 100)
-    causes = {"gone.png": "No such file", "": "directory", "float.tif": "float32", "huge.png": "more than 200 pixels"}
+    causes = {"gone.png": "No such file", "": "directory", "float.tif": "float32", "huge.bmp": "more than 200 pixels"}
     for name, cause in causes.items():
-        with pytest.raises(SchedoptError, match=f"{name}: .*{cause}"):
+        with pytest.raises(SchedoptError, match=f"{name}.*: .*{cause}"):
             read_image(tmp_path / name)
 
 
@@ -247,15 +246,10 @@ def test_a_deep_avif_keeps_its_depth(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["a.jp2", "a.j2k"])
-def test_deep_colour_in_jpeg_2000_is_not_cut_in_silence(tmp_path, name):
-    PIL.Image.fromarray(noise((8, 8, 3))).save(tmp_path / name)
-    with warnings.catch_warnings(action="error"):
-        assert_array_equal(read_image(tmp_path / name).pixels, noise((8, 8, 3)))
-    data = (tmp_path / name).read_bytes()
-    assert data.count(b"\x07\x01\x01" * 3) == 1  # the depth, less one, and the sampling of each channel
-    (tmp_path / name).write_bytes(data.replace(b"\x07\x01\x01" * 3, b"\x0f\x01\x01" * 3))
-    with pytest.warns(SchedoptWarning, match="more than 8 bits"):
-        read_image(tmp_path / name)
+def test_deep_colour_in_jpeg_2000_keeps_every_bit(tmp_path, name):
+    rgb = noise((8, 8, 3), np.uint16)
+    (tmp_path / name).write_bytes(imagecodecs.jpeg2k_encode(rgb, codecformat=name[2:], reversible=True))
+    assert_array_equal(read_image(tmp_path / name).pixels, rgb, strict=True)
 
 
 @pytest.mark.parametrize(
@@ -267,7 +261,7 @@ def test_deep_colour_in_jpeg_2000_is_not_cut_in_silence(tmp_path, name):
     ],
 )
 def test_a_streamed_image_is_the_one_read_in_memory(tmp_path, monkeypatch, mode, name, orientation):
-    monkeypatch.setattr("schedopt.large_images._STRIP_BYTES", 100)
+    monkeypatch.setattr("schedopt.arrays.views.BLOCK_BYTES", 100)
     picture = PIL.Image.fromarray(noise((24, 16, 4))).convert("RGB" if mode == "P" else mode).convert(mode)
     picture.save(tmp_path / name, exif=exif(orientation))
     expected, file = read_image(tmp_path / name), ImageFile(tmp_path / name)

@@ -10,7 +10,6 @@ from typing import Any
 from schedopt.api.schedule import Schedule, directives_of
 from schedopt.bridge.environment import target_name, threads_for
 from schedopt.bridge.loading.load import Loaded, load_hlpipe, load_python
-from schedopt.bridge.loading.photos import arrays_for, as_rgb8, scaled
 from schedopt.bridge.runtime.binding import bind
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.errors import UsageError
@@ -19,6 +18,7 @@ from schedopt.images import read_frames, read_image
 from schedopt.ir.case import Case, extents
 from schedopt.problem.problem import Problem
 from schedopt.recursion import deep
+from schedopt.runs.photos import arrays_for, as_rgb8, scaled
 from schedopt.schedule.names import base_name
 from schedopt.sizing.sizes import LeadingExtents, read_size
 from schedopt_pipelines import EXAMPLES, PHOTO, Built

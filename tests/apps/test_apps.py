@@ -3,6 +3,7 @@ import runpy
 import sys
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import PIL.Image
@@ -11,6 +12,7 @@ from numpy.testing import assert_array_equal
 from scipy.ndimage import gaussian_filter
 from support.references import assert_close, reference
 
+import schedopt
 from schedopt.images import Image, read_image, to_depth, write_image
 from schedopt_pipelines import PHOTO
 
@@ -50,7 +52,12 @@ def assert_output_is(name, inputs, **options):
     [
         ("sharpen", "unsharp", ["--amount", "2", "--sigma", "1"], {"amount": 2, "sigma": 1}),
         ("denoise", "nl_means", ["--strength", "0.2", "--radius", "1"], {"strength": 0.2, "search_radius": 1}),
-        ("tone_map", "local_laplacian", ["--detail", "2", "--contrast", "0.5"], {"detail": 2, "contrast": 0.5}),
+        (
+            "tone_map",
+            "local_laplacian",
+            ["--detail", "2", "--contrast", "0.5", "--shadows", "0.5"],
+            {"detail": 2, "contrast": 0.5, "shadows": 0.5},
+        ),
         ("corners", "harris", ["--threshold", "1e-4"], {"marked": True, "threshold": 1e-4}),
     ],
 )
@@ -59,6 +66,34 @@ def test_an_app_gives_what_numpy_gives(run, app, name, flags, options):
     assert status == 0
     assert re.search(r"peak .*B -> .*B: .*B saved", out)
     assert_output_is(name, {"input": BADGE}, **options)
+
+
+def test_tone_mapping_lifts_shadows_by_default(run):
+    write_image("photo.png", Image(photo := read_image(PHOTO).pixels[::3, ::3]))
+    assert run("tone_map", "photo.png")[0] == 0
+    before, after = photo.mean(2), read_image("out.png").pixels.mean(2)
+    darkest = before <= np.quantile(before, 0.2)
+    assert after[darkest].mean() > before[darkest].mean() + 10
+
+
+def test_a_folder_is_planned_once_and_a_bad_file_does_not_stop_it(run, monkeypatch):
+    Path("all").mkdir()
+    write_image("all/a.png", Image(BADGE))
+    Path("all/b.png").write_bytes(Path("in.png").read_bytes()[:900])
+    write_image("all/c.TIF", Image(BADGE[::-1]))
+    monkeypatch.setattr(
+        "schedopt.optimize_schedule", plan := mock.Mock(wraps=schedopt.optimize_schedule), raising=False
+    )
+    status, out, err = run("sharpen", "all", "-o", "done")
+    assert (status, plan.call_count, "2 of 3" in out, "[3/3]" in err, "b.png: it is damaged" in err) == (
+        1,
+        1,
+        *[True] * 3,
+    )
+    assert sorted(path.name for path in Path("done").iterdir()) == ["a.png", "c.TIF"]
+    for name, pixels in {"a.png": BADGE, "c.TIF": BADGE[::-1]}.items():
+        write_image("out.png", read_image(f"done/{name}"))
+        assert_output_is("unsharp", {"input": pixels})
 
 
 def test_exposures_of_mixed_formats_are_fused(run):
@@ -122,7 +157,7 @@ def test_a_saved_schedule_gives_the_same_peak_and_picture(run):
         (["sharpen", "cut.png"], 2, "cut.png"),
         (["sharpen", "cut.png", "--memory-limit", "1MiB"], 2, "cut.png"),
         (["sharpen", "in.png", "--memory-limit", "4"], 3, "least memory"),
-        (["sharpen", "in.png", "small.png"], 2, "small.png"),
+        (["sharpen", "in.png", "small.png"], 2, "Name a folder"),
         (["fuse_exposures", "in.png", "small.png", "in.png"], 2, "small.png is 67x9"),
         (["fuse_exposures", *["in.png"] * 17], 2, "limit of 16"),
         (["sharpen", "in.png", "-o", "out.xyz"], 2, "out.xyz"),

@@ -11,8 +11,6 @@ from numpy.testing import assert_array_equal
 from support.commands import command
 from support.far_reaching import pixels
 
-from schedopt.cli.run_files import run_files
-from schedopt.errors import SchedoptWarning
 from schedopt.images import Image, read_image, write_image
 from schedopt.streaming.storage import ArrayAccess
 
@@ -87,8 +85,7 @@ def test_outputs_are_sized_by_estimates_or_by_what_can_be_read():
 
 def test_sixteen_bits_are_not_cut_in_silence():
     write_image("deep.png", Image(VALUES[..., None] * np.uint16(257)))
-    with pytest.warns(SchedoptWarning, match="16 bits"):
-        run_files("mine.py:edges", ["deep.png"], ["out.npy"], None, "40x30", None, None, None)
+    assert "16 bits" in command("run", "mine.py:edges", "--input", "deep.png", "-o", "out.npy", "--size", "40x30").err
     assert_array_equal(np.load("out.npy"), EDGES[:30, :40])
 
 
@@ -124,7 +121,7 @@ def test_an_interrupted_run_leaves_the_old_output_and_nothing_else(output, monke
         ("mine.py:edges --input gray=in.npy -o out.npy", 2, "it has grey"),
         ("mine.py:edges -o out.npy", 2, "--input grey=FILE"),
         ("mine.py:both --input in.npy -o out.npy", 2, "-o half=FILE"),
-        ("blur --input interleaved.npy -o out.npy", 2, "transpose(2, 0, 1)"),
+        ("blur --input interleaved.npy -o out.npy", 2, "--axes yxc"),
         ("mine.py:edges --input in.npy -o out.zarr --memory-limit 100", 3, "least memory"),
     ],
 )

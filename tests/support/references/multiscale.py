@@ -49,7 +49,7 @@ def exposure_fusion(inputs, levels=5):
     return [rounded(crop(collapse(bands), margin(levels)), inputs["frame0"].dtype)]
 
 
-def local_laplacian(inputs, levels=6, references=8, detail=1.5, contrast=0.75):
+def local_laplacian(inputs, levels=6, references=8, detail=1.5, contrast=0.75, shadows=0):
     image = pad(unit(inputs["input"]), margin(levels))
     grey, centres = luma(image), np.linspace(0, 1, references)[:, None, None]
     slope = contrast + (detail - contrast) * np.exp(-((grey - centres) ** 2) / (2 * 0.125**2))
@@ -57,7 +57,8 @@ def local_laplacian(inputs, levels=6, references=8, detail=1.5, contrast=0.75):
     shares = [np.maximum(1 - abs(guide - centres) * (references - 1), 0) for guide in guides]
     bands = [(share * band).sum(0) for share, band in zip(shares, candidates, strict=True)]
     floor = 1 / 32
-    mapped = (image + floor) * (collapse(bands[:-1] + guides[-1:]) + floor) / (grey + floor) - floor
+    lighting = guides[-1] + 3 * shadows * guides[-1] * (1 - guides[-1]) * (0.625 - guides[-1])
+    mapped = (image + floor) * (collapse([*bands[:-1], lighting]) + floor) / (grey + floor) - floor
     return [rounded(crop(mapped, margin(levels)), inputs["input"].dtype)]
 
 

@@ -37,7 +37,7 @@ def arrays_for(snapshot: Snapshot, images: Sequence[Image], case: Case | None = 
         raise UsageError(f"{len(images)} images were given, but the inputs that take an image are: {names}")
     hints, arrays = snapshot.hints(), {}
     for index, item in enumerate(inputs):
-        dim, channels = declared_channels(hints, item)
+        dim, channels = declared_channels(hints, item) or (2, 1 if item.dimensions == 2 else 3)
         shape = extents(case.inputs[item.name]) if case else None
         planes = planes_of(images[index % len(images)], shape[dim] if shape and item.dimensions == 3 else channels)
         array = converted(planes[0] if item.dimensions == 2 else np.moveaxis(planes, 0, 2 - dim), item)
@@ -48,15 +48,13 @@ def arrays_for(snapshot: Snapshot, images: Sequence[Image], case: Case | None = 
     return arrays
 
 
-def declared_channels(hints: Hints, item: Input) -> tuple[int, int]:
-    """Returns the dimension that holds an input's channels, and their number. It is the last, or else the first."""
-    if item.dimensions == 2:
-        return 2, 1
-    for declared in (hints.constrained[item.name], hints.estimated[item.name]):
+def declared_channels(hints: Hints, item: Input) -> tuple[int, int] | None:
+    """Returns the dimension that an input declares for channels, and their number. It is the last, or the first."""
+    for declared in (hints.constrained[item.name], hints.estimated[item.name]) if item.dimensions == 3 else ():
         for dim in (2, 0):
             if (extent := declared[dim][1]) and extent <= MOST_CHANNELS:
                 return dim, extent
-    return 2, 3
+    return None
 
 
 def planes_of(image: Image, channels: int) -> np.ndarray:

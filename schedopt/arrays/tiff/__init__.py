@@ -1,0 +1,1 @@
+"""TIFF, by tifffile and imagecodecs: plain, BigTIFF, GeoTIFF, ImageJ and OME-TIFF."""
