@@ -3,8 +3,8 @@
 python -m benchmarks.random_pipelines [--seeds 0:3000] [--log FILE]
 
 The truth is Halide's own: the pipeline as written is realized on the least input that Halide says it needs, and the
-plan on that same input. Nothing here uses schedopt's verify. The log gets one line for each case, and a run with the
-same log goes on where the last one stopped.
+plan on that same input. Some cases also run in place, or are streamed. Nothing here uses schedopt's verify. The log
+gets one line for each case, and a run with the same log goes on where the last one stopped.
 """
 
 import argparse
@@ -99,14 +99,37 @@ class Trial:
                 actual = self._realize(plan.pipeline, box)
         except hl.HalideError as error:
             return "larger input" if "is accessed at" in str(error) else "crash", f"at {box}: {error}"
-        for index, (wanted, got) in enumerate(zip(expected or actual, actual, strict=True)):
-            if len(wrong := np.argwhere(wanted != got)):
-                at = tuple(wrong[0])
-                return "wrong value", f"at {box}: {len(wrong)} in buffer {index}, such as {got[at]} for {wanted[at]}"
+        if fault := _difference(f"at {box}", expected or actual, actual):
+            return fault
         promised = min(plan.after.peak_bytes, limit or plan.after.peak_bytes)
         if box is self._planned and heap.peak_bytes > promised:
             return "passed limit", f"halide_malloc held {heap.peak_bytes:,} B, and {promised:,} B were promised"
-        return None
+        if self._given.is_streamed and box is self._planned and (fault := self._streaming_fault(box, actual)):
+            return fault
+        return self._in_place_fault(plan, box, actual) if self._given.is_pointwise else None
+
+    def _streaming_fault(self, box: Box, expected: list[np.ndarray]) -> tuple[str, str] | None:
+        buffers = self._outputs(box)
+        for limit in (sum(array.nbytes for array in expected) // 3 + 2048, None):
+            try:
+                schedopt.stream(self._given.pipeline, None, buffers, limit, threads=2)
+                return _difference(f"streamed in {limit} B", expected, list(map(np.asarray, buffers)))
+            except schedopt.MemoryLimitError:
+                continue
+            except schedopt.SchedoptError as error:
+                return "wrong refusal", f"streamed: {error}"
+        return "wrong refusal", "streamed: no limit was given, and one was missed"
+
+    def _in_place_fault(self, plan: Any, box: Box, expected: list[np.ndarray]) -> tuple[str, str] | None:
+        """The first output overwrites the first input. Only a plan that says so may be wrong then."""
+        pixels, buffers = self._written.inputs[0][0].get(), self._outputs(box)
+        if not pixels.defined() or np.asarray(pixels).shape != expected[0].shape:
+            return None
+        if not any(output == "out" and image == "input_a" for image, output in plan.in_place):
+            is_plain = len(self._given.outputs) == 1 and not self._given.features & {"author's schedule"}
+            return ("wrong refusal", "it cannot run in place") if is_plain else None
+        plan.pipeline.realize([pixels, *buffers[1:]], self._target)
+        return _difference(f"in place at {box}", expected, list(map(np.asarray, [pixels, *buffers[1:]])))
 
     def _bind(self, box: Box) -> None:
         """Gives both pipelines the same pixels, and no more of them than the pipeline as written needs."""
@@ -133,6 +156,14 @@ class Trial:
         buffers = self._outputs(box)
         pipeline.realize(buffers, self._target)
         return [np.array(buffer) for buffer in buffers]
+
+
+def _difference(where: str, expected: list[np.ndarray], actual: list[np.ndarray]) -> tuple[str, str] | None:
+    for index, (wanted, got) in enumerate(zip(expected, actual, strict=True)):
+        if len(wrong := np.argwhere(wanted != got)):
+            at = tuple(wrong[0])
+            return "wrong value", f"{where}: {len(wrong)} in buffer {index}, such as {got[at]} for {wanted[at]}"
+    return None
 
 
 def verdicts(seeds: Iterable[int]) -> Iterator[tuple[int, str, str]]:

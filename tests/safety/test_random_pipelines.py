@@ -21,8 +21,9 @@ SEEDS = {
 
 
 def test_the_generator_makes_every_kind():
-    made = set().union(*(Algorithm(seed).features for seed in range(100)))
+    made = set().union(*(Algorithm(seed).features for seed in range(3000, 3100)))
     others = {"unread element", "param extent", "constraint", "output reads output", "Tuple output", "limit"}
+    others |= {"in place", "streamed", "64-bit Params", "colliding names"}
     assert made >= {*KINDS, *INDEXINGS, *others, "1D", "2D", "3D", "4D", "partial schedule", "author's schedule"}
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import halide as hl
+import numpy as np
 
 WHOLE = [kind(bits) for kind in (hl.UInt, hl.Int) for bits in (8, 16, 32, 64)]
 SUMMABLE = [*WHOLE, hl.Float(32), hl.Float(32), hl.Float(64)]
@@ -19,6 +20,7 @@ INDEXINGS = ("shift", "down", "up", "flip", "skew", "transpose", "param", "wrap"
 KINDS = ("stencil", "cast", "choice", "tuple", "sum", "updates", "predicate", "argmax", "histogram", "scan")
 _BOUNDARIES = (*["repeat_edge"] * 4, "mirror_interior", "repeat_image", "constant_exterior", *[""] * 7)
 _MOST_COPIES, _MOST_WORK = 9, 600  # of an input's load in the pipeline as written, in its code and for each pixel
+_FIRST_WITH_EDGES = 3000  # Earlier seeds stand for faults in the tests, so they keep their pipelines.
 _SMALL = {
     1: [(60, 700)],
     2: [(30, 140), (17, 60)],
@@ -49,6 +51,9 @@ class Algorithm:
         self._rng = rng = random.Random(seed)
         self.rank = rng.choice([1, 2, 2, 2, 2, 3, 3, 4])
         self.features = {f"{self.rank}D"}
+        self._has_edges = seed >= _FIRST_WITH_EDGES
+        self.is_pointwise = self._has_edges and self._chance(0.15, "in place")
+        self.is_streamed = self._has_edges and self._chance(0.3, "streamed")
         self.offset, self.reach = hl.Param(hl.Int(32), "offset", 2), hl.Param(hl.Int(32), "reach", 3)
         self.inputs: list[tuple[Any, bool]] = []  # each with whether it has a boundary condition
         self._reads: list[Node] = []
@@ -73,7 +78,7 @@ class Algorithm:
     def _input(self, index: int) -> Node:
         rank = self.rank if not index else self._rng.randint(1, self.rank)
         image = hl.ImageParam(self._rng.choice(SUMMABLE), rank, f"input_{chr(97 + index)}")
-        boundary = self._rng.choice(_BOUNDARIES)
+        boundary = "" if self.is_pointwise else self._rng.choice(_BOUNDARIES)
         self.inputs.append((image, bool(boundary)))
         exterior = [hl.cast(image.type(), 7)] * (boundary == "constant_exterior")
         func = getattr(hl.BoundaryConditions, boundary)(image, *exterior) if boundary else hl.Func(image)
@@ -96,6 +101,7 @@ class Algorithm:
         rng = self._rng
         at = [free[dim] if dim < len(free) else hl.Expr(rng.randint(0, 2)) for dim in range(node.rank)]
         dim, step = rng.randrange(min(node.rank, 3)), rng.randint(-2, 2)
+        indexing = "" if self.is_pointwise else indexing
         self.features.add(indexing or "pointwise")
         if indexing == "transpose":
             at[0], at[dim] = at[dim], at[0]
@@ -149,8 +155,8 @@ class Algorithm:
 
     def _add(self, name: str) -> None:
         rng = self._rng
-        kind = rng.choice([*KINDS, *["stencil"] * 5])
-        node = Node(hl.Func(name), self.rank if rng.random() < 0.85 else rng.randint(1, 4))
+        kind = rng.choice(KINDS[:4] if self.is_pointwise else [*KINDS, *["stencil"] * 5])
+        node = Node(hl.Func(name), self.rank if rng.random() < 0.85 or self.is_pointwise else rng.randint(1, 4))
         self.features.add(kind)
         self._define(node, getattr(self, f"_{kind}"))
 
@@ -244,9 +250,10 @@ class Algorithm:
         def first(node: Node, free: tuple[Any, ...]) -> None:
             unread = [other for other in self._nodes if not other.readers][-3:]
             total = sum(self._read(other, self._at(other, free), hl.Int(32)) for other in unread)
-            kind = self._rng.choice(SUMMABLE)
+            total = total + self._edge_cases(free) if self._has_edges else total
+            kind = self.inputs[0][0].type() if self.is_pointwise else self._rng.choice(SUMMABLE)
             node.func[free] = _tamed(total, kind)
-            if self._chance(0.15, "output with an update"):
+            if not self.is_pointwise and self._chance(0.15, "output with an update"):
                 node.func[free] += self._window(free, kind)[1]
                 node.is_tame = False
 
@@ -261,6 +268,21 @@ class Algorithm:
         if self._rng.random() < 0.3:
             outputs.append(self._define(Node(hl.Func("second_out"), self.rank), second))
         return outputs
+
+    def _edge_cases(self, free: tuple[Any, ...]) -> Any:
+        """Returns a value that is wrong if a Param loses a bit, or if two things of one name are taken for one."""
+        value = hl.Expr(0)
+        if self._chance(0.3, "64-bit Params"):
+            count, start = hl.Param(hl.Int(64), "count", 2**53 + 1), hl.Param(hl.Float(64), "start", 2**24 + 1)
+            value += hl.i32((count + free[0]) % 7) + hl.i32(start - hl.f64(2**24))
+        if self._chance(0.3, "colliding names"):
+            twin, kind = hl.Func("twin"), self._rng.choice(["Param", "Buffer"])
+            self._table = np.arange(5, 21, dtype=np.int32)
+            other = hl.Param(hl.Int(32), twin.name(), 3) if kind == "Param" else hl.Buffer(self._table, twin.name())
+            read = other if kind == "Param" else other[VARS[0] & 15]
+            twin[VARS[0]] = hl.i32(hl.floor(hl.sqrt(hl.f32((read + VARS[0]) & 255) * 64)))
+            value += twin[free[-1]] + twin[free[-1] + 1]
+        return value
 
     def _constrain(self) -> None:
         self.reach.set_range(1, 3)

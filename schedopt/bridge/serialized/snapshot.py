@@ -47,7 +47,7 @@ def _loadable(data: bytes, parameters: Parameters) -> bytes:
     made to ask for another name, under which it gets a new buffer.
     """
     data = embedded.made_planar(data)
-    root, buffers = Record.root(data), {}
+    root, buffers = Record.root(data), dict[str, hl.Parameter]()
     namesakes = (parameters.keys() & root.texts(slots.FUNC_NAMES)).difference(root.texts(slots.OUTPUT_NAMES))
     if not namesakes:
         return data
