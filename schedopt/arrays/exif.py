@@ -12,6 +12,9 @@ from PIL.ExifTags import IFD, Base
 from PIL.Image import Exif
 from PIL.TiffImagePlugin import ImageFileDirectory_v2
 
+from schedopt.arrays.metadata import Resolution
+
+RESOLUTION_UNITS = {1: "none", 2: "inch", 3: "centimeter"}
 # The tags of the first directory that are about the picture, and not about how it is stored.
 TEXT_TAGS = (Base.Make, Base.Model, Base.DateTime, Base.Artist, Base.Copyright, Base.DocumentName, Base.HostComputer)
 DIRECTORIES = (IFD.Exif, IFD.GPSInfo)
@@ -38,6 +41,14 @@ def portable(tags: Exif) -> bytes | None:
             if entries := {tag: value for tag, value in found if tag not in _STALE and _fits(directory, tag, value)}:
                 kept[directory] = entries
         return kept.tobytes() if kept else None
+
+
+def resolution(tags: Exif) -> Resolution | None:
+    with suppress(KeyError, TypeError, ValueError):
+        x, y = float(tags[Base.XResolution]), float(tags[Base.YResolution])
+        unit = RESOLUTION_UNITS[tags.get(Base.ResolutionUnit, 2)]
+        return Resolution(x, y, unit) if x > 0 and y > 0 else None
+    return None
 
 
 def upright_xmp(xmp: bytes | str | None) -> bytes | None:

@@ -27,7 +27,7 @@ from PIL.PngImagePlugin import PngImageFile
 from schedopt.arrays import exif, views
 from schedopt.arrays.file_array import FileArray, Once
 from schedopt.arrays.metadata import Metadata
-from schedopt.arrays.small_pictures import LOSSY_QUALITY, dpi_of, picture_array, png_texts
+from schedopt.arrays.small_pictures import LOSSY_QUALITY, PNG_XMP, dpi_of, picture_array, png_texts
 from schedopt.errors import SchedoptWarning
 from schedopt.streaming.storage import temporary_array, whole
 
@@ -40,7 +40,7 @@ _MILLIMETERS = 25.4
 _USUAL_DPI = (72, 72)  # what EXIF takes a picture to have if it says nothing
 
 
-_remarks: deque[str] = deque(maxlen=1)
+_remarks: deque[str] = deque(maxlen=8)
 
 
 def _keep_remark(record: logging.LogRecord) -> bool:
@@ -53,6 +53,7 @@ def _keep_remark(record: logging.LogRecord) -> bool:
 @contextmanager
 def _with_reason() -> Iterator[None]:
     _remarks.clear()
+    libvips().vips_lib.vips_error_clear()  # It keeps what it has said of earlier files.
     try:
         yield
     except libvips().Error as error:
@@ -87,6 +88,8 @@ def open_large_picture(path: Path, place: Path) -> FileArray | None:
             (JpegImageFile if loader == "jpeg" else PngImageFile)(place) as header,
         ):
             info, frames = header.info, getattr(header, "n_frames", 1)
+        if loader == "jpeg" and not info.get("jfif_unit"):
+            info.pop("dpi", None)  # Pillow says 72 where EXIF says nothing.
     else:
         info, frames = {}, picture.get_n_pages()
         if loader == "heif":  # It has been turned already.
@@ -104,6 +107,9 @@ def open_large_picture(path: Path, place: Path) -> FileArray | None:
             if not _HARMLESS.search(error.detail):
                 raise
             _decode(_load(place, "error"), stored)
+            # libjpeg words only its first warning, but counts them all.
+            if any(re.match(r"read gave (?!1 )|too many warnings", remark) for remark in _remarks):
+                raise ValueError("libjpeg finds corrupt data among its pixels") from None
 
     array = picture_array(path, stored, info, is_ink=picture.interpretation == "cmyk")
     return replace(array, decode=Once(decode))
@@ -119,7 +125,8 @@ def save_large_picture(path: Path, place: Path, suffix: str, samples: np.ndarray
     picture = picture.copy(interpretation=kind, xres=across, yres=down)
     options: dict[str, Any] = {"Q": LOSSY_QUALITY, "subsample_mode": "on"} if suffix != ".png" else {}
     if suffix == ".png":
-        for number, (key, text) in enumerate(png_texts(metadata).items()):
+        xmp = {PNG_XMP: metadata.xmp.decode(errors="replace")} if metadata.xmp else {}
+        for number, (key, text) in enumerate((png_texts(metadata) | xmp).items()):
             picture.set_type(vips.GValue.gstr_type, f"png-comment-{number}-{key}", text)
     elif metadata.description:
         tags[Base.ImageDescription] = metadata.description.encode()

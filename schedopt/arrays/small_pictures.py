@@ -25,6 +25,7 @@ from schedopt.errors import SchedoptWarning, UsageError
 from schedopt.streaming.storage import temporary_array
 
 LOSSY_QUALITY = 95
+PNG_XMP = "XML:com.adobe.xmp"
 _INCHES = {"inch": 1, "centimeter": 2.54}
 
 
@@ -76,7 +77,9 @@ def picture_array(
     bands = samples.shape[y + 2] if samples.ndim > y + 2 else 1
     tags = exif.parsed(info.get("exif"))
     orientation = tags.get(Base.Orientation)
-    dpi = tuple(map(float, info.get("dpi", ())))[:: -1 if views.is_on_its_side(orientation) else 1]
+    resolution = (
+        Resolution(float(dpi[0]), float(dpi[1])) if min(dpi := info.get("dpi", [0])) > 0 else exif.resolution(tags)
+    )
     texts = {key: item for key, item in info.items() if isinstance(item, str) and not key.startswith(("XML:", "Raw "))}
     description = texts.pop("Description", "") or tags.get(Base.ImageDescription) or info.get("comment", "")
     metadata = Metadata(
@@ -85,9 +88,9 @@ def picture_array(
         alpha=bands - 1 if bands in (2, 4) and not is_ink else None,
         profile=info.get("icc_profile") or None,
         exif=exif.portable(tags),
-        xmp=exif.upright_xmp(info.get("xmp")),
+        xmp=exif.upright_xmp(info.get("xmp") or info.get(PNG_XMP)),
         description=description.decode(errors="replace") if isinstance(description, bytes) else str(description),
-        resolution=Resolution(dpi[0], dpi[1]) if dpi and min(dpi) > 0 else None,
+        resolution=resolution.turned() if resolution and views.is_on_its_side(orientation) else resolution,
         storage={"png": texts},
     )
     data = views.rearranged(views.upright(samples, orientation, y, y + 1), range(y + 2 + (bands > 1)))
@@ -102,7 +105,7 @@ def save_small_picture(place: Path, suffix: str, samples: np.ndarray, metadata: 
         for key, text in png_texts(metadata).items():
             texts.add_text(key, text)
         if metadata.xmp:
-            texts.add_itxt("XML:com.adobe.xmp", metadata.xmp)
+            texts.add_itxt(PNG_XMP, metadata.xmp)
     elif metadata.description:
         tags[Base.ImageDescription] = metadata.description.encode()
     if dpi := dpi_of(metadata):

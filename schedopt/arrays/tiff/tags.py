@@ -15,7 +15,6 @@ from schedopt.arrays.tiff.microscopy import with_imagej, with_ome
 _PHOTOMETRIC = {"inverted": 0, "grey": 1, "rgb": 2, "palette": 3, "cmyk": 5, "ycbcr": 6, "lab": 8}
 _JPEG = (6, 7, 33007, 34892)  # the compressions whose decoder turns YCbCr into RGB
 _PREMULTIPLIED, _ALPHA = 1, 2
-_UNITS = {1: "none", 2: "inch", 3: "centimeter"}
 _GEO_TYPES = {33550: "d", 33922: "d", 34264: "d", 34735: "H", 34736: "d", 34737: "s", 42112: "s", 50844: "d"}
 _ORIENTATION, _XMP, _NO_DATA = 274, 700, 42113
 # The descriptions of other kinds of file say how their pages are laid out, and would mislead a reader of the result.
@@ -123,7 +122,7 @@ def _resolution(page: Any) -> Resolution | None:
     if not all(isinstance(ratio, tuple) and len(ratio) == 2 and min(ratio) > 0 for ratio in ratios):
         return None
     x, y = (count / length for count, length in ratios)
-    found = Resolution(x, y, _UNITS.get(page.tags.valueof("ResolutionUnit", 2), "none"))
+    found = Resolution(x, y, exif.RESOLUTION_UNITS.get(page.tags.valueof("ResolutionUnit", 2), "none"))
     return None if found == (1, 1, "none") else found
 
 
