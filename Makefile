@@ -10,7 +10,7 @@ demo: $(VENV)/.run
 	$(BIN)/schedopt compare exposure_fusion
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist loadfile
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

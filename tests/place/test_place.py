@@ -1,3 +1,5 @@
+from unittest import mock
+
 import halide as hl
 import numpy as np
 import pytest
@@ -49,6 +51,8 @@ def test_no_larger_input_is_needed_than_the_algorithm_reads(seed):
         assert_identical(realize(expected, size, STRICT), realize(plan.pipeline, size, STRICT))
 
 
+# Only the schedule at root is compared, and lowering the pipeline all inlined as well can take many seconds.
+@mock.patch("schedopt.problem.problem._QUICKLY_LOWERED", 0)
 def assert_regions_match_halides(pipeline, sizes):
     problem = Problem(pipeline, sizes, None, None, None)
     regions = Regions(Bodies(problem.graph), problem.cases[0])

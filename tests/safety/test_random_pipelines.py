@@ -27,9 +27,10 @@ def test_the_generator_makes_every_kind():
     assert made >= {*KINDS, *INDEXINGS, *others, "1D", "2D", "3D", "4D", "partial schedule", "author's schedule"}
 
 
-@pytest.mark.parametrize("kind", SEEDS)
-def test_plans_keep_the_values_the_inputs_and_the_limit(kind):
-    assert [found for found in verdicts(SEEDS[kind]) if found[1] not in ("ok", "limit not met")] == []
+def test_plans_keep_the_values_the_inputs_and_the_limit():
+    """The kinds share one run, since each child process must first compile Halide's runtime."""
+    kinds = {seed: kind for kind, seeds in SEEDS.items() for seed in seeds}
+    assert [(kinds[found[0]], *found) for found in verdicts(kinds) if found[1] not in ("ok", "limit not met")] == []
 
 
 @pytest.mark.parametrize(
