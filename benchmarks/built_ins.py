@@ -50,8 +50,8 @@ def seconds(row: Row) -> float:
 
 
 def peak(row: Row) -> int:
-    assert row.measured
-    return row.measured.peak_bytes
+    assert row.measured_peak is not None
+    return row.measured_peak
 
 
 def rival_schedule(source: Source, name: str, keep: Path | None, spent: dict[str, float]) -> Candidate:

@@ -56,9 +56,9 @@ def run(trial: Trial, lines: list[list[object]]) -> Iterator[str]:
         "any move": lambda: optimize_schedule(pipeline, memory_limit=limit),
     }
     given, *others = compare(makers, 600, 15, lambda step: progress(f"{title}: {step}"))
-    assert given.measured
+    assert given.measured and given.measured.peak_bytes is not None
     for row, strict in zip(others, matches_under_strict_float(pipeline, others), strict=True):
-        assert row.measured and row.match
+        assert row.measured and row.measured.peak_bytes is not None and row.match
         slowdown = row.measured.seconds / given.measured.seconds
         planes = f"{given.measured.peak_bytes / PLANE:.1f} to {row.measured.peak_bytes / PLANE:.1f}"
         work = row.plan.after.work / row.plan.before.work

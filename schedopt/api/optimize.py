@@ -1,6 +1,7 @@
 """Finds a schedule that takes less memory."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache as once
@@ -14,7 +15,7 @@ from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.cache.folder import CacheEntry, CacheFolder
 from schedopt.cache.key import key_of
 from schedopt.driver.competition import Competition
-from schedopt.errors import MemoryLimitError
+from schedopt.errors import MemoryLimitError, SchedoptWarning
 from schedopt.ir.arena import Arena
 from schedopt.moves.attempt import Attempt
 from schedopt.problem.options import LAST_RESORT, NEVER, Options
@@ -85,6 +86,9 @@ def _through(folder: CacheFolder, problem: Problem, options: Options, search: Ca
         record = replace(plan.record, flips=plan.flips, arena=plan.arena_or_obstacle)
         folder.write(key, CacheEntry(record, plan.schedule.directives, plan.schedule.made_for))
         return plan
+
+    for message in () if problem.assumptions else entry.record.assumptions:
+        warnings.warn(message, SchedoptWarning, stacklevel=2)
 
     def candidate() -> Candidate:
         if not entry.record.replaces_schedule:

@@ -42,6 +42,7 @@ class Plan:
         self._make_candidate, self._ordered = candidate, ordered
         self.before, self.after, self.cases = record.before, record.after, record.cases
         self.notes, self.memory_limit = record.notes, record.memory_limit
+        self.before_is_root = record.before_is_root
         self.moves = record.moves  # those that the search was allowed
         self.replaces_schedule = record.replaces_schedule  # whether the author's schedule was dropped for this one
         self.lower_bound = record.lower_bound  # over the orders of these buffers; other placements may go lower

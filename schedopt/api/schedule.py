@@ -17,7 +17,7 @@ from schedopt.schedule.directives import Directive
 from schedopt.schedule.emit.cpp import cpp_source
 from schedopt.schedule.emit.python import python_source
 from schedopt.schedule.emit.writer import KEYWORDS
-from schedopt.schedule.made_for import MadeFor
+from schedopt.schedule.made_for import MadeFor, overlap_rule
 from schedopt.schedule.text.format import format_directives, statements
 from schedopt.schedule.text.header import format_header, names_a_version
 from schedopt.schedule.text.parse import MAX_CHARACTERS, parse_schedule
@@ -103,8 +103,7 @@ class Schedule:
 
     def base_of(self, snapshot: "Snapshot") -> "Snapshot":
         """Returns the pipeline without its author's schedule if this schedule takes its place, and else as it is."""
-        replaces = self.made_for is not None and self.made_for.bare and snapshot.graph.is_scheduled
-        return snapshot.unscheduled() if replaces else snapshot
+        return snapshot.unscheduled() if self._is_bare and snapshot.graph.is_scheduled else snapshot
 
     def check_base(self, snapshot: "Snapshot", *, strict: bool = True) -> None:
         """Raises ScheduleError unless the pipeline has a schedule of its own just when `made_for` expects one."""
@@ -113,19 +112,21 @@ class Schedule:
 
     def to_python(self, pipeline: object = None) -> str:
         """Returns source that defines apply_schedule(pipeline). With `pipeline`, the schedule is checked first."""
-        return python_source(self._for(pipeline), python_helpers, self._remark())
+        return python_source(self._for(pipeline), python_helpers, self._remark(), self._is_bare)
 
     def to_cpp(self, pipeline: object = None, name: str = "apply_schedule") -> str:
         """Returns source to include, which defines `void name(Halide::Pipeline)`."""
-        return cpp_source(self._for(pipeline), identifier(name), cpp_helpers, self._remark())
+        return cpp_source(self._for(pipeline), identifier(name), cpp_helpers, self._remark(), self._is_bare)
+
+    @property
+    def _is_bare(self) -> bool:
+        return self.made_for is not None and self.made_for.bare
 
     def _remark(self) -> str:
         if self.made_for is None:
             return ""
         lines = ["It is for the bare algorithm, and takes the place of any other schedule."] * self.made_for.bare
-        if (pairs := self.made_for.in_place) is not None:
-            allowed = "".join(f" But {output!a} may be the very buffer of {image!a}." for image, output in pairs)
-            lines.append(f"No output may overlap an input.{allowed}")
+        lines += [] if self.made_for.in_place is None else [overlap_rule(self.made_for.in_place)]
         return " ".join(lines)
 
     def _for(self, pipeline: object) -> tuple[Directive, ...]:
@@ -137,7 +138,9 @@ class Schedule:
         return resolved(self, Snapshot.of(pipeline_of(pipeline)))
 
     def __str__(self) -> str:
-        return "".join(f"{line}\n" for line in (*format_header(self.made_for), *format_directives(self.directives)))
+        # With no header the text is of version 1, which has no `likewise`.
+        lines = format_directives(self.directives, abbreviates=self.made_for is not None)
+        return "".join(f"{line}\n" for line in (*format_header(self.made_for), *lines))
 
     def __repr__(self) -> str:
         return f"<Schedule of {len(self.directives)} directives>"

@@ -101,17 +101,17 @@ def _measured(row: Row, predicted: Footprint, outcome: RunResult, reference: Seq
 def match(expected: Sequence[np.ndarray], actual: Sequence[np.ndarray]) -> Match:
     """Returns whether two lists of outputs are identical, close or different, and their largest difference."""
     if [array.shape for array in expected] != [array.shape for array in actual]:
-        return Match("different", math.inf)
+        return Match("different", math.inf, math.inf)
     pairs = [(a, b) for a, b in zip(expected, actual, strict=True) if a.tobytes() != b.tobytes()]
     if not pairs:
         return Match("identical", 0.0)
-    close, largest = True, 0.0
+    close, largest, relative = True, 0.0, 0.0
     for first, second in pairs:
         a, b = first.astype(np.float64), second.astype(np.float64)
         same = (a == b) | (np.isnan(a) & np.isnan(b))
         with np.errstate(invalid="ignore"):
             difference = float(np.nan_to_num(np.where(same, 0, np.abs(a - b)), nan=math.inf, posinf=math.inf).max())
-        scale = np.abs(a[np.isfinite(a)]).max(initial=0)
+        scale = float(np.abs(a[np.isfinite(a)]).max(initial=0))
         close &= difference <= (_CLOSE * scale if first.dtype.kind == "f" else float(first.dtype.kind != "b"))
-        largest = max(largest, difference)
-    return Match("close" if close else "different", largest)
+        largest, relative = max(largest, difference), max(relative, difference / scale if scale else math.inf)
+    return Match("close" if close else "different", largest, relative)

@@ -14,6 +14,7 @@ from schedopt.moves.order.move import Ordered, agrees, with_orders
 from schedopt.problem.problem import Candidate
 from schedopt.recursion import deep
 from schedopt.results.regret import Flip
+from schedopt.sizing.obstacles import check_axes
 
 _BISECTIONS = 24
 
@@ -88,6 +89,7 @@ class Dispatcher:
         """Returns the index of the variant that these arguments would run."""
         case = self._case(arguments)
         if repr(case) not in self._choices:
+            check_axes(self._variants[0].problem.cases, case)
             peaks = [variant.lowered.trace(case).peak_bytes for variant in self._variants]
             self._choices[repr(case)] = peaks.index(min(peaks))
         return self._choices[repr(case)]

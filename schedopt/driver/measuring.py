@@ -41,7 +41,7 @@ def job_for(candidate: Candidate, predicted: Footprint) -> Job:
 
 def measurement(outcome: RunResult, predicted: Footprint) -> Measurement:
     """Combines a run's counts with the stack bytes, which only the lowered code shows."""
-    device = predicted.device_bytes if outcome.device_bytes is None else outcome.device_bytes
+    device = outcome.device_bytes if predicted.gpu else 0
     host = max(outcome.heap_bytes + predicted.peak_bytes - predicted.heap_bytes, predicted.stack_bytes)
     return Measurement(
         peak_bytes=device if predicted.gpu else host,
@@ -50,7 +50,6 @@ def measurement(outcome: RunResult, predicted: Footprint) -> Measurement:
         times=tuple(outcome.times),
         compile_seconds=outcome.compile_seconds,
         device_bytes=device,
-        peak_is_measured=not predicted.gpu or outcome.device_bytes is not None,
     )
 
 

@@ -41,13 +41,13 @@ def record_of(competition: Competition, attempt: Attempt) -> PlanRecord:
         stored=tuple(item for item in placements if item.level != "inline" and item.name not in clones),
         recomputed=tuple(item for item in placements if item.level != "inline" and item.name in clones),
         inlined=tuple(item for item in placements if item.level == "inline"),
+        assumptions=competition.problem.assumptions,
+        before_is_root=not competition.problem.is_author_scheduled and "place" in competition.allowed,
     )
 
 
 def _notes(competition: Competition, attempt: Attempt) -> list[str]:
     notes = list(attempt.notes)
-    if competition.baseline is not competition.problem.given:
-        notes.insert(0, "the search began with no schedule, so the first figure is with every Func stored whole")
     if gpu_api(competition.problem.target) == "vulkan":
         notes.append(f"run it with {'='.join(VULKAN_SETTING)}, or Halide may lose the end of a buffer")
     return notes

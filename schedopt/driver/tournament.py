@@ -92,7 +92,7 @@ class Tournament:
         for candidate, outcome in ended.items():
             if isinstance(outcome, RunError):
                 self._fail(candidate, str(outcome))
-            elif limit is not None and outcome.peak_bytes > limit:
+            elif limit is not None and (outcome.peak_bytes or 0) > limit:
                 self._fail(candidate, "the measured peak was above the limit")
             else:
                 self._measured[candidate] = outcome

@@ -10,7 +10,7 @@ from schedopt.api.optimize import plan_for
 from schedopt.api.plan import Plan
 from schedopt.bridge.plugin.exchange import Request, read_request, write_error, write_schedule
 from schedopt.bridge.scheduling.standalone import all_funcs
-from schedopt.errors import SchedoptError
+from schedopt.errors import SchedoptError, SchedoptWarning
 from schedopt.files import temporary_file_errors, tidy_on_signals
 from schedopt.plugin.arena import leave_plan
 from schedopt.plugin.options import read_parameters
@@ -18,6 +18,7 @@ from schedopt.plugin.source import schedule_source
 from schedopt.problem.options import NEVER, Options
 from schedopt.problem.problem import Problem
 from schedopt.recursion import deep
+from schedopt.schedule.made_for import overlap_rule
 from schedopt.schedule.names import label_funcs
 from schedopt.units import format_bytes
 
@@ -28,6 +29,7 @@ _WORTH_A_SEARCH = 256 << 10  # bytes
 def main() -> None:
     """The arguments are two file descriptors: the request's, and the answer's."""
     warnings.showwarning = lambda message, *_, **__: _tell(f"warning: {message}")
+    warnings.simplefilter("default", SchedoptWarning)  # The build's environment may have turned warnings off.
     try:
         with temporary_file_errors():
             _exchange(*map(int, sys.argv[1:]))
@@ -57,13 +59,17 @@ def _answer(request: Request) -> tuple[Plan, str]:
     remarks = [str(plan).splitlines()[0], *(f"note: {note}" for note in plan.notes)]
     for remark in remarks:
         _tell(remark)
+    remarks += [f"warning: {message}" for message in plan.record.assumptions]
     if plan.replaces_schedule or (unscheduled and request.snapshot.graph.is_scheduled):
         remarks.append("This schedule is for the bare algorithm. Apply it in place of the pipeline's own.")
+    remarks.append(overlap_rule(plan.in_place))
     base = plan.candidate.problem.snapshot
     labels = label_funcs(base.graph)
     indices = {name: index for index, name in enumerate(all_funcs(base.pipeline()))}
     positions = {label: indices[name] for name, label in labels.of.items() if name in indices}
-    return plan, schedule_source(labels.defined(plan.schedule.directives), positions, remarks)
+    return plan, schedule_source(
+        labels.defined(plan.schedule.directives), positions, remarks, not base.graph.is_scheduled
+    )
 
 
 def _whole_schedule_notes(plan: Plan, problem: Problem, options: Options) -> list[str]:

@@ -10,9 +10,11 @@ from schedopt.schedule.emit.cpp import CppWriter
 _FUNCTION = re.compile(r"^inline (.+?) (\w+)(\(.*?\)) \{\n(.*?)^\}$", re.MULTILINE | re.DOTALL)
 
 
-def schedule_source(directives: Sequence[Directive], positions: Mapping[str, int], remarks: Sequence[str]) -> str:
+def schedule_source(
+    directives: Sequence[Directive], positions: Mapping[str, int], remarks: Sequence[str], is_bare: bool
+) -> str:
     """Returns the statements. `positions` gives each Func's index for get_func, and `remarks` become comments."""
-    writer = _FunctionBody(directives, positions)
+    writer = _FunctionBody(directives, positions, is_bare)
     statements = writer.body()
     # C++ has no functions inside a function, so each helper becomes a lambda.
     helpers = _FUNCTION.sub(r"auto \2 = [&]\3 -> \1 {\n\4};", cpp_helpers(writer.helpers))
@@ -24,8 +26,8 @@ def schedule_source(directives: Sequence[Directive], positions: Mapping[str, int
 class _FunctionBody(CppWriter):
     """Finds Funcs by position, as Halide's own autoschedulers do. Names may differ from one target to the next."""
 
-    def __init__(self, directives: Sequence[Directive], positions: Mapping[str, int]) -> None:
-        super().__init__(directives)
+    def __init__(self, directives: Sequence[Directive], positions: Mapping[str, int], is_bare: bool) -> None:
+        super().__init__(directives, is_bare)
         self._positions = positions
         self._subjects = sorted({each.subject for item in directives for each in item.formulas()} & positions.keys())
         self._taken.add("target")

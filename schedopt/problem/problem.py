@@ -181,6 +181,11 @@ class Problem:
     def cases(self) -> list[Case]:
         return [self._maker.make(asked, self.threads, self.as_written.lowered.required) for asked in self.asked]
 
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        """The warnings about sizes and Params that nothing gave."""
+        return tuple(dict.fromkeys(self._maker.warned))
+
     def case(self, sizes: Any, params: Any) -> Case:
         return self._maker.make(
             read_cases(self.graph, sizes, params)[0], self.threads, self.as_written.lowered.required

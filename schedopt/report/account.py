@@ -22,6 +22,7 @@ class PlanFacts(Protocol):
 
     before: Footprint
     after: Footprint
+    before_is_root: bool
     lower_bound: int
     optimal: bool
     memory_limit: int | None
@@ -31,6 +32,8 @@ class PlanFacts(Protocol):
 
     @property
     def schedule(self) -> ScheduleSource: ...
+    @property
+    def in_place(self) -> Sequence[tuple[str, str]]: ...
     @property
     def stored(self) -> Sequence[Placement]: ...
     @property
@@ -46,15 +49,13 @@ class PlanFacts(Protocol):
 def plan_account(plan: PlanFacts) -> str:
     """Returns the text that printing a plan shows."""
     before, after = plan.before, plan.after
-    lines = [
-        f"Predicted peak {format_bytes(before.peak_bytes)} -> {format_bytes(after.peak_bytes)} "
-        f"({change(before.peak_bytes, after.peak_bytes)}) {setting(after)}."
-    ]
+    saving = f" ({change(before.peak_bytes, after.peak_bytes)})" if not plan.before_is_root else ""
+    lines = [f"Predicted peak {_peaks(plan, before.peak_bytes, after.peak_bytes)}{saving} {setting(after)}."]
     if plan.memory_limit is not None:
         verdict = "meets" if after.peak_bytes <= plan.memory_limit else "misses"
         lines.append(f"It {verdict} the limit of {format_bytes(plan.memory_limit)}.")
     lines += _room_left(plan)
-    if change(before.work, after.work) != "no change":
+    if not plan.before_is_root and change(before.work, after.work) != "no change":
         lines.append(f"Predicted work: {change(before.work, after.work)}.")
     if plan.recomputed:
         lines.append(f"Computed again: {few([item.name for item in plan.recomputed])}.")
@@ -63,6 +64,11 @@ def plan_account(plan: PlanFacts) -> str:
     if len(plan.cases) > 1:
         lines += _size_cases(plan)
     return "\n".join([*lines, *(f"Note: {note}." for note in plan.notes)])
+
+
+def _peaks(plan: PlanFacts, before: int, after: int) -> str:
+    """Nobody would ship every Func at root, so a pipeline with no schedule has no earlier peak worth giving."""
+    return format_bytes(after) if plan.before_is_root else f"{format_bytes(before)} -> {format_bytes(after)}"
 
 
 def _room_left(plan: PlanFacts) -> list[str]:
@@ -169,7 +175,7 @@ def _size_cases(plan: PlanFacts) -> list[str]:
         return " ".join([str(case), *(f"{param}={case.params[param]:g}" for param in varied)])
 
     lines = [
-        f"At {name(item.case)}: {format_bytes(item.before_bytes)} -> {format_bytes(item.peak_bytes)}, "
+        f"At {name(item.case)}: {_peaks(plan, item.before_bytes, item.peak_bytes)}, "
         f"regret {item.regret:.1%} against that size's best order."
         for item in plan.cases
     ]

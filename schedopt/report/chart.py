@@ -80,7 +80,7 @@ class _Chart:
     def _heading(self, axes: Axes, panel: Panel) -> None:
         footprint, base = panel.footprint, self.first.footprint
         facts = [f"Predicted live bytes {_short(setting(footprint), 42)}"]
-        if panel.measured and panel.measured.peak_is_measured:
+        if panel.measured and panel.measured.peak_bytes is not None:
             facts.append(f"measured peak {format_bytes(panel.measured.peak_bytes)}")
         saving = "" if panel is self.first else f" ({change(base.peak_bytes, footprint.peak_bytes)})"
         title = f"{_short(panel.name, 26)}: {format_bytes(footprint.peak_bytes)}{saving}"

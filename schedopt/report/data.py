@@ -57,6 +57,7 @@ def plan_data(plan: PlanFacts) -> Data:
         "optimal": plan.optimal,
         "memory_limit": plan.memory_limit,
         "moves": plan.moves,
+        "in_place": plan.in_place,
         "schedule": str(plan.schedule),
         "notes": plan.notes,
         "stored": [asdict(item) for item in plan.stored],
@@ -69,13 +70,14 @@ def plan_data(plan: PlanFacts) -> Data:
 
 
 def row_data(row: Row) -> Data:
-    measured = row.measured
+    measured, derived = row.measured, ("seconds", "spread", "peak_is_measured")
     return {
         "schedule": row.name,
         "predicted": row.predicted and totals_data(row.predicted),
-        "measured": measured and {**asdict(measured), "seconds": measured.seconds, "spread": measured.spread},
+        "measured": measured and asdict(measured) | {name: getattr(measured, name) for name in derived},
         "outputs": row.match and row.match.verdict,
         "largest_difference": row.match and min(row.match.largest_difference, 1e308),
+        "relative_difference": row.match and min(row.match.relative_difference, 1e308),
         "schedule_seconds": row.schedule_seconds,
         "error": row.error,
     }

@@ -21,6 +21,7 @@ _COLUMNS = (
     "outputs",
     "largest_difference",
     "error",
+    "relative_difference",
 )
 # An underscore inside a word is never emphasis.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
@@ -56,8 +57,9 @@ def csv_text(comparisons: Sequence[Sequence[Row]]) -> str:
                     row.measured_peak,
                     *((measured.seconds, measured.spread) if measured else ("", "")),
                     row.schedule_seconds,
-                    *(row.match or ("failed", "")),
+                    *(row.match[:2] if row.match else ("failed", "")),
                     _inert(row.error or ""),
+                    row.match and row.match.relative_difference,
                 ]
             )
     return text.getvalue()

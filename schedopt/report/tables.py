@@ -129,20 +129,17 @@ def remarks(rows: Sequence[Row]) -> list[str]:
 
 def closing_ratios(rows: Sequence[Row]) -> list[str]:
     """Sets each schedule that ran against the first that did."""
-    ran = [(row.name, row.measured) for row in rows if row.measured]
+    ran = [(row, row.measured) for row in rows if row.measured]
     lines = []
-    for name, measured in ran[1:]:
-        base_name, base = ran[0]
+    for row, measured in ran[1:]:
+        first, base = ran[0]
         ratio = measured.seconds / base.seconds
         spread = ratio * math.hypot(measured.spread / measured.seconds, base.spread / base.seconds)
-        memory = (
-            f"{measured.peak_bytes / base.peak_bytes:.3g}x the"
-            if base.peak_bytes
-            else format_bytes(measured.peak_bytes) + " more"
-        )
+        old, new = (each.judged_peak if each.measured_peak is None else each.measured_peak for each in (first, row))
+        memory = f"{new / old:.3g}x the" if old else format_bytes(new) + " more"
         predicted = "" if measured.peak_is_measured else "a predicted "
         lines.append(
-            f"{name} takes {predicted}{memory} memory of {base_name} ({change(base.peak_bytes, measured.peak_bytes)}) "
+            f"{row.name} takes {predicted}{memory} memory of {first.name} ({change(old, new)}) "
             f"in {ratio:.2f} ± {spread:.2f}x the time."
         )
     return lines

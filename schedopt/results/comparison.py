@@ -1,5 +1,6 @@
 """One schedule's line in a comparison."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,11 +13,15 @@ class Match(NamedTuple):
 
     verdict: str  # identical, close or different
     largest_difference: float
+    relative_difference: float = 0.0  # the largest, as a share of the largest value in its output
 
     def __str__(self) -> str:
         if self.verdict == "identical":
             return self.verdict
-        return f"{'within' if self.verdict == 'close' else 'DIFFER by'} {self.largest_difference:.2g}"
+        words = "within" if self.verdict == "close" else "DIFFER by"
+        if not 0 < self.relative_difference < math.inf:
+            return f"{words} {self.largest_difference:.2g}"
+        return f"{words} {float(f'{100 * self.relative_difference:.2g}'):g}% of the largest value"
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,7 @@ class Row:
     @property
     def measured_peak(self) -> int | None:
         """The peak that the run showed, or None if it failed or its GPU runtime cannot tell."""
-        return self.measured.peak_bytes if self.measured and self.measured.peak_is_measured else None
+        return self.measured.peak_bytes if self.measured else None
 
     @property
     def judged_peak(self) -> int:

@@ -23,5 +23,7 @@ class PlanRecord:
     stored: tuple[Placement, ...]
     recomputed: tuple[Placement, ...]
     inlined: tuple[Placement, ...]
+    assumptions: tuple[str, ...]
+    before_is_root: bool  # The pipeline came with no schedule, so `before` is with every Func stored whole.
     flips: tuple[Flip, ...] | None = None  # None until they have been searched for
     arena: Arena | str | None = None  # or why there can be none; None until it has been laid out

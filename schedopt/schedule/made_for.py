@@ -89,6 +89,12 @@ class MadeFor:
             warnings.warn(message, SchedoptWarning, stacklevel=2)
 
 
+def overlap_rule(in_place: Iterable[tuple[str, str]]) -> str:
+    """Returns the sentences with which emitted source says which buffers may share memory."""
+    allowed = "".join(f" But {output!a} may be the very buffer of {image!a}." for image, output in in_place)
+    return f"No output may overlap an input.{allowed}"
+
+
 def _labels(graph: Graph) -> dict[str, str]:
     funcs = label_funcs(graph).of
     return label_inputs(graph) | {name: funcs[name] for name in graph.outputs}

@@ -1,7 +1,7 @@
 """Completes a size case.
 
 Each size comes from the first of these that gives one: a bound() or a constraint, what the caller states, an estimate,
-a bound input, a default.
+a bound or embedded image, a default.
 """
 
 import math
@@ -15,9 +15,11 @@ from schedopt.ir.case import Box, Case, Hints, Scalar, contains, dense_strides, 
 from schedopt.ir.constraints import fields_of, names_in, value_of
 from schedopt.ir.graph import Func, Graph, Range
 from schedopt.schedule.names import base_name
+from schedopt.sizing.images import image_ranks
 from schedopt.sizing.sizes import MAX_EXTENT, Asked
 
 DEFAULT_EXTENTS = (1920, 1080, 3)  # further dimensions are 1
+_LARGEST_TABLE = 64 * 64
 Required = Callable[[Case], Mapping[str, Box]]
 _Known = tuple[int | None, int | None]
 
@@ -26,8 +28,10 @@ class CaseMaker:
     def __init__(self, graph: Graph, hints: Hints) -> None:
         self._graph, self._hints = graph, hints
         self._buffers = [name for name, item in graph.inputs.items() if item.is_buffer]
-        shapes = [hints.bound.get(name) or _whole(hints.estimated[name]) for name in self._buffers]
-        known = [box for box in (*shapes, *graph.embedded.values()) if box]
+        self.warned: list[str] = []
+        self._images = _images(graph, self._buffers)
+        shapes = {name: hints.bound.get(name) or _whole(hints.estimated[name]) for name in self._buffers}
+        known = [box for name, box in {**shapes, **graph.embedded}.items() if box and name in self._images]
         self._largest_input = max(known, key=_points, default=())
 
     def make(self, asked: Asked, threads: int, required: Required) -> Case:
@@ -49,6 +53,7 @@ class CaseMaker:
             case = self._constrained(shrunk)
         if assumed:
             message = f"assuming {', '.join(assumed)}; pass sizes and params, or set estimates"
+            self.warned.append(message)
             warnings.warn(message, SchedoptWarning, stacklevel=2)
         needed = required(case)
         inputs = {name: _hull(box, needed.get(name, box)) for name, box in case.inputs.items()}
@@ -101,7 +106,7 @@ class CaseMaker:
         if name in asked.boxes:
             return asked.boxes[name]
         func = self._graph.funcs[name]
-        stated_inputs = [box for other, box in asked.boxes.items() if other in self._buffers]
+        stated_inputs = [box for other, box in asked.boxes.items() if other in self._images]
         stated_outputs = [box for other, box in asked.boxes.items() if other in self._graph.outputs]
         like = max(stated_inputs or stated_outputs or [self._largest_input], key=_points)
         box = []
@@ -149,6 +154,16 @@ class CaseMaker:
         value = min(max(1, 1 if low is None else low), math.inf if high is None else high)
         assumed.append(f"{name} is {value:g}")
         return float(value) if self._graph.inputs[name].type.is_float else int(value)
+
+
+def _images(graph: Graph, inputs: Sequence[str]) -> set[str]:
+    """Returns the inputs and embedded Buffers that an output may take its size from."""
+    ranks, plane = image_ranks(graph), min(2, max(len(graph.funcs[name].args) for name in graph.outputs))
+    best = min(plane, max((ranks[name] for name in inputs), default=0))
+    embedded = {name for name in graph.embedded if ranks[name] >= max(1, plane)}
+    if best == plane:  # Beside an input image, a small one is a table such as a grid of gains.
+        embedded = {name for name in embedded if _points(graph.embedded[name]) > _LARGEST_TABLE}
+    return embedded | {name for name in inputs if ranks[name] >= (plane if embedded else best)}
 
 
 def _shrunk_to_inputs(case: Case, names: set[str], inputs: Mapping[str, Box], required: Required) -> Case:

@@ -1,8 +1,9 @@
-"""Finds what would stop a schedule from running at a size, though Halide compiles it."""
+"""Finds what would stop a schedule from running as planned at a size, though Halide compiles it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from schedopt.errors import UsageError
 from schedopt.ir.case import Case, extents, format_extents, is_32_bit
 from schedopt.ir.gpu import gpu_api, limits_of
 from schedopt.ir.graph import Graph
@@ -11,6 +12,7 @@ from schedopt.schedule.names import base_name
 from schedopt.units import format_bytes
 
 LARGEST_BUFFER = 2**31 - 1  # without large_buffers: the bytes of an intermediate, or the elements of an input or output
+_MOST_CHANNELS = 4
 _ADDRESSES_IN_32_BITS = 2**32
 
 
@@ -74,3 +76,27 @@ def _has_large_buffers(target: str) -> bool:
 
 def _larger_target(target: str) -> str:
     return "use a 64-bit target with large_buffers" if is_32_bit(target) else "add large_buffers to the target"
+
+
+def check_axes(planned: Sequence[Case], call: Case) -> None:
+    """Raises UsageError if a buffer has its channels on another axis than every planned case has."""
+    for name, box in {**call.inputs, **call.outputs}.items():
+        wanted = [{**case.inputs, **case.outputs}.get(name, box) for case in planned]
+        moves = [_moved_channels(extents(each), extents(box)) for each in wanted]
+        if all(moves) and moves[0]:
+            source, destination = (len(box) - 1 - dim for dim in moves[0])
+            raise UsageError(
+                f"{base_name(name)} has the shape {extents(box)[::-1]}, but the plan is for {extents(wanted[0])[::-1]}: "
+                "Halide's dimensions are NumPy's axes in reverse. Pass "
+                f"np.ascontiguousarray(np.moveaxis(array, {source}, {destination})), or plan for that layout"
+            )
+
+
+def _moved_channels(planned: Sequence[int], given: Sequence[int]) -> tuple[int, int] | None:
+    """Returns the dimension that has the channels, and the one that should."""
+    pairs = list(zip(planned, given, strict=False))
+    for home in (dim for dim, (wanted, found) in enumerate(pairs) if wanted <= _MOST_CHANNELS < found):
+        for dim, (wanted, found) in enumerate(pairs):
+            if wanted > _MOST_CHANNELS and (found == planned[home] or {found, planned[home]} == {3, 4}):
+                return dim, home
+    return None

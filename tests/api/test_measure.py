@@ -73,3 +73,10 @@ def test_a_difference_counts_as_rounding_only_if_strict_float_removes_it(offset,
     found = compare({"stored": problem(True, 0), "inlined": problem(False, offset)}, 60, 1)[1].match
     assert found.verdict == verdict
     assert found.largest_difference > 1
+
+
+def test_a_difference_is_given_relative_to_the_values():
+    large = np.array([4e6, -8e6], np.float32)
+    assert str(match([large], [large + 2])) == "within 2.5e-05% of the largest value"
+    assert str(match([large / 1e12], [large / 4e12])) == "DIFFER by 75% of the largest value"
+    assert str(match([large * 0], [large * 0 + 1])) == "DIFFER by 1"

@@ -3,9 +3,10 @@
 import inspect
 from typing import NamedTuple
 
+import halide as hl
 import pytest
 from support import written, zoo
-from support.emitted import run_cpp, run_python
+from support.emitted import compile_cpp, run, run_cpp, run_python
 
 import schedopt
 from schedopt import MemoryLimitError, Schedule
@@ -113,3 +114,40 @@ def test_emitted_python_changes_nothing_if_a_func_is_missing():
     with pytest.raises(KeyError, match="gone"):
         run_python(Schedule.parse("a.compute_root(); gone.compute_root()").to_python(), pipeline)
     assert Snapshot.of(pipeline).data == before
+
+
+HAND_SCHEDULES = [
+    lambda rows, out: rows.compute_root(),
+    lambda rows, out: out.vectorize(out.args()[0], 4),
+    lambda rows, out: out.parallel(out.args()[1]),
+    lambda rows, out: out.reorder(*out.args()[::-1]),
+    lambda rows, out: rows.in_(out).compute_root(),
+]
+
+
+def test_source_for_the_bare_algorithm_does_not_go_on_top_of_a_schedule(tmp_path):
+    def build(schedule=lambda rows, out: None):
+        (u, v), (rows, out) = hl.vars("u v"), hl.funcs("rows out")
+        rows[u, v] = hl.sin(u * v)
+        out[u, v] = rows[u, v] + rows[u, v + 1]
+        schedule(rows, out)
+        return hl.Pipeline(out)
+
+    whole = schedopt.optimize_schedule(build(), sizes=(300, 200), threads=2).schedule
+    run_python(whole.to_python(), build())
+    for number, by_hand in enumerate(HAND_SCHEDULES):
+        saved = hl.serialize_pipeline(pipeline := build(by_hand))
+        with pytest.raises(ValueError, match="already has one"):
+            run_python(whole.to_python(), pipeline)
+        assert hl.serialize_pipeline(pipeline) == saved
+        (tmp_path / str(number)).write_bytes(saved)
+    (tmp_path / "bare").write_bytes(hl.serialize_pipeline(build()))
+    main = """int main(int count, char **paths) {
+        for (int i = 1; i < count; i++) try {
+            apply_schedule(Halide::deserialize_pipeline(paths[i], {}));
+        } catch (const Halide::Error &error) { std::cout << error.what(); }
+    }"""
+    program = compile_cpp(tmp_path, whole.to_cpp() + main)
+    assert not run(program, tmp_path / "bare")
+    refusals = run(program, *(tmp_path / str(number) for number in range(len(HAND_SCHEDULES))))
+    assert refusals.count("already has one") == len(HAND_SCHEDULES)

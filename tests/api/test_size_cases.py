@@ -66,3 +66,13 @@ def test_sizes_that_agree_have_no_flip_and_no_regret():
     plan = schedopt.optimize_schedule(crossed(), sizes=[(400, 100), (800, 100)])
     assert not plan.flips
     assert [case.regret for case in plan.cases] == [0, 0]
+
+
+def test_a_pipeline_with_no_schedule_is_not_set_against_every_func_at_root():
+    (u, v), (rows, out) = hl.vars("u v"), hl.funcs("rows out")
+    rows[u, v] = hl.sin(u * v)
+    out[u, v] = rows[u, v] + rows[u, v + 1]
+    account = str(schedopt.optimize_schedule(out, sizes=[(300, 200), (200, 300)], threads=2))
+    assert account.startswith("Predicted peak") and "->" not in account and " less" not in account
+    rows.compute_root()
+    assert " -> " in str(schedopt.optimize_schedule(out, sizes=(300, 200), threads=2, memory_limit="50%"))

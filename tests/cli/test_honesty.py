@@ -37,7 +37,7 @@ def blur(scheduled=True):
 
 
 def test_a_peak_that_the_gpu_runtime_cannot_report_is_never_called_measured():
-    guessed = Measurement(3 << 20, 0, 0, (0.5,), 1.0, 3 << 20, peak_is_measured=False)
+    guessed = Measurement(None, 0, 0, (0.5,), 1.0, None)
     rows = [Row(name, chain("ab", 1), guessed, Match("identical", 0)) for name in "ab"]
     assert "| a | 3.0 MiB | - |" in markdown([rows])
     assert "b takes a predicted 1x" in markdown([rows])

@@ -94,11 +94,11 @@ def test_measure_reads_the_device_peak_from_opencl():
     assert str(measured).startswith("measured peak")
 
 
-def test_measure_says_predicted_where_the_runtime_cannot_tell():
+def test_measure_gives_no_peak_where_the_runtime_cannot_tell():
     require(VULKAN)
     measured = schedopt.measure(in_strips(), sizes=SIZE, target=VULKAN, runs=1)
-    assert (measured.peak_bytes, measured.peak_is_measured) == (50 * 11 * 4, False)
-    assert str(measured).startswith("predicted peak")
+    assert (measured.peak_bytes, measured.device_bytes, measured.peak_is_measured) == (None, None, False)
+    assert str(measured).endswith("peak not measured")
 
 
 @pytest.mark.parametrize("target", ["host-d3d12compute", "riscv-64-linux-opencl"])

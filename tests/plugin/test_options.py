@@ -65,3 +65,12 @@ def test_one_arena_serves_several_sizes(tmp_path):
 def test_a_value_that_cannot_be_read_is_named(parameter):
     with pytest.raises(schedopt.UsageError, match="'soon'"):
         answer(slowly_scheduled(), **{parameter: "soon"})
+
+
+def test_the_source_says_what_was_assumed_even_from_the_cache(tmp_path):
+    for _ in range(2):
+        out = hl.Func("out")
+        out[x, y] = x + y
+        with pytest.warns(schedopt.SchedoptWarning, match="assuming"):
+            source = answer(out, cache=str(tmp_path))[1]
+        assert "// warning: assuming out is 1920x1080" in source and "require_no_schedule(pipeline);" in source

@@ -1,4 +1,4 @@
-"""The header of version 2, which says what a schedule was made for."""
+"""The header, which says what a schedule was made for."""
 
 import halide as hl
 import pytest
@@ -13,7 +13,7 @@ from schedopt.ir.case import Case
 from schedopt.schedule.made_for import MadeFor
 
 TEXT = """\
-# schedopt schedule 2
+# schedopt schedule 3
 # made for: the bare algorithm
 # target: arm-64-linux
 # threads: 8
@@ -86,7 +86,7 @@ def test_any_header_round_trips(names, box, value, count):
         lambda text: text.replace("\n", " \n\n \t ").replace(" ", "  ").encode(),
         lambda text: text.replace("# ", "//").encode(),
         lambda text: text.partition("\n")[2].encode(),
-        lambda text: text.replace("schedule 2", "schedule 1").encode(),
+        lambda text: text.replace("schedule 3", "schedule 1").encode(),
         lambda text: f"# Note: for the phone\nout.parallel(y)\n{text}# target: make it faster\n".encode(),
         lambda text: text.replace("# threads: 8", "# TODO: try 4\n#Threads :8  # big cores").encode(),
         lambda text: text.replace("8 MiB", "8388608").replace("640x480", "640 X 480").replace("s 3", "s = 3;").encode(),
@@ -165,3 +165,30 @@ def test_a_schedule_on_top_of_its_authors_needs_that_one():
     with pytest.warns(SchedoptWarning, match="on top of its author's"):
         schedule.apply(build()[0], strict=False)
     assert schedule.apply(build(scheduled=True)[0]).applied == schedule.directives
+
+
+def test_in_place_is_a_field_only_from_version_3():
+    text = TEXT.replace("# limit", "# in place: out over 'an image'\n# limit")
+    assert Schedule.parse(text).made_for.in_place == (("an image", "out"),) and str(Schedule.parse(text)) == text
+    assert Schedule.parse(text.replace("schedule 3", "schedule 2")).made_for.in_place is None
+
+
+def test_a_branch_that_repeats_the_last_is_printed_once():
+    chain = ".split(y, yo, y, 8, {}).vectorize(x, 16, {}).parallel(yo)\n".format
+    branches = [
+        ("out.specialize(out.extent(0) >= 64)", "ShiftInwards", "ShiftInwards", None),
+        ("out.specialize(out.extent(0) >= 16)", "ShiftInwards", "ShiftInwards", ""),
+        ("out.specialization(0)", "ShiftInwards", "GuardWithIf", "ShiftInwards, GuardWithIf"),
+        ("out", "GuardWithIf", "GuardWithIf", "GuardWithIf"),
+        ("rows", "GuardWithIf", "GuardWithIf", None),
+    ]
+    whole = Schedule.parse(TEXT + "".join(subject + chain(*tails) for subject, *tails, _ in branches))
+    short = "".join(at + (chain(*tails) if like is None else f".likewise({like})\n") for at, *tails, like in branches)
+    assert str(whole) == TEXT + short and Schedule.parse(TEXT + short) == whole
+    assert "likewise" not in str(Schedule(whole.directives))
+
+
+@pytest.mark.parametrize("text", ["f.likewise()", "g.unroll(x)\nf.likewise()", "f.unroll(x, 2, Auto)\nf.likewise(3)"])
+def test_likewise_needs_a_statement_to_repeat_and_tails_for_it(text):
+    with pytest.raises(ScheduleError, match=r"line \d: likewise"):
+        Schedule.parse(text)

@@ -158,7 +158,7 @@ def test_halides_own_spellings(written, meant):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("# schedopt schedule 3\nf.compute_root()", "line 1: this is version 3"),
+        ("# schedopt schedule 4\nf.compute_root()", "line 1: this is version 4"),
         ("\n\nf.vectorise(x)", "line 3: .*did you mean vectorize"),
         ("f.split(x, 8)", r"line 1: .*split\(var, new_var, new_var, number, \[tail\]\)"),
         ("f.unroll(x, 2, Guard)", "tail is one of Auto, RoundUp, GuardWithIf"),

@@ -163,6 +163,26 @@ inline bool is_inlined(const Pipeline &pipeline, const Internal::Function &funct
     return !is_output(pipeline, function.name()) && function.schedule().compute_level().var_name().empty();
 }
 
+// Refuses a pipeline that has a schedule, since Halide cannot undo one and the two would be stacked.
+inline void require_no_schedule(const Pipeline &pipeline) {
+    for (const auto &[name, function] : all_funcs(pipeline)) {
+        if (function.has_extern_definition()) continue;
+        bool has_one = !is_output(pipeline, name) && !is_inlined(pipeline, function);
+        for (const auto &wrapper : function.wrappers()) has_one |= !is_inlined(pipeline, Internal::Function(wrapper.second));
+        std::vector<Internal::Definition> stages = function.updates();
+        stages.push_back(function.definition());
+        for (const Internal::Definition &stage : stages) {
+            has_one |= !stage.schedule().splits().empty();
+            for (const Internal::Dim &dim : stage.schedule().dims()) has_one |= dim.for_type != Internal::ForType::Serial;
+        }
+        for (size_t i = 0; !has_one && i < function.args().size(); i++) {
+            has_one = stages.back().schedule().dims()[i].var != function.args()[i];
+        }
+        _halide_user_assert(!has_one)
+            << "This schedule is for the bare algorithm, but " << name << " already has one; delete that first.\n";
+    }
+}
+
 // Returns whether a Func that `reader` needs is inlined, or is computed within the loops of `reader`.
 inline bool is_inside(const Pipeline &pipeline, const Internal::Function &function, const Internal::Function &reader) {
     Functions upstream = Internal::find_transitive_calls(reader);

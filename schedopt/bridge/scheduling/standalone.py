@@ -15,14 +15,21 @@ import halide as hl
 
 from schedopt.bridge.serialized.slots import (
     COMPUTE_LEVEL,
+    EXTERN_NAME,
+    FUNC_ARGS,
     FUNC_NAME,
     FUNC_SCHEDULE,
     FUNCS,
     LEVEL_FUNC,
     LEVEL_VAR,
+    LOOP_KIND,
+    LOOP_VAR,
+    LOOPS,
     PURE_STAGE,
     SPECIALIZATION_CONDITION,
     SPECIALIZATIONS,
+    SPLITS,
+    STAGE_SCHEDULE,
     STAGE_VALUES,
     UPDATE_STAGES,
 )
@@ -157,6 +164,26 @@ def compute_hosts(pipeline: hl.Pipeline) -> Hosts:
         level = record[FUNC_SCHEDULE][COMPUTE_LEVEL]
         hosts[record[FUNC_NAME].text()] = level[LEVEL_FUNC].text() if level[LEVEL_VAR].text() else None
     return hosts | {output.name(): "" for output in pipeline.outputs()}
+
+
+def require_no_schedule(pipeline: hl.Pipeline) -> None:
+    """Refuses a pipeline that has a schedule, since Halide cannot undo one and the two would be stacked."""
+    hosts = compute_hosts(pipeline)
+    outputs = [output.name() for output in pipeline.outputs()]
+    for record in Saved(hl.serialize_pipeline(pipeline))[FUNCS].items():
+        name = record[FUNC_NAME].text()
+        if record[EXTERN_NAME].text():
+            continue
+        stages = [stage[STAGE_SCHEDULE] for stage in (record[PURE_STAGE], *record[UPDATE_STAGES].items())]
+        loops = [loop for stage in stages for loop in stage[LOOPS].items()]
+        args = [arg.text() for arg in record[FUNC_ARGS].items()]
+        if (
+            (hosts[name] is not None and name not in outputs)
+            or any(stage[SPLITS].first for stage in stages)
+            or any(loop.address(LOOP_KIND) != loop.at and loop.data[loop.address(LOOP_KIND)] for loop in loops)
+            or [loop[LOOP_VAR].text() for loop in loops[: len(args)]] != args
+        ):
+            raise ValueError(f"this schedule is for the bare algorithm, but {name} already has one; delete that first")
 
 
 def calls_among(funcs: Mapping[str, hl.Func]) -> dict[str, list[str]]:

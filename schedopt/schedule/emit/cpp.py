@@ -8,9 +8,11 @@ from schedopt.schedule.emit.writer import HelperSource, SourceWriter, indented, 
 _METHODS = {"in_": "in", "async_": "async"}
 
 
-def cpp_source(directives: Sequence[Directive], name: str, helpers: HelperSource, remark: str = "") -> str:
+def cpp_source(
+    directives: Sequence[Directive], name: str, helpers: HelperSource, remark: str = "", is_bare: bool = False
+) -> str:
     """Returns a header that defines `name`, with internal linkage, so that each generator can include its own."""
-    writer = CppWriter(directives)
+    writer = CppWriter(directives, is_bare)
     body = [f"using namespace {name}_helpers;", *writer.body(), "pipeline.invalidate_cache();"]
     source = helpers(writer.helpers)
     return (

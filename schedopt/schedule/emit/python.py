@@ -7,9 +7,11 @@ from schedopt.schedule.directives import Directive
 from schedopt.schedule.emit.writer import HelperSource, SourceWriter, indented, wrapped
 
 
-def python_source(directives: Sequence[Directive], helpers: HelperSource, remark: str = "") -> str:
+def python_source(
+    directives: Sequence[Directive], helpers: HelperSource, remark: str = "", is_bare: bool = False
+) -> str:
     """Returns a module that defines apply_schedule(pipeline). `remark` is one line for a comment at its top."""
-    writer, comment = PythonWriter(directives), f"# {remark}\n" if remark else ""
+    writer, comment = PythonWriter(directives, is_bare), f"# {remark}\n" if remark else ""
     body = [
         "forget_compiled_code(pipeline)",
         "pipeline = pipeline if isinstance(pipeline, hl.Pipeline) else hl.Pipeline(pipeline)",

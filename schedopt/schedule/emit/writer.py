@@ -31,16 +31,19 @@ KEYWORDS = frozenset([*keyword.kwlist, *_C_KEYWORDS.split()])  # of Python, C an
 _RESERVED = """
     errno far i386 interface linux max min near small stderr stdin stdout unix
     copies find_funcs forget_compiled_code funcs hl isinstance just_before order pipeline recompute runtime_value rvar
-    callees is_inlined is_inside is_output numbered specialization split_generated_name split_name std unnamed
+    callees is_inlined is_inside is_output numbered require_no_schedule specialization split_generated_name split_name
+    std unnamed
 """
 
 
 class SourceWriter(ABC):
     """Writes the body of the function. A subclass spells each piece, and `helpers` collects the helpers it calls."""
 
-    def __init__(self, directives: Sequence[Directive]) -> None:
+    def __init__(self, directives: Sequence[Directive], is_bare: bool = False) -> None:
+        """With `is_bare`, the code first checks that the pipeline has no schedule."""
         self._parts = parted(spelled_out(directives))
-        self.helpers: set[str] = set()
+        self._checks = ["require_no_schedule"] if is_bare and directives else []
+        self.helpers = set(self._checks)
         self._taken = {*KEYWORDS, *_RESERVED.split()}
         self._identifiers: dict[tuple[str, str], str] = {}
         self._found: list[str] = []
@@ -54,7 +57,8 @@ class SourceWriter(ABC):
         ordering = [*(item for item in after if item.name in ORDERING), *delays(self._parts)]
         edges = self.ordering([chain for item in ordering for chain in self._chains(item)]) if ordering else []
         lookups = self.finding() if self._found else []
-        blocks = [block for block in (lookups + self._found + self._declared, calls, edges) if block]
+        checks = [self.statement(f"{check}(pipeline)") for check in self._checks]
+        blocks = [block for block in (checks + lookups + self._found + self._declared, calls, edges) if block]
         return [line for block in blocks for line in (*block, "")]
 
     def finding(self) -> list[str]:

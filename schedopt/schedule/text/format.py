@@ -2,15 +2,39 @@
 
 import re
 from collections.abc import Sequence
-from itertools import groupby
+from dataclasses import replace
+from itertools import cycle, groupby
 
 from schedopt.schedule.directives import MAKERS, Argument, Directive, split_stage
 from schedopt.schedule.formula import Formula
 from schedopt.schedule.names import NAMESPACES, POSITION
 
 
-def format_directives(directives: Sequence[Directive]) -> list[str]:
-    return [format_statement(run) for run in statements(directives)]
+def format_directives(directives: Sequence[Directive], *, abbreviates: bool = False) -> list[str]:
+    """With `abbreviates`, a stage's branch that has the calls of the one before it is written as `likewise`."""
+    runs = statements(directives)
+    pairs = zip([[], *runs], runs, strict=False)
+    return [format_statement(run, _likewise(before, run) if abbreviates else "") for before, run in pairs]
+
+
+def _likewise(before: Sequence[Directive], run: Sequence[Directive]) -> str:
+    tails = [tail for directive in run for tail in directive.of_kind("tail")]
+    branch = run[0].specialization
+    for choice in ([], tails[:1], tails) if len(before) == len(run) > 1 else ():
+        if [replace(each, specialization=branch) for each in with_tails(before, choice)] == list(run):
+            return f"likewise({', '.join(choice)})"
+    return ""
+
+
+def with_tails(run: Sequence[Directive], tails: Sequence[Argument]) -> list[Directive]:
+    """Returns the directives with these tail strategies in turn. One stands for all, and none changes nothing."""
+    turns = cycle(tails)
+
+    def changed(directive: Directive) -> Directive:
+        pairs = zip(directive.args, directive.kinds(), strict=True)
+        return replace(directive, args=tuple(next(turns, arg) if kind == "tail" else arg for arg, kind in pairs))
+
+    return list(map(changed, run))
 
 
 def statements(directives: Sequence[Directive]) -> list[list[Directive]]:
@@ -24,14 +48,15 @@ def statements(directives: Sequence[Directive]) -> list[list[Directive]]:
     return [[directive for _, directive in run] for _, run in groupby(enumerate(directives), subject)]
 
 
-def format_statement(run: Sequence[Directive]) -> str:
+def format_statement(run: Sequence[Directive], abbreviation: str = "") -> str:
     first = run[0]
     subject = [_staged(first.func, first.stage)] if first.func else []
     if isinstance(first.specialization, tuple):
         subject.append(_call(Directive(first.func, "specialize", first.specialization)))
     elif first.specialization is not None:
         subject.append(f"specialization({first.specialization})")
-    return (f"{format_name(first.result)} = " if first.result else "") + ".".join([*subject, *map(_call, run)])
+    calls = [abbreviation] if abbreviation else map(_call, run)
+    return (f"{format_name(first.result)} = " if first.result else "") + ".".join([*subject, *calls])
 
 
 def _call(directive: Directive) -> str:

@@ -1,6 +1,6 @@
 """Reads and writes the comments at the top of a `.sched` file: its version, and what it was made for.
 
-    # schedopt schedule 2
+    # schedopt schedule 3
     # made for: the bare algorithm
     # target: x86-64-linux-avx2
     # threads: 8
@@ -25,11 +25,11 @@ from schedopt.schedule.text.format import format_name
 from schedopt.schedule.text.tokens import QUOTED, unquoted
 from schedopt.units import parse_limit
 
-VERSION = 2
+VERSION = 3
 MAX_LINES = 1000
 _BASES = {True: "the bare algorithm", False: "its author's schedule"}
 _REQUIRED = ("made for", "target", "threads", "size", "limit")
-_KEYS = (*_REQUIRED, "peak", "generator", "in place")
+_KEYS = (*_REQUIRED, "peak", "generator")
 
 _VERSION = re.compile(r"schedopt schedule v?([0-9][0-9.]{0,20})", re.I)
 _BASE = re.compile(r"(?:the )?(?P<bare>bare algorithm)|(?:its |the )?author\W?s schedule", re.I)
@@ -104,7 +104,7 @@ def parse_header(text: str) -> MadeFor | None:
         for line, comment in run:
             if found := _VERSION.match(" ".join(comment.split())):
                 versions[found[1]] = run
-                if found[1] not in ("1", str(VERSION)):
+                if found[1] not in map(str, range(1, VERSION + 1)):
                     raise ScheduleError(
                         f"line {line}: this is version {found[1]} of the format, and only versions 1 to {VERSION} "
                         "can be read; update schedopt"
@@ -112,10 +112,11 @@ def parse_header(text: str) -> MadeFor | None:
     headers = [run for run in runs if any(_is_base(_field(*comment)) for comment in run)]
     if len(headers) > 1:
         raise ScheduleError(f"line {headers[1][0][0]}: a second header starts here; keep one schedule in a file")
-    run = headers[0] if headers else versions.get(str(VERSION), [])
+    run = headers[0] if headers else versions.get("3") or versions.get("2", [])
     if len(run) > MAX_LINES:
         raise ScheduleError(f"line {run[0][0]}: the header is longer than the limit of {MAX_LINES:,} lines")
-    fields = _fields(run)
+    # In an older file, `in place` could only be a comment of its author's.
+    fields = _fields(run, (*_KEYS, "in place") if "3" in versions else _KEYS)
     return _made_for(fields, run[0][0]) if fields else None
 
 
@@ -152,14 +153,14 @@ def _is_base(field: _Field) -> bool:
     return field.key == "made for" and bool(_BASE.fullmatch(" ".join(field.value.split())))
 
 
-def _fields(run: list[tuple[int, str]]) -> dict[str, list[_Field]]:
+def _fields(run: list[tuple[int, str]], keys: tuple[str, ...]) -> dict[str, list[_Field]]:
     fields: dict[str, list[_Field]] = {}
     for field in (_field(line, comment) for line, comment in run if ":" in comment):
         if field.key in fields and field.key != "size":
             raise ScheduleError(f"line {field.line}: the header gives `{field.key}` twice; delete or reword one line")
-        if field.key in _KEYS:
+        if field.key in keys:
             fields.setdefault(field.key, []).append(field)
-        elif near := difflib.get_close_matches(field.key[:20], _KEYS, 1, 0.75):
+        elif near := difflib.get_close_matches(field.key[:20], keys, 1, 0.75):
             raise ScheduleError(f"line {field.line}: the header has no `{field.key}`; did you mean `{near[0]}`?")
     return fields
 

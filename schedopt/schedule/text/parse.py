@@ -8,6 +8,7 @@ from schedopt.schedule.directives import ENUMS, MAKERS, Argument, Directive, Spe
 from schedopt.schedule.formula import COMPARISONS, FIELDS, Formula
 from schedopt.schedule.made_for import MadeFor
 from schedopt.schedule.names import NAMESPACES, MadeLabels
+from schedopt.schedule.text.format import with_tails
 from schedopt.schedule.text.header import parse_header
 from schedopt.schedule.text.tokens import Token, tokens
 
@@ -62,6 +63,7 @@ class _Parser:
         self._directives: list[Directive] = []
         self._made = MadeLabels()
         self._arguments_seen = 0
+        self._before: list[Directive] = []  # of the last statement
 
     def schedule(self) -> list[Directive]:
         while self._now.kind != "end":
@@ -90,14 +92,31 @@ class _Parser:
             raise _error(
                 line, f"only {', '.join(MAKERS)} make a Func that can be named; drop the = and what is before it"
             )
+        start = len(self._directives)
         self._follow(func, calls, result, is_used=False)
+        self._before = self._directives[start:]
+
+    def _likewise(self, call: _WrittenCall, func: str, stage: int) -> list[_WrittenCall]:
+        """Returns the calls of the last statement, with the tail strategies that `call` gives."""
+        before = self._before
+        if not before or any((each.func, each.stage) != (func, stage) or each.name in MAKERS for each in before):
+            raise _error(call.line, f"likewise repeats the statement before it, which must be on this stage of {func}")
+        count = sum(len(each.of_kind("tail")) for each in before)
+        if len(call.args) not in (0, 1, count) or not set(call.args) <= set(ENUMS["tail"][1]):
+            raise _error(call.line, f"likewise takes no tail strategy, one for all splits, or one for each of {count}")
+        return [_WrittenCall(each.name, list(each.args), call.line) for each in with_tails(before, call.args)]
 
     def _follow(self, func: str, calls: list[_WrittenCall], result: str = "", *, is_used: bool) -> str:
         """Adds the directives of a chain, and returns the stage that it ends on. `result` names the last Func made."""
         stage = 0
         branch: Specialization | None = None
         last_maker = next((call for call in reversed(calls) if call.verb in MAKERS), None)
-        for call in calls:
+        pending = calls[::-1]
+        while pending:
+            call = pending.pop()
+            if call.verb == "likewise":
+                pending += self._likewise(call, func, stage)[::-1]
+                continue
             if call.verb in ("update", "specialization"):
                 if branch is not None:
                     raise _error(call.line, f"{call.verb} cannot follow a specialization; start a new statement")
