@@ -86,7 +86,7 @@ def check_axes(planned: Sequence[Case], call: Case) -> None:
         if all(moves) and moves[0]:
             source, destination = (len(box) - 1 - dim for dim in moves[0])
             raise UsageError(
-                f"{base_name(name)} has the shape {extents(box)[::-1]}, but the plan is for {extents(wanted[0])[::-1]}: "
+                f"{base_name(name)} has shape {extents(box)[::-1]}, but the plan is for {extents(wanted[0])[::-1]}: "
                 "Halide's dimensions are NumPy's axes in reverse. Pass "
                 f"np.ascontiguousarray(np.moveaxis(array, {source}, {destination})), or plan for that layout"
             )

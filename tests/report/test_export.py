@@ -12,7 +12,7 @@ from schedopt.results.measurement import Measurement
 
 
 def ran(name):
-    return Row(name, chain("ab", 1), Measurement(2048, 2048, 0, (0.25, 0.75), 1.0), Match("close", 0.5), 2.0)
+    return Row(name, chain("ab", 1), Measurement(2048, 2048, 0, (0.25, 0.75), 1.0), Match("close", 0.5, 0.125), 2.0)
 
 
 def test_csv_holds_plain_numbers_and_failures():
@@ -29,6 +29,7 @@ def test_csv_holds_plain_numbers_and_failures():
         "close",
         "0.5",
         "",
+        "0.125",
     ]
     assert (second["measured_peak_bytes"], second["outputs"], second["error"]) == ("", "failed", "timed\\nout")
 
