@@ -21,6 +21,7 @@ BENCHMARKS = {
     "order_search": GRAPHS,
     "graph_recompute": GRAPHS,
     "large_image": [],
+    "large_files": [],
     "streaming": [],
     "arena": [],
     "random_pipelines": [],

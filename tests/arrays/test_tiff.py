@@ -171,7 +171,9 @@ def test_imagej_keeps_its_axes_spacing_and_notes():
     assert [pixels[name] for name in names] == [0.25, 2.5, "µm", 0.5, 2, 3, 2]
 
 
-@pytest.mark.parametrize(("dtype", "middle"), itertools.product(["u2", "f4"], ["a.ome.tif", "a.tif", "a.ome.zarr"]))
+@pytest.mark.parametrize(
+    ("dtype", "middle"), list(itertools.product(["u2", "f4"], ["a.ome.tif", "a.tif", "a.ome.zarr"]))
+)
 def test_ome_keeps_its_axes_spacing_and_channels(dtype, middle):
     about = {"axes": "ZCYX", "PhysicalSizeX": 0.2, "PhysicalSizeZ": 3, "PhysicalSizeZUnit": "nm"}
     about |= {"Channel": {"Name": ["DAPI", "<488>"]}}
