@@ -10,6 +10,7 @@ from support.emitted import compile_cpp, run, run_cpp, run_python
 
 import schedopt
 from schedopt import MemoryLimitError, Schedule
+from schedopt.bridge.serialized.fingerprint import fingerprint
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.problem.problem import Problem
 from schedopt.schedule.names import label_funcs
@@ -32,6 +33,7 @@ NAMES = [
     *(f"zoo {name}" for name in FEATURES),
     *(f"written {name}" for name in written.SCHEDULES),
 ]
+OUTCOMES = {}
 
 
 class Job(NamedTuple):
@@ -54,7 +56,11 @@ def outcome(candidate):
 
 
 def lowered(pipeline, sizes):
-    return outcome(Problem(pipeline, sizes, None, "host", 2).given)
+    """Returns the outcome. Forms that give the very same pipeline share one lowering."""
+    key = fingerprint(pipeline if isinstance(pipeline, Snapshot) else Snapshot.of(pipeline)).digest, repr(sizes)
+    if key not in OUTCOMES:
+        OUTCOMES[key] = outcome(Problem(pipeline, sizes, None, "host", 2).given)
+    return OUTCOMES[key]
 
 
 def planned(build, sizes, **options):
