@@ -21,22 +21,23 @@ from scipy import optimize, stats
 from benchmarks.generated_pipelines import generate
 from benchmarks.tables import finish, print_table, progress
 from schedopt.bridge.runtime.job import Job, Run
-from schedopt.cost.weights import CPU_WEIGHTS, disturbed
-from schedopt.moves.place.backend import Restrictions
-from schedopt.moves.place.cpu.backend import CpuBackend
-from schedopt.moves.place.grouping import Grouping
-from schedopt.moves.place.move import Placing, RejectedPlan
-from schedopt.moves.place.placer import Placer
+from schedopt.cost.weights import CPU_WEIGHTS, CYCLES_PER_SECOND, disturbed
+from schedopt.moves.place.decisions import Restrictions
+from schedopt.moves.place.descent import Descent
+from schedopt.moves.place.features import features
+from schedopt.moves.place.grouping import Grouping, Proposal
+from schedopt.moves.place.move import PlaceMove, RejectedPlan
+from schedopt.problem.options import Options
 from schedopt.problem.problem import Problem
 from schedopt.recursion import deep
 
 SCHEDULES = 8
 RUNS = 7
-CYCLES_PER_SECOND = 3e9  # Only ratios matter to the search, so any nominal clock will do.
 TILE_NOISE = 30  # Every tiling's price is multiplied by a random factor up to this, and the cheapest is taken.
 PRIOR = 0.25  # This keeps a weight that few samples bear on near its present value.
 BETWEEN_PIPELINES = 0.35  # An error that all schedules of a pipeline share counts for less, as it changes no choice.
 LEAST_CORRELATION = 0.6
+NOT_FITTED = ("code", "device_cycle")
 
 
 class Sample(NamedTuple):
@@ -49,48 +50,38 @@ class Sample(NamedTuple):
 def measure(seed: int) -> list[Sample]:
     generated, rng = generate(seed), random.Random(seed)
     problem = Problem(generated.output, generated.sizes, None, "host", None)
-    placing, samples, seen = Placing(problem.given, effort=1), [], set()
+    move, samples, seen = PlaceMove(problem.given, Options()), [], set()
     for number in range(SCHEDULES):
         restrictions = Restrictions(sliding=number % 3 != 1, helper_funcs=number != SCHEDULES - 1)
-        start, search = placing.search(restrictions, disturbed(CPU_WEIGHTS, rng.getrandbits(32), 0.25 * number))
-        grouping = next(Placer(search, effort=1).groupings())
-        if number % 2:
-            grouping = with_random_tiles(grouping, np.random.default_rng(rng.getrandbits(32)))
+        space = move.space(move.setting(restrictions), disturbed(CPU_WEIGHTS, rng.getrandbits(32), 0.25 * number))
+        noise = np.random.default_rng(rng.getrandbits(32))
+        decisions = with_random_tiles(
+            next(Descent(space, effort=1).groupings()), noise, TILE_NOISE if number % 2 else 1
+        ).decisions
         try:
-            candidate = placing.attempt(start, grouping).result.candidate
+            candidate = move.attempt(decisions).result.candidate
         except RejectedPlan as rejection:
             progress(f"pipeline {seed}: {rejection}")
             continue
         if candidate.directives not in seen:
             seen.add(candidate.directives)
             run = Run(Job.of(candidate.lowered, problem.target, problem.cases[0]))
-            samples.append(Sample(seed, min(run.once() for _ in range(RUNS)), features_of(grouping)))
+            samples.append(Sample(seed, min(run.once() for _ in range(RUNS)), features(space, decisions)))
     return samples
 
 
-def with_random_tiles(grouping: Grouping, noise: np.random.Generator) -> Grouping:
-    return grouping.choosing(lambda _, stage: stage.cycles * noise.uniform(1, TILE_NOISE, len(stage.cycles)))
-
-
-def features_of(grouping: Grouping) -> dict[str, float]:
-    """The model is linear, so pricing a plan with unit vectors for weights counts its features."""
-    names = list(CPU_WEIGHTS.flattened())
-    units, counts = CPU_WEIGHTS.replaced(list(np.eye(len(names)))), np.zeros(len(names))
-    for output, group in grouping.groups.items():
-        backend = grouping.search.backend_of(group.fusion)
-        assert isinstance(backend, CpuBackend)
-        counts += backend.cycles_under(units, group.fusion, [way.tiling(at) for way, at in grouping.taken(output)])
-    return dict(zip(names, counts.tolist(), strict=True))
+def with_random_tiles(grouping: Grouping, noise: np.random.Generator, most: float) -> Proposal:
+    return grouping.choosing(lambda _, stage: stage.cycles * noise.uniform(1, most, len(stage.cycles)))
 
 
 def fit(samples: list[Sample]) -> np.ndarray:
     """Minimizes the squared error of log time. Weights are fitted as logarithms too, which keeps them positive."""
-    features, measured = matrix(samples), np.log([sample.seconds * CYCLES_PER_SECOND for sample in samples])
+    counts, measured = matrix(samples), np.log([sample.seconds * CYCLES_PER_SECOND for sample in samples])
     pipelines = np.unique([sample.seed for sample in samples], return_inverse=True)[1]
     present = np.log(list(CPU_WEIGHTS.flattened().values()))
 
     def residuals(logs: np.ndarray) -> np.ndarray:
-        errors = np.log(features @ np.exp(logs)) - measured
+        errors = np.log(counts @ np.exp(logs)) - measured
         shared = np.bincount(pipelines, errors) / np.bincount(pipelines)
         return np.concatenate([errors - (1 - BETWEEN_PIPELINES) * shared[pipelines], PRIOR * (logs - present)])
 
@@ -98,7 +89,9 @@ def fit(samples: list[Sample]) -> np.ndarray:
 
 
 def matrix(samples: list[Sample]) -> np.ndarray:
-    return np.array([[sample.features[name] for name in CPU_WEIGHTS.flattened()] for sample in samples])
+    return np.array(
+        [[0 if name in NOT_FITTED else sample.features[name] for name in CPU_WEIGHTS.flattened()] for sample in samples]
+    )
 
 
 def scores(samples: list[Sample], weights: np.ndarray) -> tuple[float, float, float]:
@@ -114,7 +107,7 @@ def scores(samples: list[Sample], weights: np.ndarray) -> tuple[float, float, fl
 def write(weights: np.ndarray) -> None:
     path = Path(str(files("schedopt.cost").joinpath("weights.toml")))
     fitted = vars(CPU_WEIGHTS.replaced([float(f"{weight:.3g}") for weight in weights]))
-    table = "".join(f"{name} = {json.dumps(value)}\n" for name, value in fitted.items())
+    table = "".join(f"{name} = {json.dumps(value)}\n" for name, value in fitted.items() if name not in NOT_FITTED)
     path.write_text(re.sub(r"(?s)(?<=\[cpu\]\n).*", table, path.read_text()))
 
 

@@ -23,7 +23,6 @@ class Unroll(NamedTuple):
 
 
 Unrolled = tuple[Unroll, ...]
-WRAPPER = -1  # The number of the stage that a wrapper of a reduction has, with the reduction inlined into it.
 
 
 class TooLarge(Exception):
@@ -106,13 +105,23 @@ class Bodies:
             self._inlined_in[name] = (found, frontier)
         return found
 
-    def of(self, name: str, stage: int, inlined: frozenset[str] = frozenset(), unrolled: Unrolled = ()) -> Body:
-        """Returns the body of a stage. `inlined` comes from `inlined_in`. Raises TooLarge past the limit."""
-        key = (name, stage, inlined, unrolled)
+    def of(
+        self,
+        name: str,
+        stage: int,
+        inlined: frozenset[str] = frozenset(),
+        is_wrapper: bool = False,
+        unrolled: Unrolled = (),
+    ) -> Body:
+        """Returns the body of a stage, or of a wrapper that has the whole Func inlined into it.
+
+        `inlined` comes from `inlined_in`. Raises TooLarge past the limit.
+        """
+        key = (name, stage, inlined, is_wrapper, unrolled)
         if key not in self._bodies:
             self._bodies[key] = None
             func = self.graph.funcs[name]
-            if stage == WRAPPER:
+            if is_wrapper:
                 self._bodies[key] = self._expand(wrapper_of(func).stages[0], inlined | {name}, unrolled)
             else:
                 self._bodies[key] = self._expand(func.stages[stage], inlined, unrolled)

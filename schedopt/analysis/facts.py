@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 
-from schedopt.analysis.bodies import WRAPPER, Bodies, Body, wrapper_of
+from schedopt.analysis.bodies import Bodies, Body, wrapper_of
 from schedopt.analysis.extents import LeastExtents
 from schedopt.analysis.hazards import Hazards
 from schedopt.analysis.intervals import EVERYTHING, Intervals
@@ -16,14 +16,15 @@ from schedopt.ir.case import Case, dense_strides, extents
 from schedopt.ir.constraints import Constraints
 from schedopt.ir.graph import INLINE, Func, Graph
 
+PAIR = "pair_of_products"
+
 
 class PipelineFacts:
     """The regions, sizes and layouts of every Func and input. The cost model and the placement search read them."""
 
     def __init__(self, graph: Graph, case: Case, target: str, constraints: Constraints, hazards: Hazards) -> None:
         self.hazards = hazards
-        self.unsliced, self.slices = self, 1  # See `of_a_slice`.
-        self.dot_products: Mapping[str, str] = {}  # partial sums with a lane as their last Var, and their RVar of two
+        self.unsliced, self.slices = self, 1  # See `one_slice`.
         self.graph, self.case, self.target, self.constraints = graph, case, target, constraints
         self.bodies = Bodies(graph)
         self.regions = Regions(self.bodies, case)
@@ -37,15 +38,24 @@ class PipelineFacts:
             self.whole_extents[name] = list(extents(box))
             self.buffer_bytes[name] = math.prod(extents(box)) * self.element_bytes(name)
 
-    def of_a_slice(self) -> "PipelineFacts":
-        """Returns the same facts with the regions that one index of the only output's last dimension needs."""
+    @cached_property
+    def one_slice(self) -> "PipelineFacts":
+        """The same facts with the regions that one index of the only output's last dimension needs."""
         ((output, (*box, (low, count))),) = self.case.outputs.items()
         case = replace(self.case, outputs={output: (*box, (low + count // 2, 1))})
         sliced = PipelineFacts(self.graph, case, self.target, self.constraints, self.hazards)
-        sliced.unsliced, sliced.slices, sliced.dot_products = self, count, self.dot_products
+        sliced.unsliced, sliced.slices = self, count
         # The caller's buffers are as large as ever.
         sliced.boxes, sliced.strides, sliced.buffer_bytes[output] = self.boxes, self.strides, self.buffer_bytes[output]
         return sliced
+
+    @cached_property
+    def dot_products(self) -> dict[str, str]:
+        """The partial sums that our rfactor made of dot products, each with its RVar of two steps."""
+        rvars = (
+            (name, rvar.var) for name, func in self.graph.funcs.items() for stage in func.stages for rvar in stage.rvars
+        )
+        return {name: var for name, var in rvars if var.rpartition(".")[2] == PAIR}
 
     @cached_property
     def constant(self) -> dict[str, set[str]]:
@@ -118,8 +128,8 @@ class PipelineFacts:
         return wrapper_of(self.graph.funcs[name]) if wrapped else self.graph.funcs[name]
 
     def stage_bodies(self, name: str, inlined: frozenset[str], wrapped: bool = False) -> list[Body]:
-        stages = [WRAPPER] if wrapped else range(len(self.graph.funcs[name].stages))
-        return [self.bodies.of(name, stage, inlined) for stage in stages]
+        stages = range(1 if wrapped else len(self.graph.funcs[name].stages))
+        return [self.bodies.of(name, stage, inlined, wrapped) for stage in stages]
 
     def can_round_up(self, body: Body, variables: Collection[str]) -> bool:
         """Returns whether computing past the end of the region, along `variables`, reads no more of any input.

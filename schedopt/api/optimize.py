@@ -69,7 +69,9 @@ def plan_for(problem: Problem, options: Options) -> Plan:
     @once
     def search() -> _Found:
         competition = Competition(problem, options)
-        return (competition, *fit_arena(competition)) if options.arena else (competition, competition.best(), None)
+        if options.arena:
+            return competition, *fit_arena(competition)
+        return competition, competition.best(at_any_cost=True), None
 
     folder = None if options.cache is None else CacheFolder(options.cache)
     plan = _through(folder, problem, options, search) if folder else Plan.of(*search())

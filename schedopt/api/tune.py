@@ -58,7 +58,7 @@ def tune(
     deadline = time.monotonic() + seconds
     problem = problem_of(pipeline, sizes, params, target, threads, schedule)
     competition = Competition(problem, options)
-    favourite = competition.best()
+    favourite = competition.best(at_any_cost=True)
     within_limit(Plan.of(competition, favourite), problem, options)
     bar = Progress(console=Console(stderr=True), disable=not progress, transient=True)
     with ThreadPoolExecutor(max_workers=1) as local, bar:

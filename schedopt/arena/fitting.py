@@ -11,20 +11,17 @@ from schedopt.arena.holes import without_holes
 from schedopt.driver.competition import Competition
 from schedopt.ir.arena import Arena
 from schedopt.moves.attempt import Attempt
-
-_ROUNDS = 6
+from schedopt.solvers.tightening import Shot, tightened
 
 
 def fit_arena(first: Competition) -> tuple[Attempt, Arena]:
     """Returns the first plan that fits `first`'s limit, or else the smallest."""
-    competition, tried = first, []
-    for _ in range(_ROUNDS):
-        attempt, arena = without_holes(competition.best())
-        if first.limit is None or arena.total_bytes <= first.limit:
-            return attempt, arena
-        tried.append((attempt, arena))
-        if not competition.fits(attempt) or attempt.peak <= 1:
-            break
-        aim = max(1, min(attempt.peak - 1, attempt.peak * first.limit // arena.total_bytes))
-        competition = Competition(first.problem, replace(first.options, memory_limit=aim))
-    return min(tried, key=lambda pair: pair[1].total_bytes)
+
+    def aim_at(aim: int) -> Shot[tuple[Attempt, Arena]]:
+        competition = (
+            first if aim == first.limit else Competition(first.problem, replace(first.options, memory_limit=aim))
+        )
+        attempt, arena = without_holes(competition.best(at_any_cost=True))
+        return Shot((attempt, arena), attempt.peak, arena.total_bytes)
+
+    return without_holes(first.best()) if first.limit is None else tightened(first.limit, aim_at)

@@ -1,107 +1,124 @@
-"""The time of a whole scheduled pipeline. Plans from all the moves, and their author's, are compared by it.
+"""The time of a pipeline under any schedule, such as its author's. Plans from all the moves are compared by it.
 
-It prices each stage as the placement search would, with the same features and weights. The loops come from the
-schedule, and the points computed and the buffers allocated come from Halide's lowered code.
+It reads the schedule into the groups, inner loops and tiles that the search itself proposes, and has CpuCosts price
+them. Halide's lowered code then corrects how many points each Func computes, how often, and in how many bytes.
 """
 
 import math
-from collections.abc import Mapping
+from collections import defaultdict
 
-from schedopt.analysis.bodies import TooLarge, Unroll
+import numpy as np
+
+from schedopt.analysis.bodies import TooLarge
 from schedopt.analysis.facts import PipelineFacts
+from schedopt.analysis.intervals import Ranges
 from schedopt.analysis.regions import volume
 from schedopt.cost import gpu
 from schedopt.cost.machine import Machine
-from schedopt.cost.stage import Definition, InnerLoops, stage_cost
-from schedopt.cost.tile import CpuCosts
+from schedopt.cost.scheduled_loops import has_loop, inner_loops_of, is_inline, is_inside, levels_around, nest_of, reach
+from schedopt.cost.stage import Definition, StageCost, stage_cost
+from schedopt.cost.tile import CpuCosts, GroupLoops, centred
 from schedopt.cost.weights import CPU_WEIGHTS
-from schedopt.ir.graph import INLINE, ROOT, Graph, Stage
+from schedopt.ir.graph import INLINE, ROOT, depth_first
 from schedopt.ir.trace import Trace
+
+_GPU_LOOPS = ("gpu_block", "gpu_thread")
 
 
 def estimate_cycles(facts: PipelineFacts, trace: Trace) -> dict[str, float]:
     """Returns the cycles on the clock that each stored Func takes. `facts` are those of the scheduled pipeline."""
-    graph, machine = facts.graph, Machine.of(facts.target, facts.case.threads)
-    costs = CpuCosts(facts, machine, CPU_WEIGHTS)
-    inlined = {name for name in graph.order if graph.compute_level(name) == INLINE and not graph.funcs[name].extern}
-    innermost = {name: func.args.index(func.storage_order[0]) for name, func in graph.funcs.items() if func.args}
-    allocated: dict[str, float] = {}
-    for allocation in trace.allocations().values():
-        allocated[allocation.func] = allocated.get(allocation.func, 0) + allocation.bytes / allocation.copies
-    cycles = {}
-    for name in (name for name in graph.order if name not in inlined and trace.points.get(name)):
-        func, around = graph.funcs[name], _enclosing(graph, name)
-        whole = sum(volume(loops.values()) for loops in facts.regions.whole[name].loops)
-        redundancy = trace.points[name] / whole if math.isfinite(whole) else 1.0
-        stages = [Definition(name, at, facts.bodies.inlined_in(name, inlined)) for at in range(len(func.stages))]
-        is_whole, realizations = graph.storage_level(name) == ROOT, trace.realizations.get(name, 1)
-        size = allocated.get(name, facts.buffer_bytes[name] * (name in graph.outputs))
-        if trace.gpu and any(_has_loop(graph, each, "gpu_block", "gpu_thread") for each in (name, *around)):
-            operations = redundancy * sum(gpu.stage_operations(facts, stage) for stage in stages)
-            launches = realizations * len(stages) * (not any(_has_loop(graph, each, "gpu_block") for each in around))
-            cycles[name] = gpu.whole_func_cycles(operations, 2 * size * is_whole, launches)
-            continue
-        work = redundancy * sum(_stage_cycles(facts, machine, costs, innermost, stage) for stage in stages)
-        work += realizations * costs.weights.realization
-        if is_whole:
-            work += costs.streaming(size) + costs.fresh_buffer(size) * (name not in graph.outputs)
-        else:
-            beside = sum(
-                held for other, held in allocated.items() if graph.storage_level(other) == graph.storage_level(name)
-            )
-            work += costs.scratch([redundancy * facts.buffer_bytes[name]], beside)
-        if any(_has_loop(graph, each, "parallel") for each in around):
-            work /= machine.threads
-        elif _has_loop(graph, name, "parallel"):
-            work = work / machine.threads + realizations * costs.weights.launch
-        cycles[name] = float(work)
+    graph = facts.graph
+    inlined = {name for name in graph.order if is_inline(graph, name) and not graph.funcs[name].extern}
+    inlined |= facts.dot_products.keys()
+    cycles: dict[str, float] = {}
+    for name in (name for name in reversed(graph.order) if name not in inlined and trace.points.get(name)):
+        if name in cycles:
+            continue  # It was priced as a member of a group.
+        on_device = is_inside(graph, name, *_GPU_LOOPS) or has_loop(graph, name, *_GPU_LOOPS)
+        try:
+            with np.errstate(all="ignore"):
+                found = (_kernel if on_device else _group)(facts, trace, inlined, name)
+            cycles |= {each: value if math.isfinite(value) else 0.0 for each, value in found.items()}
+        except TooLarge:
+            cycles[name] = math.inf
     for transfer in trace.gpu.transfers if trace.gpu else ():
         cycles[transfer.name] = cycles.get(transfer.name, 0) + transfer.times * gpu.transfer_cycles(transfer.bytes)
     return cycles
 
 
-def _stage_cycles(
-    facts: PipelineFacts, machine: Machine, costs: CpuCosts, innermost: Mapping[str, int], stage: Definition
-) -> float:
-    ranges = facts.regions.whole[stage.name].loops[stage.number]
-    loops = _inner_loops(facts.graph.funcs[stage.name].stages[stage.number], facts.extents(stage.name, stage.number))
-    try:
-        cycles = float(costs.loops(stage_cost(facts, machine, innermost, stage, loops), ranges))
-    except TooLarge:
-        return math.inf
-    return cycles if math.isfinite(cycles) else 0.0
+def _kernel(facts: PipelineFacts, trace: Trace, inlined: set[str], name: str) -> dict[str, float]:
+    graph, stages = facts.graph, _definitions(facts, inlined, name)
+    whole = sum(volume(loops.values()) for loops in facts.regions.whole[name].loops)
+    redundancy = trace.points[name] / whole if math.isfinite(whole) else 1.0
+    operations = redundancy * sum(gpu.stage_operations(facts, stage) for stage in stages)
+    launches = 0 if is_inside(graph, name, "gpu_block") else trace.realizations.get(name, 1) * len(stages)
+    moved = 2 * facts.buffer_bytes[name] if graph.storage_level(name) == ROOT else 0
+    return {name: gpu.whole_func_cycles(operations, moved, launches)}
 
 
-def _inner_loops(stage: Stage, extents: Mapping[str, int]) -> InnerLoops:
-    """Reads the vectorized and unrolled loops from a stage's schedule. A specialization counts as the fast path."""
-    stage = next((branch for branch in stage.specializations if branch.has_loops("vectorized")), stage)
-    factors = {split.inner: split.factor for split in stage.splits if split.factor and split.factor.op == "const"}
-    sizes: dict[str, dict[str, int]] = {"vectorized": {}, "unrolled": {}}
-    for loop in stage.loops:
-        var = loop.var.partition(".")[0]
-        if loop.kind in sizes and var in extents and (loop.kind == "vectorized" or not loop.is_rvar):
-            size = int(factors[loop.var].value) if loop.var in factors else min(extents[var], 4)
-            sizes[loop.kind][var] = sizes[loop.kind].get(var, 1) * size
-    vector, lanes = max(sizes["vectorized"].items(), key=lambda item: item[1], default=(None, 1))
-    lanes *= sizes["unrolled"].pop(vector or "", 1)
-    serial = [loop for loop in stage.loops if loop.kind not in sizes]
-    return InnerLoops(
-        vector=vector,
-        lanes=lanes,
-        unrolled=tuple(Unroll(var, min(size, 16)) for var, size in sizes["unrolled"].items()),
-        reduces_inside=serial[0].is_rvar or stage.loops[0].is_rvar,
-        unrolls_rvars=any(loop.is_rvar and loop.kind == "unrolled" for loop in stage.loops),
-        reduces_across_lanes=any(rvar.var == vector for rvar in stage.rvars),
-        is_guarded=False,
+def _group(facts: PipelineFacts, trace: Trace, inlined: set[str], output: str) -> dict[str, float]:
+    """Prices a Func, and the members that its threads compute for its tiles."""
+    graph, funcs = facts.graph, facts.graph.funcs
+    costs = CpuCosts(facts, Machine.of(facts.target, facts.case.threads), CPU_WEIGHTS)
+
+    def is_member(name: str) -> bool:
+        is_within = name not in inlined and any(level.func == output for level, _ in levels_around(graph, name))
+        return (
+            is_within
+            and not has_loop(graph, name, "parallel", "gpu_block")
+            and is_inside(graph, name, "parallel") == is_shared
+        )
+
+    is_shared = has_loop(graph, output, "parallel") or is_inside(graph, output, "parallel")
+    reached = depth_first(funcs[output].reads, lambda at: funcs[at].reads if at in inlined or is_member(at) else ())
+    members = sorted((at for at in reached if is_member(at) and trace.points.get(at)), key=facts.rank.__getitem__)[::-1]
+    innermost = {name: func.args.index(func.storage_order[0]) for name, func in funcs.items() if func.args}
+    stages = {
+        name: [
+            stage_cost(facts, costs.machine, innermost, stage, inner_loops_of(facts, stage))
+            for stage in _definitions(facts, inlined, name)
+        ]
+        for name in (output, *members)
+    }
+    levels = {level.var for name in members if (level := graph.storage_level(name)).func == output}
+    tiles, points = [], defaultdict[str, float](float)
+    for number, whole in enumerate(facts.regions.whole[output].loops):
+        nest = nest_of(facts, output, number)
+        # A tile is one step of the outermost loop that stores a member, or else of the innermost parallel loop.
+        tasks = {at: extent for at, (loop, _, extent) in enumerate(nest) if loop.kind == "parallel"}
+        storing = [at for at, (loop, *_) in enumerate(nest) if {loop.var, loop.name} & levels]
+        sizes = reach(nest[: max(storing, default=min(tasks, default=len(nest)))], facts.extents(output, number))
+        ranges = centred(whole, sizes)
+        tile = costs.tile(GroupLoops(stages, (), innermost), number, ranges)
+        count = volume(whole.values()) / volume(ranges.values())
+        tiles.append((tile, count, math.prod(tasks.values()) if tasks else None))
+        points[output] += _stores(stages[output][number], whole)
+        for name, computed in tile.computed.items():
+            points[name] += count * sum(map(_stores, stages[name], computed.loops))
+    times, cycles = trace.realizations.get(output, 1), defaultdict[str, float](float)
+    live = sum(each.bytes / each.copies for each in trace.allocations().values() if each.func in members)
+    for tile, count, tasks_of_stage in tiles:
+        work = {output: count * (tile.cycles - sum(tile.work.values()) + costs.buffers(tile, min(live, tile.live)))}
+        work[output] *= trace.points[output] / points[output]
+        for name, each in tile.work.items():
+            step = costs.weights.realization if funcs[name].store == INLINE else costs.weights.sliding_step
+            further = max(0, trace.realizations.get(name, 1) - count * times) / len(tiles)
+            work[name] = count * each * trace.points[name] / points[name] + further * step
+        total = sum(work.values())
+        clock = total / costs.machine.threads if is_inside(graph, output, "parallel") else total
+        clock = clock if tasks_of_stage is None else times * costs.on_the_clock(total / times, tasks_of_stage)
+        for name, share in work.items():
+            cycles[name] += float(clock * share / total) if total else 0.0
+    cycles[output] += (
+        costs.whole_buffer(output) if graph.storage_level(output) == ROOT else times * costs.weights.realization
     )
+    return cycles
 
 
-def _enclosing(graph: Graph, name: str) -> list[str]:
-    found: list[str] = []
-    while (name := graph.compute_level(name).func) in graph.consumers and name not in found:
-        found.append(name)
-    return found
+def _stores(cost: StageCost, ranges: Ranges) -> float:
+    return volume(ranges.values()) / (cost.loops.lanes if cost.loops.reduces_across_lanes else 1)
 
 
-def _has_loop(graph: Graph, name: str, *kinds: str) -> bool:
-    return any(stage.has_loops(*kinds) for stage in graph.funcs[name].stages)
+def _definitions(facts: PipelineFacts, inlined: set[str], name: str) -> list[Definition]:
+    inside = facts.bodies.inlined_in(name, inlined)
+    return [Definition(name, number, inside) for number in range(len(facts.graph.funcs[name].stages))]

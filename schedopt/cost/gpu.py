@@ -37,7 +37,7 @@ class KernelCosts:
         if (key := (stage, funcs[name], axes, near)) not in self._known:
             whole, extents = facts.regions.whole[name].loops[number], facts.extents(name, number)
             unrolled = tuple(Unroll(var, extents[var], int(whole[var][0])) for var in axes.unrolled)
-            body = facts.bodies.of(name, number, funcs[name], unrolled)
+            body = facts.bodies.of(name, number, funcs[name], unrolled=unrolled)
             self._known[key] = _operations(facts, name, body, next(iter(axes.threads), ""), near) / len(body.places)
         return self._known[key]
 

@@ -154,15 +154,17 @@ class OperationCounter:
         if step is None:
             counts["scatter_lane" if is_store else "gather_lane"] += times * self._lanes
             is_wide = min(self._lanes * 4, self._machine.vector_bytes) > WIDEST_CHEAP_GATHER
-            counts["wide_gather_lane"] += times * self._lanes * (is_wide and any(index.reads for index in indices))
-            counts["conflicting_lane"] += times * self._lanes * self._conflicts(name, indices)
+            if is_wide and any(index.reads for index in indices):
+                counts["wide_gather_lane"] += times * self._lanes
+            if self._conflicts(name, indices):
+                counts["conflicting_lane"] += times * self._lanes
         elif step == 0:
             counts["broadcast"] += times
         elif 0 < step < 1:
             counts["upsampled_load"] += vectors
         else:
             counts["vector_store" if is_store else "vector_load"] += vectors * (1 if is_store else abs(step))
-            counts["shuffle"] += vectors * abs(step) * (step != 1)
+            counts["shuffle"] += 0 if step == 1 else vectors * abs(step)
         if step != 0 and (step != 1 or size < self._machine.narrowest_masked_bytes):
             self.unmasked_accesses += times
 
@@ -173,9 +175,10 @@ class OperationCounter:
         name = term.name.removesuffix("_f32").removesuffix("_f64")
         match term.op:
             case "sum":
-                return plain, len(term.args) - (not term.value) + sum(abs(factor) != 1 for factor in term.factors)
+                additions = len(term.args) if term.value else len(term.args) - 1
+                return plain, additions + sum(abs(factor) != 1 for factor in term.factors)
             case "cast":
-                return "conversion", term.type.size != term.args[0].type.size or is_float
+                return "conversion", 1 if term.type.size != term.args[0].type.size or is_float else 0
             case "add" | "sub" if is_float and self._machine.has_fma and any(map(_is_product, term.args)):
                 return plain, 0
             case "mul" | "div" | "mod" if not is_float and _is_power_of_two(term.args[1]):

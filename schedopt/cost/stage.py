@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from schedopt.analysis.bodies import WRAPPER, Body, Unrolled
+from schedopt.analysis.bodies import Body, Unrolled
 from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.intervals import Ranges
 from schedopt.analysis.regions import Needs, lengths
@@ -24,11 +24,12 @@ _WAITS_HIDDEN_BY = ("float_op", "float_multiply", "integer_op", "integer_multipl
 
 
 class Definition(NamedTuple):
-    """One stage of a Func, with the Funcs that are inlined into it. `number` may be WRAPPER."""
+    """One stage of a Func, with the Funcs that are inlined into it."""
 
     name: str
     number: int
     inlined: frozenset[str]
+    is_wrapper: bool = False  # whether this is the one stage of `name.in_()`, with all of `name` inlined into it
 
 
 class InnerLoops(NamedTuple):
@@ -94,7 +95,7 @@ def stage_cost(
     facts: PipelineFacts, machine: Machine, innermost: Mapping[str, int], stage: Definition, loops: InnerLoops
 ) -> StageCost:
     """Counts the features of a stage under `loops`. Raises TooLarge if inlining and unrolling make too much code."""
-    name, number = stage.name, max(stage.number, 0)
+    name, number = stage.name, stage.number
     point, block = facts.bodies.of(*stage), facts.bodies.of(*stage, loops.unrolled)
     extents = facts.extents(name, number)
     if all(value.name == "undef" for value in point.values):  # Halide drops such a stage.
@@ -108,7 +109,7 @@ def stage_cost(
         halvings = math.log2(loops.lanes) * len(block.places)
         counts["shuffle"] += 2 * halvings
         counts["integer_op"] += 2 * halvings
-        counts["atomic_update"] += loops.is_atomic * len(block.places)
+        counts["atomic_update"] += len(block.places) if loops.is_atomic else 0
     own_steps = math.prod(n for var, n in extents.items() if var not in facts.graph.funcs[name].args)
     own_unrolling = _unrolling(facts, name, number, loops) if loops.reduces_inside else 1
     counts["iteration"] += 1 / own_unrolling
@@ -187,7 +188,7 @@ def _unrolling(facts: PipelineFacts, name: str, number: int, loops: InnerLoops) 
 
 def _own_wait(facts: PipelineFacts, stage: Definition, loops: InnerLoops, steps: int) -> float:
     """Returns the cycles that a step of the stage's own reduction waits for the step before it."""
-    if stage.number == WRAPPER or not loops.reduces_inside or steps <= _OVERLAPPED_STEPS or loops.reduces_across_lanes:
+    if stage.is_wrapper or not loops.reduces_inside or steps <= _OVERLAPPED_STEPS or loops.reduces_across_lanes:
         return 0
     func = facts.graph.funcs[stage.name]
     if any(index.reads for index in facts.bodies.of(*stage).places[0]):  # A histogram seldom hits one bin twice.
@@ -209,7 +210,7 @@ def dense_dims(facts: PipelineFacts, machine: Machine, name: str, innermost: Map
 def _operands(
     facts: PipelineFacts, machine: Machine, innermost: Mapping[str, int], stage: Definition, loops: InnerLoops
 ) -> tuple[Operand, ...]:
-    whole, body = facts.regions.whole[stage.name].loops[max(stage.number, 0)], facts.bodies.of(*stage)
+    whole, body = facts.regions.whole[stage.name].loops[stage.number], facts.bodies.of(*stage)
     pure = facts.graph.funcs[stage.name].args
 
     def touched(blocks: int) -> dict[str, tuple[float, float]]:

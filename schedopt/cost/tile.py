@@ -38,6 +38,15 @@ class Tile:
     computed: dict[str, Computed]  # the members that this stage needs, consumers first
     stored: dict[str, End]  # their bytes
     live: End  # the most of those bytes that are live at once
+    work: dict[str, End]  # the share of `cycles` that goes to the loops of each member
+
+    def live_with(self, windows: Mapping[str, tuple[int, int]]) -> End:
+        """Returns the bytes that are live when some members keep only so many rows of one dimension."""
+        live = sum(size for name, size in self.stored.items() if name not in windows) if windows else self.live
+        for name, (dim, rows) in windows.items():
+            low, high = self.computed[name].stored[dim]
+            live = live + self.stored[name] / (high - low + 1) * rows
+        return live
 
 
 class _Part(NamedTuple):
@@ -68,21 +77,18 @@ class CpuCosts:
         first = self._remembered(group, output, [group.stages[output][stage]], ranges.values(), ranges)
         needs, cycles = {name: region for name, region in first.needs.items() if name != output}, first.cycles
         last_reader = dict.fromkeys(needs, output)
-        computed, stored = {}, {}
+        computed, stored, work = {}, {}, {}
         for name in filter(needs.__contains__, members):
             part = self._remembered(group, name, group.stages[name], needs.pop(name))
             for producer, region in part.needs.items():
                 if producer != name:
                     needs[producer] = list(map(hull, needs[producer], region)) if producer in needs else region
                     last_reader.setdefault(producer, name)
-            cycles, computed[name], stored[name] = (
-                cycles + part.cycles,
-                part.computed,
-                0 if name in unstored else part.bytes,
-            )
+            cycles, work[name], computed[name] = cycles + part.cycles, part.cycles, part.computed
+            stored[name] = 0 if name in unstored else part.bytes
         for name, region in needs.items():
             cycles = cycles + self._reading(name, region, group.innermost)
-        return Tile(cycles, computed, stored, _most_live(stored, last_reader))
+        return Tile(cycles, computed, stored, _most_live(stored, last_reader), work)
 
     def _remembered(
         self,
@@ -139,7 +145,7 @@ class CpuCosts:
         per_point, per_row, per_tail = self._priced(cost)
         cycles = blocks * (math.prod(block.values()) * per_point) + rows * per_row
         if cost.loops.is_guarded and cost.loops.vector:
-            cycles = cycles + blocks / counts[along] * (extents[along] % block[along] > 0) * per_tail
+            cycles = cycles + np.where(extents[along] % block[along], blocks / counts[along], 0) * per_tail
         if cost.operands and packed is not None:
             cycles = cycles + visits * self._rereading(cost, counts.get(along, 1), packed)
         return cycles
@@ -153,21 +159,25 @@ class CpuCosts:
         ]
         return math.prod(blocks) * self._priced(cost)[2]
 
-    def scratch(self, stored: Iterable[End], live: End) -> End:
-        """Prices the trip through the caches of what a tile stores, given its working set."""
-        return sum(stored) * self._cache_curve(live, self.weights.scratch)
+    def buffers(self, tile: Tile, live: End, sliding: Collection[str] = (), steps: End = 0) -> End:
+        """Prices what a tile stores, given its working set: the trip through the caches, windows and page faults."""
+        weights = self.weights
+        cycles = sum(tile.stored.values()) * self._cache_curve(live, weights.scratch)
+        # Members as large as whole images fault their pages in. Smaller ones reuse their memory.
+        large = [
+            size for name, size in tile.stored.items() if name not in sliding and np.max(size) > _LARGE_TILE_KNOTS[0]
+        ]
+        faults = sum(size * on_curve(size, _LARGE_TILE_KNOTS, (0.0, *weights.large_tile)) for size in large)
+        return cycles + steps * len(sliding) * weights.sliding_step + faults
 
-    def fresh_buffer(self, size: End) -> End:
-        return size * on_curve(size, _FRESH_BUFFER_KNOTS, self.weights.fresh_buffer)
+    def whole_buffer(self, name: str) -> End:
+        """Prices the allocation of a group's output."""
+        size = 0 if name in self._facts.graph.outputs else self._facts.buffer_bytes[name]
+        return size * on_curve(size, _FRESH_BUFFER_KNOTS, self.weights.fresh_buffer) / self.machine.threads
 
-    def large_tiles(self, sizes: Iterable[End]) -> End:
-        """Prices the page faults of members that are as large as whole images. Smaller ones reuse their memory."""
-        large = [size for size in sizes if np.max(size) > _LARGE_TILE_KNOTS[0]]
-        return sum(size * on_curve(size, _LARGE_TILE_KNOTS, (0.0, *self.weights.large_tile)) for size in large)
-
-    def code(self, cost: StageCost) -> float:
+    def code(self, cost: StageCost) -> End:
         """Prices a stage's code, which costs compile time. A slower pipeline is allowed less for each cycle saved."""
-        return cost.code_size * self._code_price
+        return cost.code_size * self._code_price * self.weights.code
 
     @cached_property
     def _code_price(self) -> float:
@@ -180,17 +190,10 @@ class CpuCosts:
         rough_cycles = sum(filter(math.isfinite, operations)) * _ROUGH_CYCLES_PER_NODE / self.machine.threads
         return float(max(PREFERENCES.cpu_code_term, rough_cycles * PREFERENCES.cpu_code_share))
 
-    def streaming(self, size: float) -> End:
-        """Prices writing a whole buffer and reading it once."""
-        weights = self.weights
-        return size * (
-            weights.streamed_read + weights.streamed_write + 3 * self._uncached(size)
-            if self._is_large(size)
-            else weights.cached_read
-        )
-
-    def in_parallel(self, cycles: End, tasks: End) -> End:
-        """Returns the time on the clock. On average the threads wait for half a task at the end."""
+    def on_the_clock(self, cycles: End, tasks: End | None) -> End:
+        """Returns the time of work that is cut into `tasks`, or is serial. Threads wait for half a task at the end."""
+        if tasks is None:
+            return cycles
         threads = self.machine.threads
         share = 1 / np.minimum(tasks, threads) + 0.5 / tasks
         return cycles * share + self.weights.launch + self.weights.task * (tasks / threads)

@@ -6,7 +6,7 @@ weights.toml, and `python -m benchmarks.fit_cost_model` fits the CPU's to measur
 
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 
 # A float. To count features instead of cycles, it is a unit vector with one entry for each weight.
 Weight = Any
+CYCLES_PER_SECOND = 3e9  # The weights are fitted in cycles of this nominal clock.
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,9 @@ class CpuWeights:
     scratch: tuple[Weight, ...]  # a byte that is stored for a tile, by the tile's working set
     fresh_buffer: tuple[Weight, ...]  # a byte of a newly allocated buffer, by its size: large ones fault pages in
     large_tile: tuple[Weight, ...]  # the same for a buffer that each tile allocates anew
+    # These are not times on a CPU, so they are not fitted.
+    code: Weight = 1.0  # a cycle that is charged for generated code, at the prices in Preferences
+    device_cycle: Weight = 10.0  # of a GPU, scaled to about the CPU's cycles, for which the prices of memory are set
 
     def cycles(self, counts: Mapping[str, float]) -> Weight:
         return sum(count * getattr(self, feature) for feature, count in counts.items())
@@ -137,9 +141,10 @@ def on_curve(size: Any, knots: Sequence[float], weights: Sequence[Weight]) -> We
 
 def _table(kind: Any, section: str) -> Any:
     values = tomllib.loads(files(__package__).joinpath("weights.toml").read_text())[section]
-    return kind(*(tuple(value) if type(value := values[field.name]) is list else value for field in fields(kind)))
+    return kind(**{name: tuple(value) if type(value) is list else value for name, value in values.items()})
 
 
 CPU_WEIGHTS: CpuWeights = _table(CpuWeights, "cpu")
+UNIT_WEIGHTS = CPU_WEIGHTS.replaced(list(np.eye(len(CPU_WEIGHTS.flattened()))))
 GPU_WEIGHTS: GpuWeights = _table(GpuWeights, "gpu")
 PREFERENCES: Preferences = _table(Preferences, "preferences")

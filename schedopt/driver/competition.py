@@ -1,5 +1,6 @@
 """The way from a problem to a plan: the allowed moves compete, the fastest plan that fits wins, and it is checked."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -9,9 +10,9 @@ from schedopt.errors import PipelineError, RunError
 from schedopt.ir.gpu import gpu_api
 from schedopt.moves.attempt import Attempt
 from schedopt.moves.order.move import ordered, with_orders
-from schedopt.moves.place.move import RESTRICTIONS, Placing
+from schedopt.moves.place.move import RESTRICTIONS, PlaceMove
 from schedopt.moves.place.relevel import relevelled
-from schedopt.moves.recompute.move import Recomputing
+from schedopt.moves.recompute.move import RecomputeMove
 from schedopt.problem.options import IF_FASTER, LAST_RESORT, Options
 from schedopt.problem.problem import Candidate, Problem
 from schedopt.sizing.obstacles import size_obstacles
@@ -34,13 +35,16 @@ class Competition:
         self.baseline = problem.reference if "place" in self.allowed else problem.given
         self.limit = None if options.memory_limit is None else parse_limit(options.memory_limit, self.baseline.peak)
 
-    def best(self) -> Attempt:
-        """Returns the fastest attempt that fits the limit, or else the smallest one."""
+    def best(self, *, at_any_cost: bool = False) -> Attempt:
+        """Returns the fastest attempt that fits the limit, or else the smallest one.
+
+        With `at_any_cost`, the smallest may be as slow as scalar loops, and no tighter limit finds a smaller one.
+        """
         problem = self.problem
         _refuse([why for case in problem.cases for why in size_obstacles(problem.graph, case, problem.target)])
-        winner = self.first if self.fits(self.first) else self._best_of(list(self._fitting_attempts()))
+        winner = self.first if self.fits(self.first) else self._best_of(self._attempts(at_any_cost))
         if winner.result.candidate.obstacles and self._has_placed:
-            smaller = self.placing.within(min(_LARGEST_BUFFER, self.limit or _LARGEST_BUFFER))
+            smaller = self.place_move.within(min(_LARGEST_BUFFER, self.limit or _LARGEST_BUFFER))
             winner = winner if smaller.result.candidate.obstacles else smaller
         _refuse(winner.result.candidate.obstacles if self.fits(winner) else [])
         winner = self._verified(winner) if self.options.verify else winner
@@ -60,19 +64,19 @@ class Competition:
         return Attempt(result)
 
     @cached_property
-    def placing(self) -> Placing:
-        return self._placing(self.problem.given)
+    def place_move(self) -> PlaceMove:
+        return self._place_move_from(self.problem.given)
 
     @cached_property
     def first(self) -> Attempt:
         """The best plan if memory is no object. An author's placement changes only when that is asked for."""
         if not self._is_asked_to_place:
             return self.reordered
-        balanced = self.placing.balanced()
+        balanced = self.place_move.balanced()
         # Packed operands and a GPU's partial sums take some scratch, even where the plain schedule stores little.
         room = max(self.baseline.peak, _SCRATCH_PER_THREAD * self.problem.threads)
         if balanced.peak > room and not gpu_api(self.problem.target):
-            balanced = min(balanced, self.placing.within(room), key=lambda attempt: attempt.peak)
+            balanced = min(balanced, self.place_move.within(room), key=lambda attempt: attempt.peak)
         if not self.problem.is_author_scheduled:
             return balanced
         is_better = balanced.cycles < _CLEAR_GAIN * self.reordered.cycles or (
@@ -82,50 +86,61 @@ class Competition:
 
     @property
     def _has_placed(self) -> bool:
-        return "placing" in vars(self)
+        return "place_move" in vars(self)
 
-    def _placing(self, start: Candidate) -> Placing:
-        return Placing(
-            start,
-            self.effort,
-            self.options.locality if self.limit is None else 0.0,
-            reassociate=self.options.reassociate,
-            keeps_inlining=self.problem.is_author_scheduled and not self._is_asked_to_place,
+    def _place_move_from(self, start: Candidate) -> PlaceMove:
+        options = self.options if self.limit is None else replace(self.options, locality=0.0)
+        return PlaceMove(
+            start, options, keeps_inlining=self.problem.is_author_scheduled and not self._is_asked_to_place
         )
 
-    def _fitting_attempts(self) -> Iterator[Attempt]:
-        """Yields what each move makes of the limit. Moves build on each other only if none fits alone."""
+    def _attempts(self, at_any_cost: bool) -> list[Attempt]:
+        """Returns what the moves make of the limit, and a whole schedule in place of the author's if that may win."""
         assert self.limit is not None
-        limit, is_authors = self.limit, self.problem.is_author_scheduled
-        attempts = [self.first, *[self.reordered] * is_authors]
-        placed = self.placing.within(limit) if "place" in self.allowed else None
-        moved = relevelled(self.problem.given, limit, self.effort) if placed and is_authors else None
+        may_move = "place" in self.allowed and self.problem.is_author_scheduled
+        moved = relevelled(self.problem.given, self.limit, self.effort) if may_move else None
+        further = self._place_move_from(moved.result.unordered) if moved else None
+        attempts, when = self._under(self.limit, moved, further, at_any_cost), self.options.replace_schedule
+        may_replace = when == IF_FASTER or (when == LAST_RESORT and not any(map(self.fits, attempts)))
+        if may_replace and may_move and not self.problem.pinned:
+            attempts += self._from_scratch(at_any_cost)
+        # The search's figures are not the lowered code's, so a limit just below the smallest may find a smaller one.
+        smallest = math.inf
+        while at_any_cost and self.limit < (peak := min(attempt.peak for attempt in attempts)) < smallest:
+            smallest = peak
+            attempts += self._under(peak - 1, moved, further, at_any_cost)
+        return attempts
+
+    def _under(self, limit: int, moved: Attempt | None, further: PlaceMove | None, at_any_cost: bool) -> list[Attempt]:
+        """Moves build on each other only if none fits alone. `further` places the Funcs of `moved`."""
+
+        def all_miss() -> bool:
+            return all(attempt.peak > limit for attempt in attempts)
+
+        attempts = [self.first, self.reordered] if self.problem.is_author_scheduled else [self.first]
+        placed = self.place_move.within(limit) if "place" in self.allowed else None
         attempts += filter(None, [placed, moved])
         if "recompute" in self.allowed:
-            attempts.append(Recomputing(self.first, self.effort).within(limit))
-        if moved and not any(map(self.fits, attempts)):
-            placed = self._placing(moved.result.unordered).within(limit)
+            attempts.append(RecomputeMove(self.first, self.effort).within(limit))
+        if moved and further and all_miss():
+            placed = further.within(limit)
             attempts.append(placed := replace(placed, reasons={**moved.reasons, **placed.reasons}))
-        if placed and "recompute" in self.allowed and not any(map(self.fits, attempts)):
-            attempts.append(Recomputing(placed, self.effort).within(limit))
-        if placed and not any(map(self.fits, attempts)):
-            attempts += filter(None, [self.placing.narrowed(limit)])
-        yield from attempts
-        when = self.options.replace_schedule
-        may_replace = when == IF_FASTER or (when == LAST_RESORT and not any(map(self.fits, attempts)))
-        if may_replace and placed and is_authors and not self.problem.pinned:
-            yield from self._from_scratch(limit)
+        if placed and "recompute" in self.allowed and all_miss():
+            attempts.append(RecomputeMove(placed, self.effort).within(limit))
+        if placed and all_miss():
+            attempts += [
+                each for each in self.place_move.narrowed(limit, at_any_cost) if at_any_cost or each.peak <= limit
+            ]
+        return attempts
 
-    def _from_scratch(self, limit: int) -> Iterator[Attempt]:
-        """Yields a whole schedule for the bare algorithm, if one fits."""
+    def _from_scratch(self, at_any_cost: bool) -> list[Attempt]:
+        """Returns a whole schedule for the bare algorithm, if one fits or even the smallest is wanted."""
         try:
-            options = replace(self.options, memory_limit=limit, moves=self.allowed, locality=0.0, verify=False)
-            rival = Competition(self.problem.bare, options)
-            attempt = rival.best()
+            options = replace(self.options, memory_limit=self.limit, moves=self.allowed, locality=0.0, verify=False)
+            attempt = Competition(self.problem.bare, options).best(at_any_cost=at_any_cost)
         except PipelineError:
-            return
-        if rival.fits(attempt):
-            yield attempt
+            return []
+        return [attempt] if at_any_cost or self.fits(attempt) else []
 
     def _best_of(self, attempts: list[Attempt]) -> Attempt:
         def time(attempt: Attempt) -> tuple[bool, float]:
@@ -136,7 +151,10 @@ class Competition:
         if fitting := list(filter(self.fits, attempts)):
             return fitting[0] if len(fitting) == 1 else min(fitting, key=time)
         smallest = min(attempts, key=lambda attempt: attempt.peak)
-        return smallest.noting(*(note for attempt in attempts for note in attempt.notes))
+        problem = smallest.result.candidate.problem
+        return smallest.noting(
+            *(note for each in attempts if each.result.candidate.problem is problem for note in each.notes)
+        )
 
     def _verified(self, winner: Attempt) -> Attempt:
         """Returns the first plan that gives the right result when run, with a note on each that was taken back."""
@@ -155,7 +173,11 @@ class Competition:
         yield winner
         if self._has_placed:
             for ladder in (RESTRICTIONS[2:], RESTRICTIONS[3:]):
-                yield self.placing.balanced(ladder) if self.limit is None else self.placing.within(self.limit, ladder)
+                yield (
+                    self.place_move.balanced(ladder)
+                    if self.limit is None
+                    else self.place_move.within(self.limit, ladder)
+                )
         yield self.reordered
         for candidate in (self.baseline, self.problem.as_written):
             yield Attempt(with_orders(candidate, None, ordered(candidate, self.effort).best, 0.0))

@@ -8,7 +8,7 @@ from schedopt.driver.competition import Competition
 from schedopt.moves.attempt import Attempt
 from schedopt.moves.order.move import with_orders
 from schedopt.moves.order.search import locality_trade_off
-from schedopt.moves.recompute.move import Recomputing
+from schedopt.moves.recompute.move import RecomputeMove
 
 _PLANS_PER_MOVE = 4  # each costs a lowering or two
 
@@ -20,9 +20,9 @@ def spread_of_peaks(competition: Competition) -> list[Attempt]:
     start = competition.reordered if competition.problem.is_author_scheduled else competition.first
     attempts = [start, *(_other_orders(start, effort, count) if competition.allowed else ())]
     if "recompute" in competition.allowed:
-        attempts += Recomputing(start, effort).descent(count)
+        attempts += RecomputeMove(start, effort).descent(count)
     if "place" in competition.allowed:
-        attempts += competition.placing.descent(count)
+        attempts += competition.place_move.descent(count)
     return attempts
 
 
@@ -31,9 +31,9 @@ def runners_up(competition: Competition) -> Iterator[Attempt]:
     if competition.baseline is competition.problem.given:
         yield competition.reordered
     if "place" in competition.allowed:
-        yield from competition.placing.alternatives(competition.limit)
+        yield from competition.place_move.alternatives(competition.limit)
     if "recompute" in competition.allowed and competition.limit is not None:
-        yield Recomputing(competition.first, competition.effort).within(competition.limit)
+        yield RecomputeMove(competition.first, competition.effort).within(competition.limit)
 
 
 def _other_orders(lowest: Attempt, effort: float, count: int) -> Iterator[Attempt]:

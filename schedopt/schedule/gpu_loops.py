@@ -3,6 +3,8 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
+import msgspec
+
 from schedopt.analysis.gpu_support import why_on_host
 from schedopt.ir.gpu import limits_of
 from schedopt.ir.graph import Func, Graph, depth_first
@@ -13,8 +15,7 @@ from schedopt.schedule.stage_loops import GUARD, StageLoops
 WARP = 32
 
 
-@dataclass(frozen=True)
-class Axes:
+class Axes(msgspec.Struct, frozen=True):
     """Says which loops of a stage are spread over threads, and which are unrolled.
 
     Its other pure Vars are spread over blocks. In a member of a kernel they run serially instead.
@@ -24,8 +25,7 @@ class Axes:
     unrolled: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(msgspec.Struct, frozen=True, tag=True):
     """The shape of a kernel: the threads of one block, and the tile that the block computes."""
 
     axes: Axes

@@ -6,6 +6,7 @@ lowered code then says what the tile really takes, which corrects the estimates,
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,13 +22,14 @@ from schedopt.problem.options import Options
 from schedopt.problem.problem import Candidate, Problem
 from schedopt.schedule.names import base_name
 from schedopt.schedule.text.format import format_directives
+from schedopt.solvers.tightening import Shot, tightened
 from schedopt.streaming.boxes import box_from, enclosing, points
 from schedopt.streaming.passes import InputWindow, PassTile, StreamPass, TileProgram
 from schedopt.streaming.tile_graph import tile_graph
 from schedopt.streaming.tilings import Estimator, Members, PassWork
 from schedopt.units import format_bytes
 
-_ROUNDS = 6
+_LEAST_TIGHTENING = 0.1
 _TILES_AT_ONCE = 4096
 _UNROLLED_EXTENT = 4
 _FEW_OPERATIONS = 2e7  # a pass this short is over before a search for its schedule would be
@@ -131,15 +133,18 @@ class PassFitter:
     def _refined(self, candidate: Candidate, fit: _TileBytes, limit: int, with_scratch: bool = True) -> _TileBytes:
         """Returns the fastest tiling that is found to fit under one schedule, or else the smallest."""
         tilings, fits = self._tilings, {fit.pick: fit}
-        for round_ in range(_ROUNDS + 1):
-            scratch = (tilings.scratch_bytes + 1) * fit.scratch_bytes / (tilings.scratch_bytes[fit.pick] + 1)
-            peaks = tilings.buffer_bytes * fit.buffer_bytes / tilings.buffer_bytes[fit.pick] + scratch
-            fitting = [item for item in fits.values() if item.peak <= limit]
-            misses = len(fits) - len(fitting)
-            pick = self._fastest(peaks, 0 if round_ == _ROUNDS and not fitting else limit * 0.9**misses)
-            if pick in fits or len(fitting) > 1:
-                break
-            fit = fits[pick] = self._measured(candidate, pick, with_scratch)
+
+        def aim_at(known: _TileBytes, aim: int) -> Shot[_TileBytes]:
+            scratch = (tilings.scratch_bytes + 1) * known.scratch_bytes / (tilings.scratch_bytes[known.pick] + 1)
+            peaks = tilings.buffer_bytes * known.buffer_bytes / tilings.buffer_bytes[known.pick] + scratch
+            if (pick := self._fastest(peaks, aim)) not in fits:
+                fits[pick] = self._measured(candidate, pick, with_scratch)
+            return Shot(fits[pick], peaks[pick], fits[pick].peak)
+
+        for _ in range(2):  # The second time, the estimates are corrected by a tile that is near the limit.
+            fit = tightened(limit, partial(aim_at, fit), _LEAST_TIGHTENING)
+        if fit.peak > limit:
+            aim_at(fit, 0)
         if fitting := [item for item in fits.values() if item.peak <= limit]:
             return min(fitting, key=lambda item: tilings.nanoseconds[item.pick])
         return min(fits.values(), key=lambda item: item.peak)

@@ -8,16 +8,23 @@ import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from schedopt.analysis.bodies import Bodies, Body, is_pointwise_reduction
+from schedopt.analysis.bodies import Body, is_pointwise_reduction
+from schedopt.analysis.facts import PipelineFacts
+from schedopt.analysis.hazards import Hazards
 from schedopt.analysis.intervals import Ranges, hull
 from schedopt.analysis.reductions import commutes
-from schedopt.analysis.regions import Needs, Region, Regions, lengths, volume
+from schedopt.analysis.regions import Needs, Region, lengths, volume
+from schedopt.cost.machine import Machine
+from schedopt.cost.stage import Definition, InnerLoops, StageCost, stage_cost
+from schedopt.cost.tile import CpuCosts
+from schedopt.cost.weights import CPU_WEIGHTS, CYCLES_PER_SECOND
 from schedopt.ir.case import Box, Case, extents
+from schedopt.ir.constraints import Constraints
 from schedopt.ir.graph import Graph, Stage, depth_first
 from schedopt.streaming.boxes import box_from, points
 from schedopt.streaming.index_maps import evaluate, is_exact
@@ -25,10 +32,7 @@ from schedopt.streaming.request import StreamRequest
 from schedopt.streaming.storage import TRANSFER_BYTES, ArrayLayout
 from schedopt.streaming.views import View
 
-# Rough times in nanoseconds. They need only rank tilings and cuts.
-_OPERATION = 0.05
-_SERIAL_OPERATION = 0.3  # in an update that cannot be vectorized
-_ROW = 15  # starting a row of a Func
+# These are rough times in nanoseconds for what lies outside Halide. Its own work is priced by the cost model.
 _TILE = 200_000
 _CHUNK = 300_000
 _BYTE = {"direct": 0.02, "copied": 0.4, "chunked": 1.5}
@@ -87,7 +91,9 @@ class Estimator:
     def __init__(self, graph: Graph, views: Mapping[str, View], case: Case, request: StreamRequest) -> None:
         self.graph, self.views, self.request = graph, views, request
         self.params = dict(request.params)
-        self.regions = Regions(Bodies(graph), case)
+        self._facts = PipelineFacts(graph, case, request.target, Constraints(), Hazards())
+        self._costs = CpuCosts(self._facts, Machine.of(request.target, request.threads), CPU_WEIGHTS)
+        self.regions, self._stage_costs = self._facts.regions, cache(self._stage_cost)
         self.layouts = {name: layout for (name, element), layout in request.layouts if not element}
         self.limit = 0
 
@@ -152,14 +158,11 @@ class Estimator:
         operations: Any = 0.0
         nanoseconds: Any = 0.0
 
-        def count(name: str, stage: Stage, body: Body, ranges: Ranges, share: Any = 1.0) -> None:
+        def count(name: str, number: int, body: Body, ranges: Ranges, share: Any = 1.0) -> None:
             nonlocal operations, nanoseconds
-            sides = lengths(ranges.values())
             steps = volume(ranges.values()) * share if np.all(np.isfinite(share)) and np.all(share) else uses[name]
-            is_serial = bool(stage.rvars) and not self.graph.funcs[name].pure_vars(stage)
             operations = operations + steps * len(body.terms)
-            each = _SERIAL_OPERATION if is_serial else _OPERATION / self.request.threads
-            nanoseconds = nanoseconds + steps * (len(body.terms) * each + _ROW / np.minimum(1e9, (sides or [1])[0]))
+            nanoseconds = nanoseconds + steps * self._nanoseconds_per_step(name, number, ranges)
             for callee, times in Counter(load.name for load in body.loads).items():
                 uses[callee] = uses.get(callee, 0) + steps * times
 
@@ -171,7 +174,7 @@ class Estimator:
         else:
             body, ranges = self.regions.bodies.of(work.funcs[0], work.stage), dict(zip(self.loops(work), tile))  # noqa: B905
             self.regions.read(body, ranges, needs)
-            count(work.funcs[0], self._stages(work)[0], body, ranges)
+            count(work.funcs[0], work.stage, body, ranges)
             written = self.written(work, tile)
             needs[work.funcs[0]] = list(map(hull, written, needs.get(work.funcs[0], written)))
         for name in reversed([*members.computed, *(work.funcs if work.stage is None else ())]):
@@ -182,8 +185,8 @@ class Estimator:
             computed = self.regions.compute(func, needs[name], bodies, needs)
             size, can_inline = volume(computed.stored), is_pointwise_reduction(func)
             share = np.fmin(1.0, uses[name] / size) if can_inline else 1.0
-            for stage, body, loops in zip(func.stages, bodies, computed.loops, strict=True):
-                count(name, stage, body, loops, share)
+            for number, (body, loops) in enumerate(zip(bodies, computed.loops, strict=True)):
+                count(name, number, body, loops, share)
             if name not in work.funcs or len(func.stages) > 1:
                 (fusable if can_inline else held).append(
                     (np.fmin(size, uses[name]) if can_inline else size) * func.point_bytes
@@ -270,6 +273,24 @@ class Estimator:
             return self.layouts[name]
         itemsize = self.graph.funcs[name].types[0].size
         return ArrayLayout.dense(self.box_of(name), itemsize, in_memory=self.bytes_of(name) <= self.limit // 8)
+
+    def _nanoseconds_per_step(self, name: str, number: int, ranges: Ranges) -> Any:
+        finite = {var: (1, np.clip(np.nan_to_num(high - low + 1), 1, 1e9)) for var, (low, high) in ranges.items()}
+        cost = self._stage_costs(name, number)
+        threads = self.request.threads if cost.loops.vector else 1
+        return self._costs.loops(cost, finite) / volume(finite.values()) / threads * 1e9 / CYCLES_PER_SECOND
+
+    def _stage_cost(self, name: str, number: int) -> StageCost:
+        """The schedule is not known yet, so a stage is taken to have vectors and threads if it has a long pure Var."""
+        func, machine, sides = self.graph.funcs[name], self._costs.machine, self._facts.extents(name, number)
+        long = [var for var in func.pure_vars(func.stages[number]) if sides[var] > _UNCUT_EXTENT]
+        loops = InnerLoops(long[0], machine.vector_bytes // 4) if long else InnerLoops(reduces_inside=number > 0)
+        innermost = {
+            each: func.args.index(long[0])
+            for each in (name, *func.reads)
+            if long and len(self.graph.funcs[each].args) == len(func.args)
+        }
+        return stage_cost(self._facts, machine, innermost, Definition(name, number, frozenset()), loops)
 
     def _stages(self, work: PassWork) -> list[Stage]:
         stages = [stage for name in work.funcs for stage in self.graph.funcs[name].stages]

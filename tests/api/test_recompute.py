@@ -7,7 +7,7 @@ from support.random_pipelines import skipping
 import schedopt
 from schedopt.bridge.runtime.autoschedulers import autoscheduled
 from schedopt.errors import ScheduleError
-from schedopt.moves.recompute.move import Recomputing
+from schedopt.moves.recompute.move import RecomputeMove
 from schedopt.problem.problem import Problem
 from schedopt_pipelines import EXAMPLES
 
@@ -187,7 +187,7 @@ def test_a_plan_says_why_recomputing_was_refused(monkeypatch):
     def refuse(*_):
         raise ScheduleError("the clones were refused")
 
-    monkeypatch.setattr(Recomputing, "_in_order", refuse)
+    monkeypatch.setattr(RecomputeMove, "_in_order", refuse)
     plan, fits = smallest_or_fitting(read_early_and_late(computed), 4 * PLANE)
     assert not fits
     assert "nothing was computed again: the clones were refused" in plan.notes

@@ -3,16 +3,14 @@
 import math
 
 import halide as hl
-import numpy as np
 import pytest
 from support.halide_runs import x, y
 
 import schedopt
 from schedopt.cost.machine import Machine
-from schedopt.cost.weights import CPU_WEIGHTS, disturbed
-from schedopt.moves.place.backend import Restrictions
-from schedopt.moves.place.move import Placing
-from schedopt.moves.place.placer import Placer
+from schedopt.moves.place.decisions import Restrictions
+from schedopt.moves.place.move import PlaceMove
+from schedopt.problem.options import Options
 from schedopt.problem.problem import Problem
 from schedopt_pipelines import EXAMPLES
 
@@ -37,13 +35,11 @@ def blur():
 
 
 def fastest(pipeline, sizes, target, threads):
-    search = Placing(Problem(pipeline, sizes, None, target, threads).given, 1).search(Restrictions())[1]
-    return next(Placer(search, 1).groupings())
+    return PlaceMove(Problem(pipeline, sizes, None, target, threads).given, Options()).proposal(Restrictions(), 1 << 40)
 
 
-def tiling_of(grouping):
-    ((options, index),) = grouping.taken(grouping.search.facts.graph.outputs[0])
-    return options.tiling(index)
+def last_group(proposal):
+    return proposal.decisions.groups[-1][1]
 
 
 @pytest.mark.parametrize(
@@ -69,9 +65,7 @@ def test_the_machine_has_the_vectors_that_halide_gives_the_target(target, vector
 
 def test_more_registers_allow_a_larger_tile_of_accumulators():
     def accumulators(target):
-        grouping = fastest(product(), (960, 960), target, 1)
-        fusion = grouping.groups[grouping.search.facts.graph.outputs[0]].fusion
-        loops = grouping.search.backend_of(fusion).chooser.of(fusion).stages[fusion.group_output][0].loops
+        loops = last_group(fastest(product(), (960, 960), target, 1)).inner_loops[0][0]
         return math.prod(loops.block.values()) // 4
 
     assert 8 <= accumulators(SSE) < 16 < accumulators(ARM) < 32
@@ -79,29 +73,18 @@ def test_more_registers_allow_a_larger_tile_of_accumulators():
 
 @pytest.mark.parametrize("threads", [4, 64])
 def test_every_thread_gets_tasks(threads):
-    tiling = tiling_of(fastest(blur()[0], (4000, 3000), AVX2, threads))
+    tiling = last_group(fastest(blur()[0], (4000, 3000), AVX2, threads)).tilings[0]
     assert tiling.parallel
-    assert math.prod(math.ceil({"x": 4000, "y": 3000}[var] / size) for var, size in tiling.sizes.items()) >= 2 * threads
+    assert math.prod(math.ceil({"x": 4000, "y": 3000}[var] / size) for var, size in tiling.sizes) >= 2 * threads
 
 
 def test_a_tiny_image_wakes_no_threads():
-    assert not tiling_of(fastest(blur()[0], (32, 16), AVX2, 8)).parallel
+    assert not last_group(fastest(blur()[0], (32, 16), AVX2, 8)).tilings[0].parallel
 
 
 def test_wider_vectors_and_more_threads_are_predicted_to_be_faster():
     times = [fastest(blur()[0], (1920, 1080), *machine).cycles for machine in [(SSE, 1), (AVX2, 1), (AVX2, 4)]]
     assert times[0] > times[1] > 2 * times[2]
-
-
-def test_the_features_of_a_plan_times_the_weights_are_its_cycles():
-    grouping, weights = fastest(product(), (500, 300), AVX2, 2), disturbed(CPU_WEIGHTS, 1, 1.0)
-    units = CPU_WEIGHTS.replaced(list(np.eye(len(CPU_WEIGHTS.flattened()))))
-    for output, group in grouping.groups.items():
-        backend, tilings = grouping.search.backend_of(group.fusion), [o.tiling(at) for o, at in grouping.taken(output)]
-        features = backend.cycles_under(units, group.fusion, tilings)
-        assert features.min() >= 0
-        expected = backend.cycles_under(weights, group.fusion, tilings)
-        assert features @ list(weights.flattened().values()) == pytest.approx(float(np.sum(expected)))
 
 
 @pytest.mark.parametrize("target", [AVX2, "x86-64-linux-cuda"])

@@ -7,28 +7,18 @@ from typing import Protocol
 
 import numpy as np
 
+from schedopt.cost.stage import InnerLoops
+from schedopt.moves.place.decisions import GroupDecision, Tiling
 from schedopt.schedule.directives import Directive
+from schedopt.schedule.gpu_loops import Launch
 from schedopt.schedule.names import MadeLabels
-
-
-@dataclass(frozen=True)
-class Restrictions:
-    """What the search may use. A feature is turned off once Halide's lowered code shows that it does harm."""
-
-    sliding: bool = True
-    rounding_up: bool = True
-    shifting_inwards: bool = True
-    clones: bool = True
-    helper_funcs: bool = True  # wrappers, staged inputs, register tiles, rfactor and compute_with
-    shared_memory: float = 0.9  # the share of a GPU block's that may be planned; Halide's regions may be larger
-    most_block_points: int | None = None  # of one iteration of a CPU's innermost loops, which no tile can be less than
 
 
 @dataclass(frozen=True)
 class Fusion:
     """A group: a Func that is stored whole, and the members that are computed afresh for each of its tiles."""
 
-    group_output: str
+    output: str
     members: tuple[str, ...]  # consumers first
     inlined: tuple[frozenset[str], ...]  # what is inlined into the group's output, and into each member
     wrapped: frozenset[str] = frozenset()  # reductions that accumulate in registers, and are stored by a wrapper
@@ -36,7 +26,7 @@ class Fusion:
 
     @cached_property
     def funcs(self) -> dict[str, frozenset[str]]:
-        return dict(zip((self.group_output, *self.members), self.inlined, strict=True))
+        return dict(zip((self.output, *self.members), self.inlined, strict=True))
 
 
 @dataclass(frozen=True)
@@ -45,7 +35,7 @@ class Options:
 
     cycles: np.ndarray  # on the clock, with all threads at work; infinite where the way is not allowed
     scratch: np.ndarray  # bytes of the members that are live at once, in all threads
-    tiling: Callable[[int], object]  # what the backend needs in order to write a way down
+    tiling: Callable[[int], Tiling | Launch]
 
 
 @dataclass
@@ -63,8 +53,14 @@ class Written:
 
 
 class Backend(Protocol):
-    def options(self, fusion: Fusion) -> Sequence[Options] | None:
-        """Returns the options for each stage of the group's output, or None if these Funcs cannot be fused."""
+    def options(self, fusion: Fusion, decided: GroupDecision | None = None) -> Sequence[Options] | None:
+        """Returns the options for each stage of the group's output, or None if these Funcs cannot be fused.
 
-    def write(self, fusion: Fusion, tilings: Sequence[object], labels: Mapping[str, str], made: MadeLabels) -> Written:
+        With `decided`, each stage has only that one option.
+        """
+
+    def inner_loops(self, fusion: Fusion) -> tuple[tuple[InnerLoops, ...], ...]:
+        """Returns the inner loops that the options were priced with."""
+
+    def write(self, fusion: Fusion, decided: GroupDecision, labels: Mapping[str, str], made: MadeLabels) -> Written:
         """`labels` gives this group's own copy of each Func, and `made` labels any Func that is added."""

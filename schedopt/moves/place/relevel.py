@@ -30,7 +30,7 @@ Move = tuple[Sequence[str], Level, Level]  # some Funcs, and their new compute a
 def relevelled(start: Candidate, limit: int, effort: float) -> Attempt | None:
     """Returns the fastest plan found that fits, or else the smallest. Returns None if no move lowers the peak."""
     budget = effort * min(_MOST_LOWERINGS, max(_FEWEST_LOWERINGS, _LOWERED_FUNCS / len(start.graph.order)))
-    current, stalling = start, set[str]()
+    current, smallest, stalling = start, start, set[str]()
     while current.peak > limit and budget > 0:
         better = []
         for move in dict.fromkeys(_proposals(current)):
@@ -50,7 +50,8 @@ def relevelled(start: Candidate, limit: int, effort: float) -> Attempt | None:
         if not better:
             break
         current = min(better, key=lambda trial: _slowdown_per_byte(current, trial, limit))
-    return None if current is start else _with_reasons(start, current, effort)
+        smallest = min(smallest, *better, key=lambda trial: trial.peak)
+    return None if current is start else _with_reasons(start, current if current.peak <= limit else smallest, effort)
 
 
 def _slowdown_per_byte(current: Candidate, trial: Candidate, limit: int) -> float:
@@ -75,7 +76,7 @@ def _proposals(candidate: Candidate) -> Iterator[Move]:
         others = [
             each for each in legal_levels(graph, name) if each[:2] != level[:2] and _is_serial_or_parallel(graph, each)
         ]
-        for other in [*others[-3:], *[ROOT] * (level != ROOT)]:
+        for other in others[-3:] if level == ROOT else [*others[-3:], ROOT]:
             yield (name,), other, other
         encloses = any(name in (each.compute.func, each.store.func) for each in graph.funcs.values())
         if len(func.stages) == 1 and not encloses and name not in problem.decided.never_inline and func.store == INLINE:

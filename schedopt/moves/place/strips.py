@@ -9,29 +9,24 @@ parallel y:               =>               f[y] = ...
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from schedopt.analysis.facts import PipelineFacts
-from schedopt.cost.tile import centred
+from schedopt.analysis.intervals import End
+from schedopt.cost.stage import InnerLoops
+from schedopt.cost.tile import GroupLoops, Tile, centred
 from schedopt.ir.graph import INLINE, OUTERMOST, Func, Loop, Stage
 from schedopt.moves.place.backend import Fusion, Options, Written
 from schedopt.moves.place.cpu.backend import CpuBackend
 from schedopt.moves.place.cpu.writer import GroupWriter
+from schedopt.moves.place.decisions import GroupDecision, Tiling
 from schedopt.problem.roles import Role
 from schedopt.schedule.directives import Directive
 from schedopt.schedule.names import MadeLabels, loop_label
 from schedopt.schedule.stage_loops import GUARD
 
 _STEPS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
-
-
-class Strips(NamedTuple):
-    loop: Loop  # the author's outermost loop over the rows
-    steps: int  # of that loop, in one strip
-    rows: int
-    members: frozenset[str]
 
 
 class StripBackend:
@@ -41,70 +36,76 @@ class StripBackend:
         """`inner_bytes` is what each Func already allocates inside its own loops."""
         self._facts, self._cpu, self._costs, self._roles, self._inner_bytes = facts, cpu, cpu.costs, roles, inner_bytes
 
-    def options(self, fusion: Fusion) -> Sequence[Options] | None:
-        if fusion.group_output in fusion.wrapped:
+    def options(self, fusion: Fusion, decided: GroupDecision | None = None) -> Sequence[Options] | None:
+        if fusion.output in fusion.wrapped:
             return None
-        func = self._facts.graph.funcs[fusion.group_output]
-        stages = [self._stage_options(fusion, number) for number in range(len(func.stages))]
+        group = self._cpu.chooser.of(fusion, decided)
+        tilings = decided.tilings if decided else [None] * len(group.stages[fusion.output])
+        stages = [self._stage_options(group, number, tiling) for number, tiling in enumerate(tilings)]
         return None if None in stages else [stage for stage in stages if stage]
 
-    def _stage_options(self, fusion: Fusion, number: int) -> Options | None:
-        facts, graph = self._facts, self._facts.graph
-        func, whole = graph.funcs[fusion.group_output], facts.regions.whole[fusion.group_output].loops[number]
-        attached = [name for name in fusion.members if self._roles[name].attached]
-        group = self._cpu.chooser.of(fusion)
-        tile = self._costs.tile(group, number, whole, attached)
-        moved = frozenset(tile.computed).difference(attached)
+    def inner_loops(self, fusion: Fusion) -> tuple[tuple[InnerLoops, ...], ...]:
+        return self._cpu.inner_loops(fusion)
+
+    def _tile(self, group: GroupLoops, number: int, rows: Mapping[str, End]) -> tuple[Tile, list[str]]:
+        """Returns one strip of a stage, and the members that move into the strips."""
+        output, *members = group.stages
+        attached = [name for name in members if self._roles[name].attached]
+        tile = self._costs.tile(group, number, centred(self._facts.regions.whole[output].loops[number], rows), attached)
+        return tile, [name for name in tile.computed if name not in attached]
+
+    def _stage_options(self, group: GroupLoops, number: int, decided: object) -> Options | None:
+        facts, graph, costs = self._facts, self._facts.graph, self._costs
+        func, (tile, moved) = graph.funcs[next(iter(group.stages))], self._tile(group, number, {})
         inner = max(self._inner_bytes.get(name, 0) for name in (func.name, *moved))
-        fixed = self._costs.fresh_buffer(facts.buffer_bytes[func.name]) * (
-            number == 0 and func.name not in graph.outputs
-        )
+        fixed = 0 if number else costs.whole_buffer(func.name)
         speedup = facts.case.threads if _is_parallel(func) else 1
         if not moved:
-            return Options(np.array([(tile.cycles + fixed) / speedup], float), np.array([inner], float), lambda _: None)
+            return Options(np.atleast_1d(tile.cycles / speedup + fixed), np.array([inner], float), lambda _: Tiling())
         extents = facts.extents(func.name, number)
         found = _row_loop(func, number, extents)
         if found is None or any(graph.funcs[name].store.func or graph.funcs[name].hoist != INLINE for name in moved):
             return None
-        row, loop, rows_per_step = found
+        row, _, rows_per_step = found
         on_gpu = any(each.kind.startswith("gpu") for each in func.stages[number].loops)
         if on_gpu and not all(self._roles[name].authored for name in moved):
             return None  # the loops that we would write for them are a CPU's
         steps = [count for count in _STEPS if count == 1 or count * rows_per_step < extents[row]]
+        steps = [decided.sizes[0][1] // rows_per_step] if isinstance(decided, Tiling) else steps
         rows = np.minimum(np.array(steps, float) * rows_per_step, extents[row])
-        tile = self._costs.tile(group, number, centred(whole, {row: rows}), attached)
+        tile, busy = self._tile(group, number, {row: rows})[0], np.minimum(speedup, steps)
         launches = sum(
             _is_parallel(graph.funcs[name]) or not self._roles[name].authored for name in (func.name, *moved)
         )
-        busy = np.minimum(speedup, steps)
-        each = (
-            tile.cycles + self._costs.scratch(tile.stored.values(), tile.live / busy)
-        ) / busy + launches * self._costs.weights.launch
+        each = (tile.cycles + costs.buffers(tile, tile.live / busy)) / busy + launches * costs.weights.launch
         return Options(
-            each * extents[row] / rows + fixed / speedup,
+            each * extents[row] / rows + fixed,
             tile.live + inner + 0 * rows,
-            lambda index: Strips(loop, steps[index], int(rows[index]), moved),
+            lambda at: Tiling(((row, steps[at] * rows_per_step),), row),
         )
 
-    def write(self, fusion: Fusion, tilings: Sequence[object], labels: Mapping[str, str], made: MadeLabels) -> Written:
-        graph, func = self._facts.graph, self._facts.graph.funcs[fusion.group_output]
-        label = labels[func.name]
-        directives = [Directive(label, "compute_root")] * (graph.compute_level(func.name) == INLINE)
+    def write(self, fusion: Fusion, decided: GroupDecision, labels: Mapping[str, str], made: MadeLabels) -> Written:
+        graph, func, label = self._facts.graph, self._facts.graph.funcs[fusion.output], labels[fusion.output]
         taken = {loop.name for stage in func.stages for loop in stage.loops}
         strip = next(name for n in range(len(taken) + 1) if (name := "strip" + "_" * n) not in taken)
         level = strip
-        writer = GroupWriter(self._facts, self._cpu.chooser, self._costs, fusion, labels, made)
+        writer = GroupWriter(self._facts, self._cpu.chooser, self._costs, fusion, decided, labels, made)
         written, labels = writer.written, writer.stored_as
-        written.directives += directives
-        for number, strips in enumerate(tilings):
-            if isinstance(strips, Strips):
-                level = f"r.{strip}" if strips.loop.is_rvar else strip
-                written.directives += _split(func, number, label, strips, level)
-                reason = f"computed for each strip of {strips.rows} rows of {label}, and no longer stored whole"
-                written.reasons |= dict.fromkeys(map(labels.__getitem__, strips.members), reason)
+        if graph.compute_level(func.name) == INLINE:
+            written.directives.append(Directive(label, "compute_root"))
+        for number, tiling in enumerate(decided.tilings):
+            extents = self._facts.extents(func.name, number)
+            if isinstance(tiling, Tiling) and tiling.sizes and (found := _row_loop(func, number, extents)):
+                (row, loop, rows_per_step), rows = found, tiling.sizes[0][1]
+                level = f"r.{strip}" if loop.is_rvar else strip
+                written.directives += _split(func, number, label, loop, rows // rows_per_step, level)
+                reason = (
+                    f"computed for each strip of {min(rows, extents[row])} rows of {label}, and no longer stored whole"
+                )
+                written.reasons |= {labels[name]: reason for name in self._tile(writer.loops, number, {})[1]}
         for name in fusion.members:
             if labels[name] in written.reasons:
-                verbs = ["compute_at", *["store_at"] * (graph.funcs[name].store != INLINE)]
+                verbs = ["compute_at"] if graph.funcs[name].store == INLINE else ["compute_at", "store_at"]
                 written.directives += [Directive(labels[name], verb, (label, level)) for verb in verbs]
                 if not self._roles[name].authored:
                     writer.member(name, None, _is_parallel(func))
@@ -115,14 +116,14 @@ def _is_parallel(func: Func) -> bool:
     return any(loop.kind == "parallel" for stage in func.stages for loop in stage.loops)
 
 
-def _split(func: Func, number: int, label: str, strips: Strips, strip: str) -> list[Directive]:
+def _split(func: Func, number: int, label: str, row_loop: Loop, steps: int, strip: str) -> list[Directive]:
     loops = func.stages[number].loops
-    outside = [loop_label(func, number, loop) for loop in loops[loops.index(strips.loop) + 1 : -1]]
-    rows = loop_label(func, number, strips.loop)  # it keeps its name, since other Funcs may be computed at it
+    outside = [loop_label(func, number, loop) for loop in loops[loops.index(row_loop) + 1 : -1]]
+    rows = loop_label(func, number, row_loop)  # it keeps its name, since other Funcs may be computed at it
     calls: list[tuple[str, tuple[str | int, ...]]] = [
-        ("split", (rows, strip, rows, strips.steps, GUARD)),
+        ("split", (rows, strip, rows, steps, GUARD)),
         # Both halves of a loop over blocks are on the device, and only gpu_blocks can say otherwise.
-        *([("gpu_blocks", (strip, "Host"))] if strips.loop.kind == "gpu_block" else []),
+        *([("gpu_blocks", (strip, "Host"))] if row_loop.kind == "gpu_block" else []),
         ("serial", (strip,)),
         *([("reorder", (*outside, strip))] if outside else []),
         ("never_partition", (strip,)),

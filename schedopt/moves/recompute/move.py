@@ -17,11 +17,10 @@ from schedopt.moves.order.move import directives_for, ordered
 from schedopt.moves.recompute.repeats import repeats, with_repeatable_steps
 from schedopt.problem.problem import Candidate
 from schedopt.solvers.remat import fit
+from schedopt.solvers.tightening import Shot, tightened
 
-_TIGHTENINGS = 3
 
-
-class Recomputing:
+class RecomputeMove:
     """Makes plans that recompute, starting from one attempt. It plans for the size case with the highest peak."""
 
     def __init__(self, start: Attempt, effort: float) -> None:
@@ -33,21 +32,15 @@ class Recomputing:
         self._steps = with_repeatable_steps(whole.problem(ROOT), source.levels[ROOT], source.cycles)
 
     def within(self, limit: int) -> Attempt:
-        """Returns the plan with the least added work found that fits `limit`, or else the smallest plan.
+        """Returns the plan with the least added work found that fits `limit`, or else the smallest plan."""
 
-        If the lowered code takes more than the solver predicted, the solver is asked again with a limit that is lower
-        by the excess.
-        """
-        attempts, aim = [self._start], limit
-        for _ in range(_TIGHTENINGS):
+        def aim_at(aim: int) -> Shot[Attempt]:
             found = fit(self._steps, aim, self._effort)
-            attempts.append(self._attempt(found.order))
-            if attempts[-1].peak <= limit or not found.fits:
-                break
-            aim = found.peak - (attempts[-1].peak - limit)
-        smallest = min(attempts, key=lambda attempt: attempt.peak)
-        # If the starting plan is still the smallest, the last attempt's notes say why recomputing was refused.
-        return smallest.noting(*attempts[-1].notes) if smallest is self._start else smallest
+            return Shot(attempt := self._attempt(found.order), found.peak, attempt.peak)
+
+        best = tightened(limit, aim_at)
+        # If the starting plan is still the smallest, the attempt's notes say why recomputing was refused.
+        return best if best.peak < self._start.peak else self._start.noting(*best.notes)
 
     def descent(self, count: int) -> Iterator[Attempt]:
         """Returns up to `count` plans, for limits that are evenly spaced down to the smallest peak."""

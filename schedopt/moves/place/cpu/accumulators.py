@@ -12,7 +12,7 @@ Each value of `a` and `b` is then loaded once for a whole row or column of the t
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from schedopt.analysis.bodies import WRAPPER, Body
+from schedopt.analysis.bodies import Body
 from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.strides import linear_part
 from schedopt.analysis.terms import Term, distinct
@@ -35,8 +35,7 @@ def accumulators(facts: PipelineFacts, stage: Definition, block: Mapping[str, in
     """Returns the reductions to compute for each block of the stage, or None if one of them cannot be."""
     body, func = facts.bodies.of(*stage), facts.graph.funcs[stage.name]
     reductions = outer_reductions(body)
-    rvars = func.stages[stage.number].rvars if stage.number != WRAPPER else ()
-    if reductions and any(rvar.var not in block for rvar in rvars):
+    if reductions and any(rvar.var not in block for rvar in func.stages[stage.number].rvars):
         return None
     found = []
     for term in reductions:
@@ -61,6 +60,6 @@ def _has_one_user(facts: PipelineFacts, stage: Definition, name: str) -> bool:
     if name == stage.name:
         return True
     users = depth_first(graph.consumers[name], lambda at: graph.consumers[at] if at in stage.inlined else ())
-    bodies = facts.stage_bodies(stage.name, stage.inlined, stage.number == WRAPPER)
+    bodies = facts.stage_bodies(stage.name, stage.inlined, stage.is_wrapper)
     stages = sum(any(term.op == "reduce" and term.name == name for term in body.terms) for body in bodies)
     return len(sites) == stages == 1 and set(users) - stage.inlined == {stage.name} and not graph.funcs[name].bounds

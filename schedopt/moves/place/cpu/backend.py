@@ -2,22 +2,22 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.intervals import End, Ranges
 from schedopt.cost.machine import Machine
-from schedopt.cost.stage import StageCost
-from schedopt.cost.tile import CpuCosts, GroupLoops, Tile, centred
+from schedopt.cost.stage import InnerLoops, StageCost
+from schedopt.cost.tile import CpuCosts, GroupLoops, centred
 from schedopt.cost.weights import CpuWeights
-from schedopt.moves.place.backend import Fusion, Options, Restrictions, Written
+from schedopt.moves.place.backend import Fusion, Options, Written
 from schedopt.moves.place.cpu.inner_loops import InnerLoopChooser
-from schedopt.moves.place.cpu.sliding import Window, windows
-from schedopt.moves.place.cpu.writer import GroupWriter, Tiling, unguarded_strip
+from schedopt.moves.place.cpu.writer import GroupWriter, sliding_members
+from schedopt.moves.place.decisions import GroupDecision, Restrictions, Tiling
 from schedopt.schedule.names import MadeLabels
 
 _WIDTHS = (1024, 512, 256, 128, 64, 32)
@@ -25,16 +25,6 @@ _HEIGHTS = (512, 256, 128, 64, 32, 16, 8, 4, 2, 1)
 _DEPTHS = (64, 16, 4)
 _REDUCTION_STEPS = (16, 4, 1)
 _LONG = 32  # A shorter dimension is taken for channels rather than rows.
-
-
-class Priced(NamedTuple):
-    """One way to run a group's tiles, for every tile shape."""
-
-    row: str | None
-    windows: Mapping[str, Window]
-    parallel: bool
-    cycles: End
-    scratch: End
 
 
 class _Grid(NamedTuple):
@@ -54,61 +44,57 @@ class CpuBackend:
         self._facts, self._machine, self._restrictions = facts, machine, restrictions
         self.costs = CpuCosts(facts, machine, weights)
         self._grids: dict[tuple[object, ...], _Grid] = {}
+        self._inner_loops: dict[Fusion, tuple[tuple[InnerLoops, ...], ...]] = {}
         self.chooser = InnerLoopChooser(facts, machine, self.costs, restrictions, reassociate)
 
-    def options(self, fusion: Fusion) -> Sequence[Options] | None:
-        group = self.chooser.of(fusion)
-        stages = [self._options(group, stage) for stage in range(len(group.stages[fusion.group_output]))]
+    def options(self, fusion: Fusion, decided: GroupDecision | None = None) -> Sequence[Options] | None:
+        group, output = self.chooser.of(fusion, decided), fusion.output
+        tilings = decided.tilings if decided else [None] * len(group.stages[output])
+        first, *others = (self._options(group, stage, tiling) for stage, tiling in enumerate(tilings))
         code = sum(self.costs.code(cost) for costs in group.stages.values() for cost in costs)
-        fixed = code + self._whole_buffer(self.costs, fusion.group_output)
-        return [replace(stages[0], cycles=stages[0].cycles + fixed), *stages[1:]]
+        return [replace(first, cycles=first.cycles + (code + self.costs.whole_buffer(output))), *others]
 
-    def write(self, fusion: Fusion, tilings: Sequence[object], labels: Mapping[str, str], made: MadeLabels) -> Written:
-        writer = GroupWriter(self._facts, self.chooser, self.costs, fusion, labels, made)
-        return writer.group([tiling for tiling in tilings if isinstance(tiling, Tiling)])
+    def inner_loops(self, fusion: Fusion) -> tuple[tuple[InnerLoops, ...], ...]:
+        if fusion not in self._inner_loops:
+            stages = self.chooser.of(fusion).stages.values()
+            self._inner_loops[fusion] = tuple(tuple(cost.loops for cost in costs) for costs in stages)
+        return self._inner_loops[fusion]
 
-    def cycles_under(self, weights: CpuWeights, fusion: Fusion, tilings: Sequence[Any]) -> End:
-        """Prices a group with the loops and tiles that it has been given, under other weights."""
-        costs, group = CpuCosts(self._facts, self._machine, weights), self.chooser.of(fusion)
-        cycles = self._whole_buffer(costs, fusion.group_output)
-        for stage, tiling in enumerate(tilings):
-            rows, cost = [tiling.row] if tiling.row else [], group.stages[fusion.group_output][stage]
-            grid = self._grid(fusion.group_output, stage, cost, [tiling.sizes], rows)
-            ways = self._priced(costs, group, stage, grid, rows)[1]
-            cycles = (
-                cycles + next(way for way in ways if (way.row, way.parallel) == (tiling.row, tiling.parallel)).cycles
-            )
-        return cycles
+    def write(self, fusion: Fusion, decided: GroupDecision, labels: Mapping[str, str], made: MadeLabels) -> Written:
+        return GroupWriter(self._facts, self.chooser, self.costs, fusion, decided, labels, made).group()
 
-    def _whole_buffer(self, costs: CpuCosts, name: str) -> End:
-        """Prices the allocation of a group's output."""
-        size = 0 if name in self._facts.graph.outputs else self._facts.buffer_bytes[name]
-        return costs.fresh_buffer(size) / self._machine.threads
-
-    def _options(self, group: GroupLoops, stage: int) -> Options:
+    def _options(self, group: GroupLoops, stage: int, decided: object) -> Options:
+        """Prices the tile shapes of one stage, with members for each tile and with windows along each row."""
         output, *members = group.stages
-        cost = group.stages[output][stage]
-        feeds = not cost.body.accesses.keys().isdisjoint(members)
-        key = (
-            output,
-            stage,
-            cost.loops.vector,
-            *cost.loops.block.items(),
-            cost.loops.is_guarded,
-            bool(cost.operands),
-            feeds,
+        cost, threads = group.stages[output][stage], self._machine.threads
+        if isinstance(decided, Tiling):
+            grid = self._grid(output, stage, cost, [dict(decided.sizes)], [decided.row] if decided.row else [])
+            rows, sharings = [decided.row], [decided.parallel]
+        else:
+            feeds, loops = not cost.body.accesses.keys().isdisjoint(members), cost.loops
+            key = (output, stage, loops.vector, *loops.block.items(), loops.is_guarded, bool(cost.operands), feeds)
+            if key not in self._grids:
+                self._grids[key] = self._grid(output, stage, cost, *self._shapes(output, stage, cost, feeds))
+            grid, can_slide = self._grids[key], self._restrictions.sliding and feeds and len(group.stages[output]) == 1
+            rows, sharings = [None, *(grid.rows if can_slide else ())], [False, True] if threads > 1 else [False]
+        tile, shapes, ones = self.costs.tile(group, stage, grid.ranges), grid.shapes, np.ones(len(grid.shapes))
+        ways, cycles, scratch = [], [], []
+        for row in rows:
+            windows = sliding_members(self._facts, self._restrictions, group, row)
+            if row and not windows:
+                continue
+            live = tile.live_with({name: (window.dim, window.folded_rows) for name, window in windows.items()})
+            each = tile.cycles + self.costs.buffers(tile, live, windows, grid.rows[row] if row else 0)
+            for parallel in sharings:
+                ways.append((row, parallel))
+                cycles.append(ones * self.costs.on_the_clock(each * grid.tiles, grid.tasks if parallel else None))
+                scratch.append(ones * live * (np.minimum(grid.tasks, threads) if parallel else 1))
+        has_no_loop = tile.computed and not self._facts.extents(output, stage)  # for the members to be computed at
+        return Options(
+            np.concatenate(cycles) + (math.inf if has_no_loop else 0),
+            np.concatenate(scratch),
+            lambda at: Tiling(tuple(shapes[at % len(shapes)].items()), *ways[at // len(shapes)]),
         )
-        if key not in self._grids:
-            self._grids[key] = self._grid(output, stage, cost, *self._shapes(output, stage, cost, feeds))
-        grid = self._grids[key]
-        shapes, can_slide = grid.shapes, self._restrictions.sliding and feeds and len(group.stages[output]) == 1
-        tile, ways = self._priced(self.costs, group, stage, grid, grid.rows if can_slide else ())
-        read, ones = frozenset(tile.computed), np.ones(len(shapes))
-        cycles, scratch = (np.concatenate([way[field] * ones for way in ways]) for field in (3, 4))  # type: ignore[operator]
-        kinds = [way[:3] for way in ways]
-        if read and not self._facts.extents(output, stage):
-            cycles += math.inf  # There is no loop to compute them at.
-        return Options(cycles, scratch, lambda at: Tiling(shapes[at % len(shapes)], *kinds[at // len(shapes)], read))
 
     def _grid(
         self, output: str, stage: int, cost: StageCost, shapes: Sequence[Mapping[str, int]], rows: Sequence[str]
@@ -126,23 +112,6 @@ class CpuBackend:
         tasks = math.prod((counts[var] for var in facts.graph.funcs[output].args if var in counts), start=np.ones(1))
         steps = {row: sizes[row] / block.get(row, 1) for row in rows}
         return _Grid(shapes, steps, centred(facts.regions.whole[output].loops[stage], split), tiles, tasks)
-
-    def _priced(
-        self, costs: CpuCosts, group: GroupLoops, stage: int, grid: "_Grid", rows: Iterable[str]
-    ) -> tuple[Tile, list[Priced]]:
-        """Prices the tile shapes of one stage, with members for each tile and with windows along each of `rows`."""
-        tile, tiles, tasks = costs.tile(group, stage, grid.ranges), grid.tiles, grid.tasks
-        ways = []
-        for row in (None, *rows):
-            slid = self._windows(group, row) if row else {}
-            if row and not slid:
-                continue
-            cycles, live = self._with_scratch(costs, tile, slid, grid.rows[row] if row else 0)
-            ways.append(Priced(row, slid, False, cycles * tiles, live))
-            if self._machine.threads > 1:
-                shared = costs.in_parallel(cycles * tiles, tasks)
-                ways.append(Priced(row, slid, True, shared, live * np.minimum(tasks, self._machine.threads)))
-        return tile, ways
 
     def _shapes(self, output: str, stage: int, cost: StageCost, feeds: bool) -> tuple[list[dict[str, int]], list[str]]:
         """Returns the tile sizes to try, and the Vars that windows may slide along. A Var left out is not split.
@@ -171,7 +140,7 @@ class CpuBackend:
         rvars = [rvar.var for rvar in func.stages[stage].rvars]
         choices = (
             splits(column, [*wide, *_WIDTHS, *narrow]),
-            splits(row, _HEIGHTS[bool(depth) :]),
+            splits(row, _HEIGHTS[1:] if depth else _HEIGHTS),
             splits(depth, (*_DEPTHS, 1)),
             [{}, others] if others else [{}],
             splits(rvars[-1] if rvars and feeds and rvars[-1] not in block else None, _REDUCTION_STEPS),
@@ -181,20 +150,3 @@ class CpuBackend:
             # Halide peels ragged blocks off by partitioning a loop over them, which it cannot do to a fused loop.
             shapes = [each for each in shapes if len(each) == 1 or all(each.get(var) != block[var] for var in block)]
         return shapes, [var for var in (row, depth, *list(others)[-1:]) if var and extents[var] >= 8]
-
-    def _windows(self, group: GroupLoops, row: str) -> Mapping[str, Window]:
-        output = next(iter(group.stages))
-        is_unguarded = self._restrictions.shifting_inwards and unguarded_strip(self._facts, group, output, row, 2)
-        return windows(self._facts, group, row, is_guarded=not is_unguarded)
-
-    def _with_scratch(self, costs: CpuCosts, tile: Tile, slid: Mapping[str, Window], steps: End) -> tuple[End, End]:
-        """Returns the cycles of a tile with the cost of its buffers, and the bytes that it holds at once."""
-        unslid = [size for name, size in tile.stored.items() if name not in slid]
-        live = sum(unslid) if slid else tile.live
-        for name, window in slid.items():
-            low, high = tile.computed[name].stored[window.dim]
-            live = live + tile.stored[name] / (high - low + 1) * window.folded_rows
-        cycles = (
-            tile.cycles + costs.scratch(tile.stored.values(), live) + steps * len(slid) * costs.weights.sliding_step
-        )
-        return cycles + costs.large_tiles(unslid), live

@@ -4,7 +4,7 @@ import contextlib
 import math
 from collections.abc import Iterator, Mapping
 
-from schedopt.analysis.bodies import WRAPPER, Body, TooLarge, Unroll, Unrolled
+from schedopt.analysis.bodies import Body, TooLarge, Unroll, Unrolled
 from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.reductions import commutes
 from schedopt.analysis.strides import linear_part
@@ -12,11 +12,12 @@ from schedopt.cost.machine import Machine
 from schedopt.cost.operations import LONGEST_SHUFFLED_STRIDE, WIDEST_CHEAP_GATHER, clamped_loads, repeats
 from schedopt.cost.stage import Definition, InnerLoops, StageCost, dense_dims, stage_cost
 from schedopt.cost.tile import CpuCosts, GroupLoops
-from schedopt.moves.place.backend import Fusion, Restrictions
+from schedopt.moves.place.backend import Fusion
 from schedopt.moves.place.cpu.accumulators import accumulators, outer_reductions
 from schedopt.moves.place.cpu.layouts import NARROWEST_VECTOR, scatters
 from schedopt.moves.place.cpu.output_loads import may_load_misaligned
 from schedopt.moves.place.cpu.tails import Tails
+from schedopt.moves.place.decisions import GroupDecision, Restrictions
 from schedopt.schedule.stage_loops import GUARD
 
 _LONGEST_CHANNEL_LOOP = 4
@@ -40,15 +41,18 @@ class InnerLoopChooser:
         self.tails = Tails(facts, restrictions)
         self._chosen: dict[tuple[object, ...], StageCost] = {}
 
-    def of(self, fusion: Fusion) -> GroupLoops:
-        """Returns the cheapest loops for every stage of a group."""
+    def of(self, fusion: Fusion, decided: GroupDecision | None = None) -> GroupLoops:
+        """Returns every stage of a group with the loops that were decided on, or else with its cheapest."""
         innermost = dict(fusion.innermost)
+
+        def cost(at: int, stage: Definition) -> StageCost:
+            if decided is None:
+                return self._choose(stage, innermost, stage.name == fusion.output)
+            return stage_cost(self._facts, self._machine, innermost, stage, decided.inner_loops[at][stage.number])
+
         stages = {
-            name: [
-                self._choose(each, innermost, name == fusion.group_output)
-                for each in definitions(self._facts, fusion, name)
-            ]
-            for name in fusion.funcs
+            name: [cost(at, stage) for stage in definitions(self._facts, fusion, name)]
+            for at, name in enumerate(fusion.funcs)
         }
         return GroupLoops(stages, fusion.wrapped, innermost)
 
@@ -61,7 +65,7 @@ class InnerLoopChooser:
         return self._chosen[key]
 
     def best(self, stage: Definition, candidates: list[StageCost]) -> StageCost:
-        whole = self._facts.regions.whole[stage.name].loops[max(stage.number, 0)]
+        whole = self._facts.regions.whole[stage.name].loops[stage.number]
         # Tiles can adapt to any register tile, but not to the order of an update's RVars or of a transpose's loops.
         packed = None if outer_reductions(candidates[0].body) else ()
         cycles = [
@@ -76,7 +80,7 @@ class InnerLoopChooser:
 
     def _busy_threads(self, stage: Definition, loops: InnerLoops) -> int:
         """A block that covers most of a small stage leaves nothing to share among threads."""
-        extents, args = self._facts.extents(stage.name, max(stage.number, 0)), self._facts.graph.funcs[stage.name].args
+        extents, args = self._facts.extents(stage.name, stage.number), self._facts.graph.funcs[stage.name].args
         blocks = math.prod(-(-extents[var] // loops.block.get(var, 1)) for var in args if var in extents)
         return max(1, min(blocks, self._machine.threads))
 
@@ -100,7 +104,7 @@ class InnerLoopChooser:
         return found
 
     def _arrangements(self, stage: Definition, innermost: Mapping[str, int]) -> Iterator[InnerLoops]:
-        facts, number = self._facts, max(stage.number, 0)
+        facts, number = self._facts, stage.number
         body, func = facts.bodies.of(*stage), facts.graph.funcs[stage.name]
         has_rvars, pure = bool(func.stages[number].rvars), func.pure_vars(func.stages[number])
         accumulates = has_rvars and len(pure) == len(func.args)
@@ -126,14 +130,8 @@ class InnerLoopChooser:
                     for unrolled in ((), *self._unrollings(stage, body, plain)):
                         if self._can_unroll(stage, body, loops := plain._replace(unrolled=unrolled)):
                             yield loops
-            if (
-                vector
-                and is_small
-                and not reductions
-                and (rows := self._transposed_var(stage, body, vector, innermost))
-            ):
-                plain = InnerLoops(vector, natural, (Unroll(rows, _TRANSPOSED_ROWS),))
-                yield from [plain] * self._can_unroll(stage, body, plain)
+            if vector and is_small and not reductions:
+                yield from self._transposed_blocks(stage, body, InnerLoops(vector, natural), innermost)
             if vector and reductions:
                 yield from self._register_tiles(stage, body, InnerLoops(vector, natural, unrolls_rvars=unrolls_rvars))
         if (
@@ -147,7 +145,7 @@ class InnerLoopChooser:
 
     def _vector_vars(self, stage: Definition, body: Body, innermost: Mapping[str, int]) -> list[str | None]:
         """Returns the Vars to try vectors along. None stands for scalar loops."""
-        facts, number = self._facts, max(stage.number, 0)
+        facts, number = self._facts, stage.number
         func, extents = facts.graph.funcs[stage.name], facts.extents(stage.name, number)
         is_undefined = all(value.name == "undef" for value in body.values)
         if (
@@ -178,7 +176,7 @@ class InnerLoopChooser:
 
     def _unrollings(self, stage: Definition, body: Body, loops: InnerLoops) -> Iterator[Unrolled]:
         """Yields the short loops, such as colour channels, and for a scan several rows that hide its latency."""
-        facts, number = self._facts, max(stage.number, 0)
+        facts, number = self._facts, stage.number
         func, extents = facts.graph.funcs[stage.name], facts.extents(stage.name, number)
         others = [var for var in func.pure_vars(func.stages[number]) if var != loops.vector]
         short: list[Unroll] = []
@@ -203,16 +201,20 @@ class InnerLoopChooser:
         if loops.reduces_inside and not loops.vector and long and not scatters(facts, stage.name, number):
             yield (Unroll(long[0], 4),)
 
-    def _transposed_var(self, stage: Definition, body: Body, vector: str, innermost: Mapping[str, int]) -> str | None:
-        """Returns the Var along which a gathered load is dense. A block of it uses whole cache lines at once."""
-        facts, extents = self._facts, self._facts.extents(stage.name, max(stage.number, 0))
+    def _transposed_blocks(
+        self, stage: Definition, body: Body, natural: InnerLoops, innermost: Mapping[str, int]
+    ) -> Iterator[InnerLoops]:
+        """Yields a block along the Var in which a gathered load is dense. It uses whole cache lines at once."""
+        facts, extents, vector = self._facts, self._facts.extents(stage.name, stage.number), natural.vector
         for load in body.loads:
             dense = [load.args[dim] for dim in dense_dims(facts, self._machine, load.name, innermost)]
-            part = linear_part(dense[-1]) if dense and any(vector in index.vars for index in load.args) else None
+            part = linear_part(dense[-1]) if dense and vector in load.vars else None
             is_pure = part and part[0] in facts.graph.funcs[stage.name].args
             if part and is_pure and part[0] != vector and part[1] == 1 and extents[part[0]] >= 4 * _TRANSPOSED_ROWS:
-                return part[0]
-        return None
+                loops = natural._replace(unrolled=(Unroll(part[0], _TRANSPOSED_ROWS),))
+                if self._can_unroll(stage, body, loops):
+                    yield loops
+                return
 
     def _interleaves(self, stage: Definition, body: Body, unrolled: Unrolled, vector: str | None) -> bool:
         """Returns whether the unrolled copies touch neighbouring elements of an input or an output."""
@@ -246,7 +248,7 @@ class InnerLoopChooser:
         facts, reductions = self._facts, outer_reductions(body)
         if max(repeats(facts, term.factors) for term in reductions) < _FEWEST_STEPS_FOR_REGISTER_TILE:
             return
-        extents, loads = facts.extents(stage.name, max(stage.number, 0)), body.loads
+        extents, loads = facts.extents(stage.name, stage.number), body.loads
         repeated = [load for load in loads if repeats(facts, load.vars) > 1 and natural.vector in load.vars]
         sharing = [var for var in extents if extents[var] > 1 and any(var not in load.vars for load in repeated)]
         for rows in sharing[:2]:
@@ -298,5 +300,6 @@ def _work(body: Body, vector: str | None) -> int:
 
 def definitions(facts: PipelineFacts, fusion: Fusion, name: str) -> list[Definition]:
     """Returns the stages that the group runs for one of its stored Funcs."""
-    numbers = [WRAPPER] if name in fusion.wrapped else range(len(facts.graph.funcs[name].stages))
-    return [Definition(name, number, fusion.funcs[name]) for number in numbers]
+    is_wrapper = name in fusion.wrapped
+    numbers = range(1 if is_wrapper else len(facts.graph.funcs[name].stages))
+    return [Definition(name, number, fusion.funcs[name], is_wrapper) for number in numbers]

@@ -88,7 +88,7 @@ def write_loops(
         stage.add("parallel", outer[-1] if shared else stage.names[rest[-1]])
     # Partitioning copies all that a loop holds, and pays only in the innermost one.
     paying = [*whole, *unrolled_rvars, *(block if partitions_blocks else [vector or next(iter(stage.names), "")])]
-    paying += stage.pure[: loops.reduces_across_lanes]
+    paying += stage.pure[:1] if loops.reduces_across_lanes else []
     kept_whole = [label for var, label in stage.names.items() if var not in paying]
     is_one_block = partitions_blocks and len(outer) == 1 and any(sizes.get(var) == 1 for var in block)
     if kept_whole := [*kept_whole, *(() if is_one_block else outer)]:

@@ -16,20 +16,22 @@ products at a step, which is one instruction on most machines.
 """
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from schedopt.analysis.facts import PipelineFacts
+from schedopt.analysis.facts import PAIR, PipelineFacts
 from schedopt.analysis.reductions import commutes, starts_from_zero
 from schedopt.analysis.strides import stride
 from schedopt.analysis.terms import Term
 from schedopt.cost.machine import Machine
-from schedopt.errors import ScheduleError
 from schedopt.ir.expr import INT32
-from schedopt.ir.graph import Func, Graph
+from schedopt.ir.gpu import gpu_api
+from schedopt.ir.graph import Func
+from schedopt.moves.place.decisions import Factoring
 from schedopt.problem.problem import Candidate
 from schedopt.problem.roles import Decided
 from schedopt.schedule.directives import Directive
-from schedopt.schedule.names import Labels, MadeLabels
+from schedopt.schedule.names import MadeLabels
 from schedopt.schedule.stage_loops import StageLoops
 
 _FEWEST_SHARED_STEPS = 1 << 16  # Less work does not pay for waking the threads.
@@ -38,14 +40,15 @@ _POINTS_PER_THREAD = 64  # With this many points of its own for each thread, a s
 _FEWEST_ACCUMULATED_STEPS = 8
 _VECTORS_OF_SUMS = 2  # The second hides the latency of the first.
 _SHORTEST_DOT_PRODUCT = 128  # A shorter one does not pay for adding up its lanes.
-_PAIR = "pair_of_products"
 
 
-def factored(
+def useful_factorings(
     start: Candidate, facts: PipelineFacts, decided: Decided, reassociate: bool
-) -> tuple[Candidate, PipelineFacts, Decided]:
-    """Applies the rfactors that pay, and returns what a search starts from. Float sums keep their order by default."""
+) -> tuple[Factoring, ...]:
+    """Returns the rfactors that pay. Float sums keep their order unless `reassociate` is set."""
     funcs = start.graph.funcs
+    if gpu_api(facts.target):  # Its kernels have partial results of their own.
+        return ()
     kept = {
         *decided.placed,
         *decided.inline_only,
@@ -53,72 +56,71 @@ def factored(
         *(f.compute.func for f in funcs.values()),
     }
     free = [name for name in start.graph.order if name not in kept and not funcs[name].has_loop_directives]
-    directives = _factorings(facts, free, start.labels, reassociate)
-    try:
-        result = start.extended(directives)
-    except ScheduleError:  # Halide could not prove a reduction associative.
-        result = start
-    if result is start:
+    return tuple(each for name in free for each in _factorings(facts, funcs[name], start.labels.of[name], reassociate))
+
+
+def factored(
+    start: Candidate, facts: PipelineFacts, decided: Decided, factorings: Sequence[Factoring]
+) -> tuple[Candidate, PipelineFacts, Decided]:
+    """Applies some rfactors, and returns what a search starts from. Raises ScheduleError if Halide refuses one."""
+    if not factorings:
         return start, facts, decided
+    made, funcs = (
+        MadeLabels(start.labels.of.values()),
+        {start.labels.of[name]: facts.graph.funcs[name] for name in facts.graph.order},
+    )
+    directives = [item for each in factorings for item in _directives(funcs[each.label], each, made)]
+    result = start.extended(directives)
     graph, touched = result.graph, {label for item in directives for label in (item.func, item.result)}
     facts = result.problem.facts(graph)
-    facts.dot_products = _paired_rvars(graph)
     merging = {reader for name in facts.dot_products for reader in graph.consumers[name]}
-    return (
-        result,
-        facts,
-        replace(
-            decided,
-            inline_only={
-                **decided.inline_only,
-                **dict.fromkeys(facts.dot_products, "it holds a partial sum for each lane"),
-            },
-            never_inline={*decided.never_inline, *merging},
-            ours={name for name, label in result.labels.of.items() if label in touched},
-        ),
-    )
+    lanes = dict.fromkeys(facts.dot_products, "it holds a partial sum for each lane")
+    ours = {name for name, label in result.labels.of.items() if label in touched}
+    inline_only, never_inline = {**decided.inline_only, **lanes}, {*decided.never_inline, *merging}
+    return result, facts, replace(decided, inline_only=inline_only, never_inline=never_inline, ours=ours)
 
 
-def _factorings(facts: PipelineFacts, names: list[str], labels: Labels, reassociate: bool) -> list[Directive]:
-    machine = Machine.of(facts.target, facts.case.threads)
-    made, directives = MadeLabels(labels.of.values()), []
-    for func in map(facts.graph.funcs.__getitem__, names):
-        for number, stage in enumerate(func.stages):
-            if func.has_effects or stage.specializations or not commutes(func, stage, floats=True):
-                continue
-            loops = StageLoops(func, number, labels.of[func.name])
-            any_order = reassociate or not func.types[0].is_float
-            if any_order and (strip := _strip(facts, func, number)):
-                lanes, lane = _lanes_of_strips(facts, machine, func, number), list[str]()
-                if lanes:
-                    first = stage.rvars[0].var
-                    loops.names[first], inner = loops.split(first, "step", "lane", lanes)
-                    lane = [inner, loops.fresh("", "lane_of_sum")]
-                steps = -(-strip[1] // lanes) if lanes and strip[0] == stage.rvars[0].var else strip[1]
-                outer = loops.split(strip[0], "strip", "in_strip", steps)[0]
-                loops.add("rfactor", *lane, outer, loops.fresh("", "part"))
-            elif _is_narrow_dot_product(facts, func, number):
-                first = stage.rvars[0].var
-                loops.names[first] = loops.split(first, "step", "lane", machine.vector_bytes // 2)[1]
-                loops.add("rfactor", loops.split(first, None, _PAIR, 2)[0], loops.fresh("", "lane_of_sum"))
-            elif _is_output_sum(facts, func, number) and (any_order or starts_from_zero(func, number)):
-                loops.add("rfactor")
-            directives += [made.named(item) if item.name == "rfactor" else item for item in loops.directives]
-    return directives
+def _factorings(facts: PipelineFacts, func: Func, label: str, reassociate: bool) -> Iterator[Factoring]:
+    machine, any_order = Machine.of(facts.target, facts.case.threads), reassociate or not func.types[0].is_float
+    for number, stage in enumerate(func.stages):
+        if func.has_effects or stage.specializations or not commutes(func, stage, floats=True):
+            continue
+        if any_order and (strip := _strip(facts, func, number)):
+            yield Factoring(label, number, "strips", _lanes_of_strips(facts, machine, func, number), *strip)
+        elif _is_narrow_dot_product(facts, func, number):
+            yield Factoring(label, number, "pairs", machine.vector_bytes // 2)
+        elif _is_output_sum(facts, func, number) and (any_order or starts_from_zero(func, number)):
+            yield Factoring(label, number, "whole")
 
 
-def _strip(facts: PipelineFacts, func: Func, number: int) -> tuple[str, int] | None:
-    """Returns the RVar to cut into strips for the threads, and the steps of it in each."""
+def _directives(func: Func, factoring: Factoring, made: MadeLabels) -> list[Directive]:
+    loops, lanes, kept = StageLoops(func, factoring.stage, factoring.label), factoring.lanes, list[str]()
+    first = loops.rvars[0]
+    if factoring.kind == "pairs":
+        loops.names[first] = loops.split(first, "step", "lane", lanes)[1]
+        kept = [loops.split(first, None, PAIR, 2)[0], loops.fresh("", "lane_of_sum")]
+    elif factoring.kind == "strips":
+        if lanes:
+            loops.names[first], inner = loops.split(first, "step", "lane", lanes)
+            kept = [inner, loops.fresh("", "lane_of_sum")]
+        steps = -(-factoring.steps // lanes) if lanes and factoring.rvar == 0 else factoring.steps
+        kept += [loops.split(loops.rvars[factoring.rvar], "strip", "in_strip", steps)[0], loops.fresh("", "part")]
+    loops.add("rfactor", *kept)
+    return [*loops.directives[:-1], made.named(loops.directives[-1])]
+
+
+def _strip(facts: PipelineFacts, func: Func, number: int) -> tuple[int, int] | None:
+    """Returns the position of the RVar to cut into strips for the threads, and the steps of it in each."""
     stage, extents, threads = func.stages[number], facts.extents(func.name, number), facts.case.threads
     points = math.prod(extents[var] for var in func.pure_vars(stage))
     steps = math.prod(extents[rvar.var] for rvar in stage.rvars)
     bins = facts.buffer_bytes[func.name] / func.point_bytes
     strips = min(_STRIPS_PER_THREAD * threads, int(steps * points / bins / 16))  # Merging must stay the small part.
-    long = [rvar.var for rvar in stage.rvars if extents[rvar.var] >= strips]
+    long = [(at, extents[rvar.var]) for at, rvar in enumerate(stage.rvars) if extents[rvar.var] >= strips]
     is_starved = points < _POINTS_PER_THREAD * threads and steps * points >= _FEWEST_SHARED_STEPS
     if threads == 1 or not is_starved or strips < 2 or not long:
         return None
-    return long[-1], -(-extents[long[-1]] // strips)
+    return long[-1][0], -(-long[-1][1] // strips)
 
 
 def _lanes_of_strips(facts: PipelineFacts, machine: Machine, func: Func, number: int) -> int:
@@ -154,14 +156,3 @@ def _is_output_sum(facts: PipelineFacts, func: Func, number: int) -> bool:
     steps = math.prod(extents[rvar.var] for rvar in stage.rvars)
     is_pointwise = len(func.pure_vars(stage)) == len(func.args) > 0 and not stage.predicate
     return func.name in facts.graph.outputs and is_pointwise and steps >= _FEWEST_ACCUMULATED_STEPS
-
-
-def _paired_rvars(graph: Graph) -> dict[str, str]:
-    """Returns the partial sums that were made of dot products, each with its RVar of two steps."""
-    return {
-        name: rvar.var
-        for name, func in graph.funcs.items()
-        for stage in func.stages
-        for rvar in stage.rvars
-        if rvar.var.rpartition(".")[2] == _PAIR
-    }

@@ -20,17 +20,17 @@ _MOST_SLICES = 64
 _MOST_REPEATED = 1.25  # All the slices together may store this many times what the whole does.
 
 
-def one_slice(facts: PipelineFacts, stored: Collection[str]) -> PipelineFacts | None:
-    """Returns the facts about one slice of the output's last dimension, if the `stored` Funcs divide along it."""
+def divides_into_slices(facts: PipelineFacts, stored: Collection[str]) -> bool:
+    """Returns whether the `stored` Funcs divide along the last dimension of the only output."""
     graph, (output, *others) = facts.graph, facts.graph.outputs
     box, strides = facts.boxes[output], facts.strides[output]
     if others or len(box) < 2 or not 1 < box[-1][1] <= _MOST_SLICES or strides[-1] != max(strides):
-        return None
+        return False
     if len(graph.funcs[output].stages) > 1 or any(func.extern or func.has_effects for func in graph.funcs.values()):
-        return None
-    sliced = facts.of_a_slice()
+        return False
+    sliced = facts.one_slice
     whole, part = (sum(each.buffer_bytes[name] for name in stored if name != output) for each in (facts, sliced))
-    return sliced if 0 < part * sliced.slices <= _MOST_REPEATED * whole else None
+    return 0 < part * sliced.slices <= _MOST_REPEATED * whole
 
 
 def inside_slices(sliced: PipelineFacts) -> set[str]:

@@ -60,16 +60,13 @@ def windows(facts: PipelineFacts, group: GroupLoops, row: str, *, is_guarded: bo
                     continue
                 dim, low, high = found
                 newest, first = lead[name] + high, lead[name] - (step - 1) + low
-                uneven |= (
-                    {producer}
-                    if lead.get(producer, newest) != newest or oldest.get(producer, first) != first
-                    else set()
-                )
+                if lead.get(producer, newest) != newest or oldest.get(producer, first) != first:
+                    uneven.add(producer)
                 earliest[producer] = min(earliest.get(producer, earliest[name] + low), earliest[name] + low)
                 sliding_var[producer] = facts.graph.funcs[producer].args[dim]
                 lead[producer] = max(lead.get(producer, newest), newest)
                 oldest[producer] = min(oldest.get(producer, first), first)
-                chain[producer] = max(chain.get(producer, 0), chain[name] + (high > low))
+                chain[producer] = max(chain.get(producer, 0), chain[name] + 1 if high > low else chain[name])
     # If two readers warm up at different steps, Halide cannot see that a window only moves forward, and does not fold
     # it. It checks an explicit fold at run time instead, which cannot fail if the fold holds all that one step needs.
     return {

@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from schedopt.analysis.bodies import WRAPPER
 from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.strides import Condition
 from schedopt.cost.stage import Definition
-from schedopt.moves.place.backend import Restrictions
+from schedopt.moves.place.decisions import Restrictions
 from schedopt.schedule.stage_loops import GUARD, ROUND_UP, SHIFT_INWARDS
 
 
@@ -29,7 +28,7 @@ class Tails:
             return Tail()
         if may_round_up and self.can_round_up(stage, block):
             return Tail(ROUND_UP)
-        is_pure = stage.number == WRAPPER or len(func.stages) == 1
+        is_pure = stage.is_wrapper or len(func.stages) == 1
         if not self.restrictions.shifting_inwards or not is_pure or func.stages[0].specializations:
             return Tail()
         if stage.name in facts.hazards.computed_once:

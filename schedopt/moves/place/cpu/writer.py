@@ -1,7 +1,7 @@
 """Writes the directives of one group on a CPU: where each Func is computed and stored, and which tails it takes."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from schedopt.analysis.facts import PipelineFacts
@@ -16,8 +16,9 @@ from schedopt.moves.place.cpu.accumulators import Accumulator, accumulators
 from schedopt.moves.place.cpu.inner_loops import InnerLoopChooser, definitions
 from schedopt.moves.place.cpu.loops import TileLoops, write_loops
 from schedopt.moves.place.cpu.siblings import siblings
-from schedopt.moves.place.cpu.sliding import Window
+from schedopt.moves.place.cpu.sliding import Window, windows
 from schedopt.moves.place.cpu.tails import Tail
+from schedopt.moves.place.decisions import GroupDecision, Restrictions, Tiling
 from schedopt.schedule.directives import Directive, Specialization
 from schedopt.schedule.formula import Formula
 from schedopt.schedule.names import MadeLabels, arg_label, label_inputs
@@ -27,21 +28,28 @@ _FEW_POINTS = 4096
 _COSTLY_TAIL = 0.04  # A tail that takes this share of a tile's time is worth a second copy of the group's code.
 
 
-class Tiling(NamedTuple):
-    sizes: Mapping[str, int]  # of the Vars that are split into tiles
-    row: str | None  # the Var that windows slide along
+class _Tiles(NamedTuple):
+    """A Tiling, with what follows from it."""
+
+    sizes: Mapping[str, int]
+    row: str | None
     windows: Mapping[str, Window]
     parallel: bool
-    members: frozenset[str]  # those that this stage reads
-
-    def __str__(self) -> str:
-        sizes = [size for size in self.sizes.values() if size > 1]
-        if self.row in self.sizes and len(sizes) < 2:
-            return f"strip of {self.sizes[self.row or '']} rows"
-        return f"tile of {'x'.join(map(str, sizes))}" if sizes else "slice"
+    members: Collection[str]  # those that its stage reads
+    name: str
 
 
-def unguarded_strip(
+def sliding_members(
+    facts: PipelineFacts, restrictions: Restrictions, group: GroupLoops, row: str | None
+) -> Mapping[str, Window]:
+    """Returns the members that are computed for each step of `row`."""
+    if row is None:
+        return {}
+    is_unguarded = restrictions.shifting_inwards and _unguarded_strip(facts, group, next(iter(group.stages)), row, 2)
+    return windows(facts, group, row, is_guarded=not is_unguarded)
+
+
+def _unguarded_strip(
     facts: PipelineFacts, group: GroupLoops, name: str, row: str, rows: int
 ) -> int | tuple[str, int] | None:
     """Returns how strips can shift inwards at every size: the rows, or the output dimension that must cap them."""
@@ -60,31 +68,37 @@ class GroupWriter:
         chooser: InnerLoopChooser,
         costs: CpuCosts,
         fusion: Fusion,
+        decided: GroupDecision,
         labels: Mapping[str, str],
         made: MadeLabels,
     ) -> None:
         self._facts, self._tails, self._costs, self._fusion = facts, chooser.tails, costs, fusion
-        self._group, self._labels, self.written = chooser.of(fusion), labels, Written()
+        self.loops, self._labels, self.written = chooser.of(fusion, decided), labels, Written()
+        self._tilings = [tiling for tiling in decided.tilings if isinstance(tiling, Tiling)]
         self.stored_as = {name: labels[name] for name in fusion.funcs}
         for name in filter(fusion.wrapped.__contains__, fusion.funcs):
             wrapper = made.named(Directive(labels[name], "in_"))
             self.stored_as[name] = wrapper.result
-            self._add([wrapper, *[Directive(labels[name], "compute_inline")] * facts.is_stored_as_given(name)])
+            self._add([wrapper])
+            if facts.is_stored_as_given(name):
+                self._add([Directive(labels[name], "compute_inline")])
 
-    def group(self, tilings: Sequence[Tiling]) -> Written:
-        facts, output = self._facts, self._fusion.group_output
+    def group(self) -> Written:
+        facts, output = self._facts, self._fusion.output
         label = self.stored_as[output]
         if output in self._fusion.wrapped or not facts.is_stored_as_given(output):
             self._add([Directive(label, "compute_root")])
         self._storage(output, label)
-        tile_loop, regions = "", dict[str, Sequence[Ranges]]()
-        for at, (stage, tiling) in enumerate(zip(definitions(facts, self._fusion, output), tilings, strict=True)):
-            ranges = centred(facts.regions.whole[output].loops[at], tiling.sizes)
-            tile = self._costs.tile(self._group, at, ranges)
+        tile_loop, regions, tilings = "", dict[str, Sequence[Ranges]](), list[_Tiles]()
+        for stage, tiling in zip(definitions(facts, self._fusion, output), self._tilings, strict=True):
+            ranges = centred(facts.regions.whole[output].loops[stage.number], dict(tiling.sizes))
+            tile = self._costs.tile(self.loops, stage.number, ranges)
             for name, computed in tile.computed.items():
                 regions.setdefault(name, computed.loops)
-            found = self._output_stage(stage, tiling, tile.cycles, ranges)
-            tile_loop = tile_loop or (found if tiling.members else "")
+            slid = sliding_members(facts, self._tails.restrictions, self.loops, tiling.row)
+            tilings.append(_Tiles(dict(tiling.sizes), tiling.row, slid, tiling.parallel, tile.computed, str(tiling)))
+            found = self._output_stage(stage, tilings[-1], tile.cycles, ranges)
+            tile_loop = tile_loop or (found if tile.computed else "")
         for name in self._fusion.members:
             self._place(name, next((each for each in tilings if name in each.members), None), tile_loop)
             self.member(name, regions.get(name))
@@ -92,9 +106,9 @@ class GroupWriter:
             self._share_loops(tilings[0])
         return self.written
 
-    def _share_loops(self, tiling: Tiling) -> None:
-        facts, stage = self._facts, definitions(self._facts, self._fusion, self._fusion.group_output)[0]
-        tiles = self._tile_loops(stage, tiling, self._group.stages[stage.name][0].loops.block)
+    def _share_loops(self, tiling: _Tiles) -> None:
+        facts, stage = self._facts, definitions(self._facts, self._fusion, self._fusion.output)[0]
+        tiles = self._tile_loops(stage, tiling, self.loops.stages[stage.name][0].loops.block)
         if (
             tiling.row in tiles.sizes
             and not tiles.shifted
@@ -103,16 +117,16 @@ class GroupWriter:
             return  # Under a guard, windows warm up with selects, which fused loops do not survive.
 
         def is_plain(name: str) -> bool:
-            (own, *updates), cost = definitions(facts, self._fusion, name), self._group.stages[name][0]
+            (own, *updates), cost = definitions(facts, self._fusion, name), self.loops.stages[name][0]
             has_reductions = updates or any(term.op == "reduce" for term in cost.body.terms)
             is_specialized = cost.conditions or facts.graph.funcs[name].stages[0].specializations
             is_rounded = bool(cost.loops.vector) and self._tails.choose(own, cost.loops.block).strategy == ROUND_UP
             return is_rounded and not (has_reductions or is_specialized or cost.loops.unrolled)
 
         for first, *others in siblings(
-            facts, self._group, [name for name in self._fusion.members if name in tiling.members and is_plain(name)]
+            facts, self.loops, [name for name in self._fusion.members if name in tiling.members and is_plain(name)]
         ):
-            loop = arg_label(facts.graph.funcs[first], self._group.stages[first][0].loops.vector or "")
+            loop = arg_label(facts.graph.funcs[first], self.loops.stages[first][0].loops.vector or "")
             for name in others:
                 if tiling.windows.get(name) == tiling.windows.get(first):
                     self._add([Directive(self._labels[name], "compute_with", (self._labels[first], loop))])
@@ -122,16 +136,16 @@ class GroupWriter:
         """Writes the loops of a Func inside another. `regions` are those of its stages in a typical tile."""
         self._storage(name, self.stored_as[name])
         for at, stage in enumerate(definitions(self._facts, self._fusion, name)):
-            cost = self._group.stages[name][at]
+            cost = self.loops.stages[name][at]
             tail = self._tails.choose(stage, cost.loops.block)
             if tail.strategy == SHIFT_INWARDS and not (regions and _holds_a_block(regions[at], cost.loops)):
                 tail = Tail()
             self._stage(stage, cost, TileLoops(parallel_rows=parallel), tail)
 
-    def _output_stage(self, stage: Definition, tiling: Tiling, tile_cycles: float, ranges: Ranges) -> str:
+    def _output_stage(self, stage: Definition, tiling: _Tiles, tile_cycles: float, ranges: Ranges) -> str:
         """Writes one stage of the group's output, and returns its innermost loop over tiles."""
-        facts, cost = self._facts, self._group.stages[stage.name][max(stage.number, 0)]
-        extents, block = facts.extents(stage.name, max(stage.number, 0)), cost.loops.block
+        facts, cost = self._facts, self.loops.stages[stage.name][stage.number]
+        extents, block = facts.extents(stage.name, stage.number), cost.loops.block
         # Members would be computed for all of a loop that is rounded up.
         tail = self._tails.choose(
             stage, block, may_round_up=not tiling.members and not self._has_accumulators(stage, cost)
@@ -145,9 +159,9 @@ class GroupWriter:
         tiles = self._tile_loops(stage, tiling, block)
         return self._stage(stage, cost, tiles, tail)
 
-    def _tile_loops(self, stage: Definition, tiling: Tiling, block: Mapping[str, int]) -> TileLoops:
+    def _tile_loops(self, stage: Definition, tiling: _Tiles, block: Mapping[str, int]) -> TileLoops:
         facts, sizes, row = self._facts, dict(tiling.sizes), tiling.row
-        extents = facts.extents(stage.name, max(stage.number, 0))
+        extents = facts.extents(stage.name, stage.number)
         if tiling.members and not sizes:  # One tile holds everything, but the members need a loop to be computed at.
             last = row or [var for var in extents if var not in block or len(block) == len(extents)][-1]
             sizes[last] = -(-extents[last] // block.get(last, 1)) * block.get(last, 1)
@@ -158,14 +172,14 @@ class GroupWriter:
         slides = any(window.rows > 1 for window in tiling.windows.values())
         if not (row and row in sizes and slides and self._tails.restrictions.shifting_inwards):
             return tiles
-        cap = unguarded_strip(facts, self._group, stage.name, row, sizes[row])
+        cap = _unguarded_strip(facts, self.loops, stage.name, row, sizes[row])
         if isinstance(cap, tuple):
             tiles = tiles._replace(capped=self._formula(Condition(cap[0], "extent", cap[1], sizes[row], "min")))
         return tiles._replace(shifted=row) if cap else tiles
 
     def _stage(self, stage: Definition, cost: StageCost, tiles: TileLoops, tail: Tail) -> str:
         """Writes a stage, with a fast path for its planned layout and tail. Returns its innermost loop over tiles."""
-        facts, number, label = self._facts, max(stage.number, 0), self.stored_as[stage.name]
+        facts, number, label = self._facts, stage.number, self.stored_as[stage.name]
         func = facts.func(stage.name, stage.name in self._fusion.wrapped)
         has_accumulators = self._has_accumulators(stage, cost)
         rvars = list(short_rvars(facts, stage.name, number)) if cost.loops.unrolls_rvars and number else []
@@ -176,7 +190,9 @@ class GroupWriter:
             own = StageLoops(func, number, label, branch)
             tile_loop = write_loops(own, loops, tiles, strategy, constant, rvars, partitions_blocks=partitions)
             is_unmarked = number > 0 and branch is None and not func.stages[number].touched
-            self._add(own.directives or [Directive(label, "unscheduled", (), number)] * is_unmarked)
+            if is_unmarked and not own.directives:
+                own.add("unscheduled")
+            self._add(own.directives)
             return tile_loop
 
         authored = range(len(func.stages[number].specializations))
@@ -209,10 +225,9 @@ class GroupWriter:
             if name in tiled:
                 self._accumulator(tiled[name], stage, loops, label)
             elif self._labels[name] not in self.written.reasons:
-                for number in range(
-                    1, len(facts.graph.funcs[name].stages) * (not facts.graph.funcs[name].has_loop_directives)
-                ):
-                    own = StageLoops(facts.graph.funcs[name], number, self._labels[name])
+                func = facts.graph.funcs[name]
+                for number in () if func.has_loop_directives else range(1, len(func.stages)):
+                    own = StageLoops(func, number, self._labels[name])
                     for var in short_rvars(facts, name, number) if loops.unrolls_rvars else ():
                         own.add("unroll", own.names[var])
                     self._add(own.directives)
@@ -253,32 +268,33 @@ class GroupWriter:
         tile = "x".join(map(str, block.values())) or "1"
         self.written.reasons[label] = f"a tile of {tile} sums stays in registers for each block of {consumer}"
 
-    def _place(self, name: str, tiling: Tiling | None, tile_loop: str) -> None:
-        label, output = self.stored_as[name], self.stored_as[self._fusion.group_output]
+    def _place(self, name: str, tiling: _Tiles | None, tile_loop: str) -> None:
+        label, output = self.stored_as[name], self.stored_as[self._fusion.output]
         if tiling is None:  # Its every use is folded away.
             self._add([Directive(label, "compute_root")])
             return
-        reason = f"computed for each {tiling} of {output}, which costs less than storing it whole"
+        reason = f"computed for each {tiling.name} of {output}, which costs less than storing it whole"
         level = tile_loop
         if window := tiling.windows.get(name):
-            level = arg_label(self._facts.graph.funcs[self._fusion.group_output], tiling.row or "")
+            level = arg_label(self._facts.graph.funcs[self._fusion.output], tiling.row or "")
             reason = f"computed for each step of {level} in {output}, which costs less than storing it whole"
-            if window.rows > self._group.stages[self._fusion.group_output][0].loops.block.get(tiling.row or "", 1):
+            if window.rows > self.loops.stages[self._fusion.output][0].loops.block.get(tiling.row or "", 1):
                 self._add([Directive(label, "store_at", (output, tile_loop))])
-                func = self._facts.graph.funcs[name]
-                fold = Directive(label, "fold_storage", (arg_label(func, func.args[window.dim]), window.folded_rows))
-                self._add([fold] * window.needs_explicit_fold)
-                reason = f"a window of {window.rows} rows slides along {level} in each {tiling} of {output}"
+                if window.needs_explicit_fold:
+                    func = self._facts.graph.funcs[name]
+                    folded = arg_label(func, func.args[window.dim])
+                    self._add([Directive(label, "fold_storage", (folded, window.folded_rows))])
+                reason = f"a window of {window.rows} rows slides along {level} in each {tiling.name} of {output}"
         self._add([Directive(label, "compute_at", (output, level))])
         self.written.reasons[label] = reason
 
     def _storage(self, name: str, label: str) -> None:
-        func, dim = self._facts.graph.funcs[name], self._group.innermost.get(name, 0)
+        func, dim = self._facts.graph.funcs[name], self.loops.innermost.get(name, 0)
         self._add(_storage_order(func, dim, label))
-        loops = self._group.stages[name][-1].loops
+        loops = self.loops.stages[name][-1].loops
         has_rows = sum(extent > 1 for extent in self._facts.whole_extents[name]) > 1
         is_ours = name not in self._facts.graph.outputs and not func.has_storage_directives
-        if name != self._fusion.group_output and is_ours and has_rows and loops.vector == func.args[dim]:
+        if name != self._fusion.output and is_ours and has_rows and loops.vector == func.args[dim]:
             # Every row then starts on a vector's boundary, so that stores do not straddle cache lines.
             lanes = min(loops.lanes & -loops.lanes, self._costs.machine.vector_bytes // func.types[0].size)
             self._add([Directive(label, "align_storage", (arg_label(func, func.args[dim]), lanes))])

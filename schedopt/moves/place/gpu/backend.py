@@ -14,9 +14,10 @@ A reduction with too few points to fill the device may instead be spread over th
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 
 from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.gpu_support import has_atomics, shares_several_types, why_on_host
@@ -24,9 +25,12 @@ from schedopt.analysis.intervals import End
 from schedopt.analysis.reductions import commutes
 from schedopt.analysis.regions import Needs, volume
 from schedopt.cost import gpu as cost
-from schedopt.cost.weights import GPU_WEIGHTS, PREFERENCES
+from schedopt.cost.stage import InnerLoops
+from schedopt.cost.weights import CPU_WEIGHTS, GPU_WEIGHTS, PREFERENCES
 from schedopt.ir.gpu import limits_of
-from schedopt.moves.place.backend import Backend, Fusion, Options, Restrictions, Written
+from schedopt.moves.place.backend import Fusion, Options, Written
+from schedopt.moves.place.cpu.backend import CpuBackend
+from schedopt.moves.place.decisions import GroupDecision, Restrictions
 from schedopt.moves.place.gpu.block import Blocks, shapes
 from schedopt.moves.place.gpu.threads import ThreadAnalysis
 from schedopt.moves.place.gpu.writer import GpuWriter
@@ -34,7 +38,6 @@ from schedopt.schedule.directives import Directive
 from schedopt.schedule.gpu_loops import WARP, Axes, Launch
 from schedopt.schedule.names import MadeLabels
 
-_SCALE = 10  # This scales cycles to about the CPU's, for which the search's memory prices are set.
 _LANES = (64, 256, 1024)
 _FEW_THREADS = 1 << 14  # A reduction with more points than this gains nothing from being split.
 _MOST_MEMBERS = 16  # A driver takes long to compile more members, and their halos add up.
@@ -52,7 +55,9 @@ class _Launches:
 
 
 class GpuBackend:
-    def __init__(self, facts: PipelineFacts, restrictions: Restrictions, reassociate: bool, on_host: Backend) -> None:
+    def __init__(
+        self, facts: PipelineFacts, restrictions: Restrictions, reassociate: bool, on_host: CpuBackend
+    ) -> None:
         """`on_host` is the CPU backend, which takes the groups that no kernel can compute."""
         self._facts, self._on_host, self._reassociate = facts, on_host, reassociate
         self._limits = limits_of(facts.target)
@@ -63,43 +68,47 @@ class GpuBackend:
         self._host_reasons: dict[tuple[str, frozenset[str]], str] = {}
         self._writer = GpuWriter(facts, self._analysis)
 
-    def options(self, fusion: Fusion) -> Sequence[Options] | None:
-        """Returns the options for each stage of the group's output, or None if these Funcs cannot be fused."""
-        facts = self._facts
+    def options(self, fusion: Fusion, decided: GroupDecision | None = None) -> Sequence[Options] | None:
+        facts, weight = self._facts, self._on_host.costs.weights.device_cycle
         if self._why_on_host(fusion):
-            found = self._on_host.options(fusion)
-            copying = cost.transfer_cycles(facts.buffer_bytes[fusion.group_output])
-            return found and [Options((way.cycles + copying) * _SCALE, way.scratch * 0, way.tiling) for way in found]
+            found = self._on_host.options(fusion, decided)
+            copying, scale = cost.transfer_cycles(facts.buffer_bytes[fusion.output]) * weight, CPU_WEIGHTS.device_cycle
+            return found and [Options(way.cycles * scale + copying, way.scratch * 0, way.tiling) for way in found]
         bodies = [body for name, inlined in fusion.funcs.items() for body in facts.stage_bodies(name, inlined)]
         if len(fusion.members) > _MOST_MEMBERS or any(
             not self._analysis.sized_by_params(body).isdisjoint(fusion.members) for body in bodies
         ):
             return None
-        stages = [
-            self._launches(fusion, number) for number in range(len(facts.graph.funcs[fusion.group_output].stages))
-        ]
+        stages = [self._launches(fusion, number) for number in range(len(facts.graph.funcs[fusion.output].stages))]
         # A member is computed at one loop, which belongs to one kernel.
         if sum(len(ways.members) for ways in stages) > len(frozenset().union(*(ways.members for ways in stages))):
             return None
         fixed: float = PREFERENCES.gpu_code_term * sum(len(body.terms) + 25 for body in bodies)
-        if fusion.group_output not in facts.graph.outputs:
-            fixed += cost.whole_buffer_toll(facts.buffer_bytes[fusion.group_output])
+        if fusion.output not in facts.graph.outputs:
+            fixed += cost.whole_buffer_toll(facts.buffer_bytes[fusion.output])
         if len({name for body in bodies for name in body.accesses} - fusion.funcs.keys()) > _MOST_BUFFERS:
             fixed *= 100
-        return [
-            Options((ways.cycles + fixed * (number == 0)) * _SCALE, ways.scratch, ways.launches.__getitem__)
-            for number, ways in enumerate(stages)
-        ]
+        options = []
+        for number, ways in enumerate(stages):
+            chosen = decided and decided.tilings[number]
+            kept = [ways.launches.index(chosen)] if isinstance(chosen, Launch) else list(range(len(ways.launches)))
+            cycles, launches = ways.cycles[kept] + (0 if number else fixed), [ways.launches[at] for at in kept]
+            options.append(Options(cycles * weight, ways.scratch[kept], launches.__getitem__))
+        return options
 
-    def write(self, fusion: Fusion, tilings: Sequence[object], labels: Mapping[str, str], made: MadeLabels) -> Written:
-        """Returns the directives of a group, given the tiling that was chosen for each stage."""
-        label = labels[fusion.group_output]
+    def inner_loops(self, fusion: Fusion) -> tuple[tuple[InnerLoops, ...], ...]:
+        return self._on_host.inner_loops(fusion) if self._why_on_host(fusion) else ()
+
+    def write(self, fusion: Fusion, decided: GroupDecision, labels: Mapping[str, str], made: MadeLabels) -> Written:
+        label = labels[fusion.output]
         if reason := self._why_on_host(fusion):
-            written = self._on_host.write(fusion, tilings, labels, made)
+            written = self._on_host.write(fusion, decided, labels, made)
             written.reasons[label], written.left_on_host[label] = f"it stays on the host, since {reason}", reason
             return written
-        written = self._writer.group(fusion, [tiling for tiling in tilings if isinstance(tiling, Launch)], labels, made)
-        if not self._facts.is_stored_as_given(fusion.group_output):
+        written = self._writer.group(
+            fusion, [each for each in decided.tilings if isinstance(each, Launch)], labels, made
+        )
+        if not self._facts.is_stored_as_given(fusion.output):
             written.directives.insert(0, Directive(label, "compute_root"))
         return written
 
@@ -115,7 +124,7 @@ class GpuBackend:
 
     def _launches(self, fusion: Fusion, number: int) -> _Launches:
         """Prices every way to launch one stage of the group's output."""
-        facts, func = self._facts, self._facts.graph.funcs[fusion.group_output]
+        facts, func = self._facts, self._facts.graph.funcs[fusion.output]
         body = facts.stage_bodies(func.name, fusion.inlined[0])[number]
         has_members = not body.accesses.keys().isdisjoint(fusion.members)
         ways = [self._tiled(fusion, number, self._analysis.axes(func.name, number, body), has_members)]
@@ -139,28 +148,28 @@ class GpuBackend:
 
         `extra` is added to the operations of each point.
         """
-        facts, kernel, funcs = self._facts, (fusion.group_output, number), fusion.funcs
+        facts, kernel, funcs = self._facts, (fusion.output, number), fusion.funcs
         launches, threads, tiles = shapes(axes, self._limits.threads, has_members)
         members, needs = self._analysis.members(fusion, number, axes, self._analysis.tile(kernel, axes, tiles))
-        shared = self._blocks.shared_bytes(funcs, fusion.group_output, members)
+        shared = self._blocks.shared_bytes(funcs, fusion.output, members)
         allowed = (shared <= self._shared_room) & bool(axes.threads or not members)
         types = {kind for name in members if not members[name].owner for kind in facts.graph.funcs[name].types}
         allowed &= len(types) <= 1 or shares_several_types(facts.target)
         cycles = np.full(len(launches), np.inf)
         if np.any(allowed):
-            extents, func = facts.extents(*kernel), facts.graph.funcs[fusion.group_output]
+            extents, func = facts.extents(*kernel), facts.graph.funcs[fusion.output]
             held: dict[str, End] = {var: 1 for var in func.pure_vars(func.stages[number]) if var not in axes.unrolled}
             held |= dict(zip(axes.threads, tiles, strict=True))
             blocks = math.prod(np.ceil(extents[var] / size) for var, size in held.items())
             tile = {var: (1, np.minimum(held.get(var, extent), extent)) for var, extent in extents.items()}
             operations, longest = self._blocks.work(funcs, kernel, axes, tile, members, threads, extra)
             found = cost.kernel_cycles(
-                operations * blocks, longest, self._moved_bytes(fusion.group_output, needs, blocks), shared
+                operations * blocks, longest, self._moved_bytes(fusion.output, needs, blocks), shared
             )
             cycles = np.where(allowed & ~np.isnan(found), found, cycles)
         return _Launches(launches, cycles, np.zeros(len(launches)), frozenset(members))
 
-    def _moved_bytes(self, group_output: str, needs: Needs, blocks: End) -> End:
+    def _moved_bytes(self, output: str, needs: Needs, blocks: End) -> End:
         """Returns the bytes that a kernel moves to and from device memory.
 
         No buffer counts more than once, since what neighbouring blocks both read comes from the cache.
@@ -170,27 +179,27 @@ class GpuBackend:
             np.fmin(volume(region) * facts.element_bytes(name) * blocks, facts.buffer_bytes.get(name, 0))
             for name, region in needs.items()
         )
-        return facts.buffer_bytes[group_output] + sum(read)
+        return facts.buffer_bytes[output] + sum(read)
 
     def _atomic(self, fusion: Fusion, number: int, axes: Axes, points: int) -> _Launches:
         """Prices a reduction whose RVars are spread over threads that update the result atomically."""
         facts = self._facts
         ways = self._tiled(fusion, number, axes, has_members=False, extra=GPU_WEIGHTS.atomic)
-        updates = math.prod(facts.extents(fusion.group_output, number).values())
-        addresses = facts.buffer_bytes[fusion.group_output] / facts.element_bytes(fusion.group_output)
+        updates = math.prod(facts.extents(fusion.output, number).values())
+        addresses = facts.buffer_bytes[fusion.output] / facts.element_bytes(fusion.output)
         launches = [replace(launch, atomic=True) for launch in ways.launches]
         return _Launches(launches, ways.cycles + cost.contention_cycles(updates, addresses, points), ways.scratch)
 
     def _partial_results(self, fusion: Fusion, number: int, points: int) -> _Launches:
         """Prices an `rfactor` as three kernels, which clear, fill and merge the partial results."""
-        facts, stage = self._facts, self._facts.graph.funcs[fusion.group_output].stages[number]
-        extents, axes = facts.extents(fusion.group_output, number), Axes((stage.rvars[0].var,))
+        facts, stage = self._facts, self._facts.graph.funcs[fusion.output].stages[number]
+        extents, axes = facts.extents(fusion.output, number), Axes((stage.rvars[0].var,))
         lanes = np.array(_LANES, float)
-        each = self._costs.operations((fusion.group_output, number), fusion.funcs, axes, fusion.group_output)
+        each = self._costs.operations((fusion.output, number), fusion.funcs, axes, fusion.output)
         first, updates = extents[axes.threads[0]], math.prod(extents.values())
-        scratch = lanes * facts.buffer_bytes[fusion.group_output]
+        scratch = lanes * facts.buffer_bytes[fusion.output]
         serial = np.ceil(first / lanes) * updates / first / points
-        merged = facts.buffer_bytes[fusion.group_output] / facts.element_bytes(fusion.group_output)
+        merged = facts.buffer_bytes[fusion.output] / facts.element_bytes(fusion.output)
         cycles = (
             cost.kernel_cycles(0, 0, scratch)
             + cost.kernel_cycles(serial * lanes * points * each, serial * each, 2 * scratch + 4 * updates)

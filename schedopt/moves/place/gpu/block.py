@@ -86,12 +86,12 @@ class Blocks:
             total, longest = total + paid * each, longest + busiest * each
         return total, longest
 
-    def shared_bytes(self, funcs: Inlined, group_output: str, members: Mapping[str, Member]) -> End:
+    def shared_bytes(self, funcs: Inlined, output: str, members: Mapping[str, Member]) -> End:
         """Returns the shared memory of one block, when its members are computed producers first."""
         shared = [name for name in members if not members[name].owner][::-1]
-        steps = {name: index for index, name in enumerate([*shared, group_output])}
+        steps = {name: index for index, name in enumerate([*shared, output])}
         last_read: dict[str, int] = {}
-        for name in (*members, group_output) if shared else ():
+        for name in (*members, output) if shared else ():
             owner = members[name].owner if name in members else None
             for body in self._facts.stage_bodies(name, funcs[name]):
                 for read in body.accesses:

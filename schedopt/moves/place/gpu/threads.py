@@ -111,8 +111,8 @@ class ThreadAnalysis:
 
         It also returns the regions that one block reads from outside the group.
         """
-        graph, kernel = self._facts.graph, (fusion.group_output, number)
-        body = self._facts.stage_bodies(fusion.group_output, fusion.inlined[0])[number]
+        graph, kernel = self._facts.graph, (fusion.output, number)
+        body = self._facts.stage_bodies(fusion.output, fusion.inlined[0])[number]
         needs: Needs = {}
         self.regions.read(body, tile, needs)
         points = {kernel: dict(self._point_needs(kernel, body, axes))}

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from schedopt.analysis.facts import PipelineFacts
 from schedopt.moves.place.backend import Fusion, Written
@@ -21,7 +22,7 @@ class GpuWriter:
 
     def group(self, fusion: Fusion, launches: Sequence[Launch], labels: Mapping[str, str], made: MadeLabels) -> Written:
         """Returns the directives of a group, given a launch for each stage of its output."""
-        func, label, written = self._facts.graph.funcs[fusion.group_output], labels[fusion.group_output], Written()
+        func, label, written = self._facts.graph.funcs[fusion.output], labels[fusion.output], Written()
         for number, launch in enumerate(launches):
             if launch.lanes:
                 partial = made.named(Directive(label, "rfactor", stage=number)).result

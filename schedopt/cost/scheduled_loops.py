@@ -1,0 +1,89 @@
+"""Reads the loops of a scheduled pipeline, in the terms that the cost model uses."""
+
+import math
+from collections.abc import Collection, Iterable, Mapping
+
+from schedopt.analysis.bodies import Unroll, is_pointwise_reduction
+from schedopt.analysis.facts import PipelineFacts
+from schedopt.cost.stage import Definition, InnerLoops
+from schedopt.ir.graph import INLINE, Graph, Level, Loop
+
+Nest = list[tuple[Loop, str, float]]  # loops from the inside out, each with the Var that it runs along and its extent
+_SMALL_REGION = {"vectorized": 16, "unrolled": 4}
+
+
+def nest_of(facts: PipelineFacts, name: str, number: int) -> Nest:
+    """Reads the loops of a stage from its schedule. A specialization counts as the fast path."""
+    stage = facts.graph.funcs[name].stages[number]
+    stage = next((branch for branch in stage.specializations if branch.has_loops("vectorized")), stage)
+    loops = {var: (var, float(extent)) for var, extent in facts.extents(name, number).items()}
+    open_ended = set(loops)
+    for split in stage.splits:
+        var, extent = loops.get(split.inner if split.kind == "fuse" else split.old, ("", 1.0))
+        if split.kind == "fuse":
+            loops[split.old] = var, extent * loops.get(split.outer, ("", 1.0))[1]
+        else:
+            factor = max(1, facts.regions.intervals.point(facts.bodies.term(split.factor))) if split.factor else 1
+            loops[split.inner], loops[split.outer] = (var, min(factor, extent)), (var, math.ceil(extent / factor))
+            if split.old in open_ended:
+                open_ended.add(split.outer)
+    # A vectorized or unrolled loop that no split bounds covers the region of one realization, which must be small.
+    for loop in stage.loops:
+        if loop.var in open_ended and loop.kind in _SMALL_REGION:
+            loops[loop.var] = loops[loop.var][0], min(loops[loop.var][1], _SMALL_REGION[loop.kind])
+    return [(loop, *loops[loop.var]) for loop in stage.loops if loop.var in loops]
+
+
+def reach(nest: Nest, extents: Mapping[str, int]) -> dict[str, int]:
+    """Returns how far some loops reach along each Var."""
+    return {var: int(min(most, math.prod(n for _, along, n in nest if along == var))) for var, most in extents.items()}
+
+
+def inner_loops_of(facts: PipelineFacts, stage: Definition) -> InnerLoops:
+    nest, extents = nest_of(facts, stage.name, stage.number), facts.extents(stage.name, stage.number)
+    vectors = reach([each for each in nest if each[0].kind == "vectorized"], extents)
+    vector = max((var for var in vectors if vectors[var] > 1), key=vectors.__getitem__, default=None)
+    is_across = bool(vector) and vector not in facts.graph.funcs[stage.name].args
+    in_block = [each for each in nest if each[0].kind in _SMALL_REGION and (each[1] == vector or not each[0].is_rvar)]
+    block, whole = reach(in_block, extents), facts.regions.whole[stage.name].loops[stage.number]
+    return InnerLoops(
+        vector=vector,
+        lanes=block.pop(vector) if vector else 1,
+        unrolled=tuple(
+            Unroll(var, min(count, 16), int(whole[var][0]) if count == extents[var] else None)
+            for var, count in block.items()
+            if count > 1
+        ),
+        reduces_inside=is_across or next((each[0].is_rvar for each in nest if each not in in_block), False),
+        unrolls_rvars=any(loop.is_rvar and loop.kind == "unrolled" for loop, *_ in nest),
+        reduces_across_lanes=is_across,
+        is_guarded=False,
+    )
+
+
+def is_inline(graph: Graph, name: str) -> bool:
+    """A register tile counts as inlined: it is a reduction that is computed for each block of its reader's vectors."""
+    func, level = graph.funcs[name], graph.compute_level(name)
+    if not level.func or len(func.stages) < 2 or not is_pointwise_reduction(func) or level.func not in graph.funcs:
+        return level == INLINE
+    stages = graph.funcs[level.func].stages
+    kinds = {loop.kind for stage in stages for loop in stage.loops[: stage.loop_index(level.var) or 0]}
+    return "vectorized" in kinds and kinds <= {"vectorized", "unrolled"} and has_loop(graph, name, "vectorized")
+
+
+def levels_around(graph: Graph, name: str) -> Iterable[tuple[Level, Collection[Loop]]]:
+    """Yields each level around a Func from the inside out, with its Func's loops at and outside that level."""
+    seen = set()
+    while (name := (level := graph.compute_level(name)).func) in graph.consumers and name not in seen:
+        seen.add(name)
+        stages = [each for stage in graph.funcs[name].stages for each in (stage, *stage.specializations)]
+        found = [(stage, stage.loop_index(level.var)) for stage in stages]
+        yield level, [loop for stage, index in found if index is not None for loop in stage.loops[index:]]
+
+
+def is_inside(graph: Graph, name: str, *kinds: str) -> bool:
+    return any(loop.kind in kinds for _, loops in levels_around(graph, name) for loop in loops)
+
+
+def has_loop(graph: Graph, name: str, *kinds: str) -> bool:
+    return any(stage.has_loops(*kinds) for stage in graph.funcs[name].stages)

@@ -1,0 +1,102 @@
+"""Runs the search: it finds the fastest grouping, and then descends through ever smaller ones."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from schedopt.cost.weights import PREFERENCES
+from schedopt.moves.place.grouping import Grouping, Proposal
+from schedopt.moves.place.rules import FOR_MEMORY, FOR_SPEED
+from schedopt.moves.place.search import LocalSearch
+from schedopt.moves.place.space import Space
+
+_FIRST_PRICE = 0.1  # cycles a byte
+_PRICE_GROWTH = 3
+_PATIENCE = 10  # In this many rounds with no lower peak, the prices grow sixty thousand times.
+_ROUNDS = 150
+_BALANCING_BUDGET = 1800  # groups priced, of which a few hundred take a second
+_SMALL_BYTES = 192 << 10  # Below this, a lower peak is worth no time.
+_ROOM_KIB = [round(16 * 1.5**step) for step in range(24)]
+
+
+def best_of(proposals: Sequence[Proposal], limit: float | None) -> Proposal:
+    """Returns the fastest that fits. With no limit, a little time is given up where that saves much memory."""
+    if limit is not None:
+        return min(proposals, key=lambda proposal: (max(proposal.peak, limit), proposal.cycles))
+    slowest = PREFERENCES.most_slowdown * min(proposal.cycles for proposal in proposals)
+    return min(
+        (proposal for proposal in proposals if proposal.cycles <= slowest),
+        key=lambda proposal: proposal.cycles * (proposal.peak + _SMALL_BYTES) ** PREFERENCES.memory_exponent,
+    )
+
+
+class Descent:
+    """Meets a limit by Lagrangian relaxation.
+
+    Each round raises the memory price of the buffers near the peak and searches again, so that they are fused, inlined
+    or tiled more finely wherever that costs the least time.
+    """
+
+    def __init__(self, space: Space, effort: float) -> None:
+        self.space, self._effort = space, effort
+        self._found: list[tuple[int, Grouping]] = []  # each with the groups that were priced before its round
+        self._rounds = self._descend()
+
+    def groupings(self, budget: float = math.inf) -> Iterator[Grouping]:
+        """Yields the fastest, and then each with a lower peak than the last. They do not depend on any limit.
+
+        No further round starts once the search has priced `budget` groups.
+        """
+        yield from (grouping for priced, grouping in list(self._found) if priced <= budget)
+        while (priced := self.space.priced_groups) <= budget and (grouping := next(self._rounds, None)):
+            if not self._found or grouping.peak < self._found[-1][1].peak:
+                self._found.append((priced, grouping))
+                yield grouping
+
+    def best(self, limit: float | None, lean: float = 0.0) -> Proposal:
+        """Returns the fastest that fits, or the smallest found if none does. `lean` is that of Grouping.within."""
+        if limit is None:
+            return self._balanced()
+        tried = []
+        for grouping in self.groupings():
+            tried.append(grouping.within(limit, lean))
+            if grouping.peak <= limit:
+                break
+        return best_of(tried, limit)
+
+    def _balanced(self) -> Proposal:
+        tried: list[Proposal] = []
+        for grouping in self.groupings(_BALANCING_BUDGET * self._effort):
+            floor = max(grouping.held.values())
+            tried += (ways := [grouping.within(floor + (room << 10)) for room in _ROOM_KIB])
+            slowest = PREFERENCES.most_slowdown * min(way.cycles for way in tried)
+            if min(way.cycles for way in ways) > slowest or floor < _SMALL_BYTES:
+                break
+        return best_of(tried, None)
+
+    def _descend(self) -> Iterator[Grouping]:
+        search, lowest, idle = LocalSearch(self.space, self._effort), math.inf, 0
+        search.improve(FOR_SPEED, self.space.graph.order)
+        for _ in range(_ROUNDS):
+            yield (grouping := Grouping(self.space, search.decisions, search.scratch_price))
+            idle = 0 if grouping.peak < 0.98 * lowest else idle + 1
+            if not (lowest := min(lowest, grouping.peak)) or idle >= _PATIENCE:
+                return
+            repriced = self._raise_prices(search, grouping)
+            search.improve(FOR_MEMORY, repriced, unsettled=repriced)
+
+    def _raise_prices(self, search: LocalSearch, grouping: Grouping) -> set[str]:
+        """Raises the prices of what is live at and near the peak, and returns the Funcs that may now change."""
+        prices, peak = search.memory_prices, grouping.peak
+        crowded = [name for name in grouping.held if grouping.held[name] + grouping.scratch[name] >= 0.7 * peak]
+        live = {name for output in crowded for name in grouping.live[output] if len(self.space.roles[name].states) > 1}
+        for name in live:
+            prices[name] = max(prices.get(name, 0) * _PRICE_GROWTH, search.scratch_price, _FIRST_PRICE)
+        tight = [output for output in crowded if grouping.scratch[output] >= 0.2 * peak or not live]
+        if tight:
+            search.scratch_price = max(search.scratch_price * _PRICE_GROWTH, _FIRST_PRICE)
+        # Tiles pay the price of the buffers that they replace, or else a tile as large as the image would be free.
+        search.scratch_price = max(search.scratch_price, min((prices[name] for name in live), default=0))
+        members = {name for output in tight for name in grouping.fusions[output].members}
+        for name in members:
+            prices[name] = max(prices.get(name, 0), search.scratch_price)
+        return live | members

@@ -1,0 +1,16 @@
+"""The rules of the search. Each file has one kind of change, and the lists here say when each is tried."""
+
+from schedopt.moves.place.rules import (
+    change_one_func,
+    fuse_into_reduction,
+    fuse_large_buffers,
+    inline_pointwise,
+    inline_reduction,
+    store_consumer,
+    turn_layouts,
+)
+
+OPENING = inline_pointwise.RULE
+STEP = change_one_func.RULE  # This follows every other rule, for as long as it helps.
+FOR_SPEED = (inline_reduction.RULE, fuse_large_buffers.RULE, store_consumer.RULE, turn_layouts.RULE)
+FOR_MEMORY = (fuse_large_buffers.RULE, fuse_into_reduction.RULE)  # These are tried each time that memory gets dearer.
