@@ -16,9 +16,11 @@ from schedopt.arrays.metadata import ArrayHeader, Metadata, as_json
 from schedopt.arrays.staging import scratch
 from schedopt.errors import SchedoptError, UsageError
 from schedopt.files import replacing
+from schedopt.streaming.storage import reserve
 
 # These attributes tie a dataset to others, and would be wrong on a new one.
 _LINKING = ("DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST", "_Netcdf4Dimid", "_Netcdf4Coordinates")
+_SPARE_BYTES = 1 << 20
 _FILTERS = ("compression", "compression_opts", "shuffle", "fletcher32")
 
 
@@ -64,8 +66,12 @@ def create_hdf5(path: Path, place: Path, inner: str, header: ArrayHeader) -> Ite
                 if before:
                     with h5py.File(place, "r"):  # HDF5's lock keeps writers out meanwhile.
                         shutil.copyfile(place, hidden)
-                # Through a Python file, a full disk is an ordinary error, after which HDF5 still closes cleanly.
-                with hidden.open("r+b") as raw, h5py.File(raw, "r+" if before else "w") as file:
+                else:
+                    h5py.File(hidden, "w").close()
+                # HDF5 crashes if a write fails, so the room is claimed first. It gives back what it does not use.
+                with hidden.open("r+b") as raw:
+                    reserve(raw.fileno(), hidden.stat().st_size + stored.nbytes + stored.nbytes // 4 + _SPARE_BYTES)
+                with h5py.File(hidden, "r+") as file:
                     _add(file, inner, header, stored)
                 if _version(place) == before:  # Otherwise another program has added to the file meanwhile.
                     break

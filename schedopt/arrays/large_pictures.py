@@ -167,8 +167,10 @@ def _encode(picture: Any, place: Path, suffix: str, options: dict[str, Any]) -> 
     with ThreadPoolExecutor(1) as helper:
         try:
             helper.submit(picture.pngsave if suffix == ".png" else picture.jpegsave, str(place), **options).result()
-        except BaseException:
+        except BaseException as error:
             picture.set_kill(True)
+            if "write error" in getattr(error, "detail", ""):
+                raise OSError("not all of it could be written, so the disk may be full") from error
             raise
 
 

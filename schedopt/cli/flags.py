@@ -29,7 +29,7 @@ Params = Annotated[
 ]
 Inputs = Annotated[
     list[Path] | None,
-    typer.Option("--input", metavar="IMAGE", help="An image for the next input. It sets the size, too."),
+    typer.Option("--input", metavar="FILE", help="An image or an array for the next input. It sets the size, too."),
 ]
 Target = Annotated[str | None, typer.Option(help="A Halide target, such as host-opencl.")]
 Threads = Annotated[

@@ -15,7 +15,8 @@ from schedopt.cli.source import Source
 from schedopt.errors import UsageError
 from schedopt.files import user_path
 from schedopt.runs.dimensions import read_axes
-from schedopt.runs.runner import input_names, output_names
+from schedopt.runs.inputs import input_names
+from schedopt.runs.runner import output_names
 from schedopt.schedule.names import base_name
 from schedopt.streaming.binding import find_name
 

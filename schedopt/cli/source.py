@@ -19,6 +19,7 @@ from schedopt.ir.case import Case, extents
 from schedopt.problem.problem import Problem
 from schedopt.recursion import deep
 from schedopt.runs.photos import arrays_for, as_rgb8, scaled
+from schedopt.runs.samples import are_photographs, sample_arrays
 from schedopt.schedule.names import base_name
 from schedopt.sizing.sizes import LeadingExtents, read_size
 from schedopt_pipelines import EXAMPLES, PHOTO, Built
@@ -55,9 +56,10 @@ class Source:
         self.target = made_for.target if made_for and target is None else target
         self.threads = threads_for(self.target, made_for.threads if made_for and threads is None else threads)
         self.sizes: list[Any] = [read_size(text) for text in sizes or ()]
-        self._images = read_frames(list(map(user_path, images))) if images else []
+        paths = list(map(user_path, images or ()))
+        self._images = read_frames(paths) if paths and (self.example or are_photographs(paths)) else []
         texts = dict(map(_read_assignment, params or ()))
-        keeps_sizes = made_for is not None and not self.sizes and not self._images
+        keeps_sizes = made_for is not None and not self.sizes and not paths
         if self.example:
             self._photo_sizes = self._built_in_sizes(made_for.cases if made_for and keeps_sizes else ())
             builds = [self.example.build(size, scheduled=False) for size in self._photo_sizes]
@@ -74,6 +76,10 @@ class Source:
             del self._saved_cases[1:]  # Other sizes take the Params of the first.
         if self._images and not self.example:
             self._size_by_images()
+        elif paths and not self.example:
+            if self.sizes:
+                raise UsageError("only photographs are scaled to --size; leave it out, and the arrays set the size")
+            self._size_by(sample_arrays(self.snapshot, paths))
 
     @cached_property
     @deep
@@ -135,7 +141,9 @@ class Source:
         """Binds the images, scaled to --size if there is one. Without it, they set the size."""
         if len(self.sizes) == 1 and isinstance(self.sizes[0], LeadingExtents) and len(self.sizes[0]) > 1:
             self._images = [scaled(image, (self.sizes[0][0], self.sizes[0][1])) for image in self._images]
-        arrays = arrays_for(self.snapshot, self._images)
+        self._size_by(arrays_for(self.snapshot, self._images))
+
+    def _size_by(self, arrays: Mapping[str, Any]) -> None:
         bind(self.snapshot, arrays)
         self.sizes = self.sizes or [{name: box for name, box in self.snapshot.hints().bound.items() if name in arrays}]
 

@@ -45,6 +45,10 @@ class FittedInput:
         return self.array.rearranged([*self.mapped, *self.axes[::-1]])
 
 
+def input_names(graph: Graph) -> list[str]:
+    return sorted(name for name, item in graph.inputs.items() if item.is_buffer)
+
+
 def fit_input(
     file: FileArray,
     graph: Graph,

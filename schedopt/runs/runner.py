@@ -19,7 +19,7 @@ from schedopt.bridge.streaming.algorithm import Placed, dtype_of
 from schedopt.errors import MemoryLimitError
 from schedopt.ir.case import Box, Case, extents
 from schedopt.ir.graph import Graph
-from schedopt.runs.inputs import FittedInput, fit_input
+from schedopt.runs.inputs import FittedInput, fit_input, input_names
 from schedopt.runs.outputs import OutputLayout
 from schedopt.runs.sampling import sampling_of
 from schedopt.runs.segments import with_cause, within_reach
@@ -27,10 +27,6 @@ from schedopt.sizing.sizes import read_cases
 from schedopt.streaming.job import Streamed
 from schedopt.streaming.output_sizes import output_boxes
 from schedopt.units import parse_limit
-
-
-def input_names(graph: Graph) -> list[str]:
-    return sorted(name for name, item in graph.inputs.items() if item.is_buffer)
 
 
 def output_names(graph: Graph) -> list[str]:

@@ -1,6 +1,8 @@
 """`schedopt run` on stacks, rasters and volumes."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -13,7 +15,9 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 from support.arrays import everything_in, noise, ome_zarr
 from support.commands import command
+from support.needs import needs
 
+from schedopt.cli.source import Source
 from schedopt.streaming import planner
 
 PIPELINES = """
@@ -156,6 +160,27 @@ def test_a_built_in_takes_each_slice_of_a_grey_stack():
     )
     assert command("run", "unsharp", "--input", "in.tif", "-o", "out.tif").status == 0
     assert_array_equal(tifffile.imread("out.tif"), stack, strict=True)
+
+
+def test_other_commands_take_their_size_and_values_from_an_array():
+    tifffile.imwrite("in.tif", STACK, imagej=True, metadata={"axes": "TZCYX"})
+    (bound,) = Source("mine.py:above", images=[Path("in.tif")]).snapshot.bound_arrays().values()
+    assert_array_equal(bound, STACK[0, :, 0], strict=True)
+    assert "24x20x5" in command("show", "mine.py:above", "--input", "in.tif").out
+
+
+@needs("prlimit")
+def test_a_disk_that_fills_while_a_dataset_is_added_loses_nothing():
+    with h5py.File("scan.h5", "w") as file:
+        file["raw"] = noise((300, 300), "u2")
+    before = Path("scan.h5").read_bytes()
+    script = "from schedopt import create_array, open_array\n"
+    script += "with create_array('scan.h5/b', like=(a := open_array('scan.h5'))) as b: b[:] = a"
+    done = subprocess.run(["prlimit", "--fsize=250000", sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, "Cannot write scan.h5/b: File too large" in done.stderr) == (1, True)
+    assert (Path("scan.h5").read_bytes(), list(Path().glob(".*"))) == (before, [])
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert Path("scan.h5").stat().st_size < 2.2 * len(before)
 
 
 def test_a_dataset_is_written_beside_its_input_or_over_it():

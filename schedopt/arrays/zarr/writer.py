@@ -1,5 +1,6 @@
 """Creates a Zarr array or an OME-Zarr image in a hidden folder, and moves it into place when it is whole."""
 
+import asyncio
 import math
 import os
 import secrets
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import zarr
+from zarr.core.sync import sync
 
 from schedopt.arrays import views
 from schedopt.arrays.failures import reading, writing
@@ -53,10 +55,20 @@ def create_zarr(path: Path, place: Path, header: ArrayHeader, limit: int | None)
             for file, text in withheld.items():
                 file.write_bytes(text)
             _move_into_place(partial, top, old, [folder for folder, group in groups if _is_consolidated(folder)])
+    except BaseException:
+        sync(_finish_writes())
+        raise
     finally:
         for folder in (partial, old):
             if folder == partial or top.exists():
                 shutil.rmtree(folder, ignore_errors=True)
+
+
+async def _finish_writes() -> None:
+    """zarr goes on writing other chunks after one has failed, and would make the folder again once it is removed."""
+    await asyncio.gather(
+        *(task for task in asyncio.all_tasks() if task is not asyncio.current_task()), return_exceptions=True
+    )
 
 
 def _groups_above(path: Path, place: Path) -> list[tuple[Path, Any]]:
