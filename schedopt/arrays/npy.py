@@ -1,5 +1,6 @@
 """NumPy's .npy files, which are mapped."""
 
+import gc
 import io
 import os
 import traceback
@@ -36,11 +37,19 @@ def create_npy(path: Path, header: ArrayHeader) -> Iterator[FileArray]:
         try:
             yield array
         except BaseException as error:
-            if os.name == "nt":  # The frames hold views, and Windows cannot remove a file that is mapped.
-                traceback.clear_frames(error.__traceback__)
+            if os.name == "nt":
+                _drop_views(error)
             raise
         finally:
             array.close()
         os.fsync(file.fileno())
         file.seek(0)
         file.write(start.getvalue())
+
+
+def _drop_views(error: BaseException | None) -> None:
+    """Windows cannot remove a file that is mapped, and the frames of an error and of its causes hold views of it."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
+    gc.collect()
