@@ -16,7 +16,7 @@ def tone_map(job: Job) -> np.ndarray:
 
 if __name__ == "__main__":
     app = App(__doc__)
-    app.number("--shadows", 0.8, 0, 1, "how far to lift dark areas, and to lower bright ones")
+    app.number("--shadows", 0.5, 0, 1, "how far to lift dark areas, and to lower bright ones")
     app.number("--detail", 1.5, 0, 10, "scales small differences in brightness")
     app.number("--contrast", 0.75, 0, 10, "scales large ones")
     app.run(tone_map)

@@ -68,7 +68,7 @@ def _remap(draft: Draft, grey: hl.Func, references: int) -> hl.Func:
 def _relight(draft: Draft, lighting: hl.Func) -> hl.Func:
     """Draws the coarsest level towards PIVOT. Black and white stay, and up to `shadows` = 1 the curve always rises."""
     relit, level = hl.Func("relit"), lighting[x, y]
-    relit[x, y] = level + draft.param("shadows", 0.8) * 3 * level * (1 - level) * (PIVOT - level)
+    relit[x, y] = level + draft.param("shadows", 0.5) * 3 * level * (1 - level) * (PIVOT - level)
     return relit
 
 

@@ -55,8 +55,8 @@ def assert_output_is(name, inputs, **options):
         (
             "tone_map",
             "local_laplacian",
-            ["--detail", "2", "--contrast", "0.5", "--shadows", "0.5"],
-            {"detail": 2, "contrast": 0.5, "shadows": 0.5},
+            ["--detail", "2", "--contrast", "0.5", "--shadows", "0.9"],
+            {"detail": 2, "contrast": 0.5, "shadows": 0.9},
         ),
         ("corners", "harris", ["--threshold", "1e-4"], {"marked": True, "threshold": 1e-4}),
     ],
