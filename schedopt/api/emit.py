@@ -17,6 +17,8 @@ from schedopt.problem.problem import Candidate, Problem
 from schedopt.recursion import deep
 from schedopt.report.account import told_apart
 from schedopt.schedule.emit.writer import KEYWORDS
+from schedopt.schedule.made_for import overlap_rule
+from schedopt.schedule.names import base_name
 from schedopt.units import format_bytes
 
 
@@ -83,4 +85,6 @@ def machine_code(
         code, header = compile_with_arena(function, variants, as_objects=as_objects)
     else:
         code, header = compile_pipeline(candidate.snapshot, function, targets, declared_inputs, as_objects=as_objects)
+    pairs = sorted((base_name(image), base_name(output)) for image, output in candidate.overwriting.safe)
+    header = f"// {overlap_rule(pairs)}\n".encode() + header
     return {path.with_stem(path.stem + part): data for part, data in code.items()} | {path.with_suffix(".h"): header}
