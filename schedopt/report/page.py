@@ -54,5 +54,7 @@ def page_html(
 
 def notebook_html(plan: PlanFacts) -> str:
     """Returns a fragment with no script, and no style that reaches outside it."""
-    chart = memory_chart(before_and_after(plan), plan.memory_limit)
+    chart = memory_chart(
+        before_and_after(plan, "every Func at root" if plan.before_is_root else "before"), plan.memory_limit
+    )
     return _TEMPLATES.get_template("notebook.html").render(plan=plan, chart=Markup(chart.svg()))
