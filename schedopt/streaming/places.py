@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from schedopt.streaming.mapped_files import byte_range, file_under
+from schedopt.streaming.mapped_files import byte_range, file_under, mapping_of
 
 # Their objects lead to everything that a process holds, and say nothing about one array.
 _MACHINERY = {"asyncio", "concurrent", "distributed", "logging", "threading", "weakref", "_pytest", "zarr", "h5py"}
@@ -123,7 +123,8 @@ def _places(array: Any) -> Iterator[_Place]:
     elif _is_hdf5(array):
         yield from _hdf5_places(array)
     elif (file := file_under(array)) is not None:
-        yield _Place(file.identity, *byte_range(array, file.origin))
+        identity = file.identity if file.identity[1] else _identity(str(getattr(mapping_of(array), "filename", "")))
+        yield _Place(identity, *byte_range(array, file.origin))
 
 
 def _hdf5_places(dataset: Any) -> Iterator[_Place]:
@@ -151,4 +152,5 @@ def _identity(path: str | Path) -> object:
         status = os.stat(path)  # noqa: PTH116
     except (OSError, ValueError):
         return object()
-    return status.st_dev, status.st_ino
+    # Windows gives an inode of 0 where it cannot tell, as on some network drives.
+    return (status.st_dev, status.st_ino) if status.st_ino else os.path.normcase(os.path.realpath(path))

@@ -4,6 +4,10 @@ import os
 import subprocess
 import sys
 
+import numpy as np
+
+from schedopt.streaming.places import overwrites, parts_of
+
 _TAKE_AWAY = """
 import concurrent.futures.thread, logging, multiprocessing.connection, os, random, select, signal, subprocess, sys
 for name in ("fcntl", "resource", "termios"):
@@ -39,3 +43,13 @@ def test_a_plan_is_made_verified_and_measured_and_the_guards_still_hold(tmp_path
     done = subprocess.run([sys.executable, "-c", _PROGRAM], env=environment, capture_output=True, text=True)
     expected = ["36", "it took too long, and was stopped", "it ran out of memory, and was stopped"]
     assert (done.stdout.splitlines(), done.stderr) == (expected, "")
+
+
+def test_files_with_no_inode_are_told_apart_by_their_paths(tmp_path, monkeypatch):
+    first, again, other = (np.memmap(tmp_path / name, np.uint8, "w+", shape=99) for name in "aab")
+    stat = os.stat
+    with monkeypatch.context() as patch:
+        patch.setattr("schedopt.streaming.mapped_files._MAPS", tmp_path / "absent")
+        patch.setattr(os, "stat", lambda *args, **more: os.stat_result((stat(*args, **more).st_mode, *[0] * 9)))
+        found = [overwrites(first, parts_of(each)) for each in (again, other)]
+    assert found == [True, False]
