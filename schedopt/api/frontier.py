@@ -1,4 +1,4 @@
-"""Finds the plans that no other beats on peak, locality and work at once."""
+"""Finds the plans that no other beats on peak, time and locality at once."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -26,7 +26,7 @@ def frontier(
     *,
     reassociate: bool = False,
 ) -> list[Plan]:
-    """Returns the plans that no other beats on peak, locality and work at once, with the lowest peak first.
+    """Returns the plans that no other beats on peak, time and locality at once, with the lowest peak first.
 
     The arguments are those of optimize_schedule, except that with `moves=None` every move takes part.
     """
@@ -50,7 +50,7 @@ def frontier_around(plan: Plan, options: Options) -> list[Plan]:
 
 def _undominated(plans: Sequence[Plan]) -> list[Plan]:
     def costs(plan: Plan) -> tuple[float, ...]:
-        return plan.after.peak_bytes, plan.after.work, plan.after.reuse_distance
+        return plan.after.peak_bytes, plan.time_ratio, plan.after.reuse_distance
 
     kept: list[Plan] = []
     for plan in sorted(plans, key=costs):

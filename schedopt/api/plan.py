@@ -28,7 +28,7 @@ from schedopt.wording import few
 
 
 class Plan:
-    """A schedule for a pipeline, with its predicted memory and the reason for each Func's place.
+    """A schedule for a pipeline, with its predicted memory and time, and the reason for each Func's place.
 
     With several size cases, `before` and `after` describe the one with the highest peak, and `cases` describes all.
     A pickled Plan keeps its figures and its schedule, but not its pipeline.
@@ -47,6 +47,8 @@ class Plan:
         self.replaces_schedule = record.replaces_schedule  # whether the author's schedule was dropped for this one
         self.lower_bound = record.lower_bound  # over the orders of these buffers; other placements may go lower
         self.optimal = self.lower_bound == self.after.peak_bytes  # this too speaks only of the order
+        self.time = record.time
+        self.time_ratio = record.time.ratio  # the predicted time, over that of the pipeline as written
         self.measured: Measurement | None = None  # set by tune
 
     @classmethod

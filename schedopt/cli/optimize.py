@@ -29,7 +29,7 @@ def optimize(
         bool, typer.Option("--stats", help="Say what is stored, recomputed and inlined, and why.")
     ] = False,
     frontier: Annotated[
-        bool, typer.Option("--frontier", help="Print the trade-off of peak, locality and work.")
+        bool, typer.Option("--frontier", help="Print the trade-off of peak, time and locality.")
     ] = False,
     verify: Annotated[bool | None, typer.Option(help=_VERIFY, show_default=False)] = None,
     reassociate: flags.Reassociate = False,

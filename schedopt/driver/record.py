@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 
 from schedopt.driver.competition import Competition
+from schedopt.driver.predicted_time import predicted_time
+from schedopt.driver.trade_offs import cost_of_the_limit
 from schedopt.ir.gpu import VULKAN_SETTING, gpu_api
 from schedopt.ir.graph import INLINE
 from schedopt.ir.trace import Trace
@@ -43,11 +45,12 @@ def record_of(competition: Competition, attempt: Attempt) -> PlanRecord:
         inlined=tuple(item for item in placements if item.level == "inline"),
         assumptions=competition.problem.assumptions,
         before_is_root=not competition.problem.is_author_scheduled and "place" in competition.allowed,
+        time=predicted_time(competition.problem, attempt),
     )
 
 
 def _notes(competition: Competition, attempt: Attempt) -> list[str]:
-    notes = list(attempt.notes)
+    notes = [*attempt.notes, *cost_of_the_limit(competition, attempt)]
     if gpu_api(competition.problem.target) == "vulkan":
         notes.append(f"run it with {'='.join(VULKAN_SETTING)}, or Halide may lose the end of a buffer")
     return notes

@@ -1,4 +1,4 @@
-"""The attempts that frontier and tune choose among, beyond the one that wins a competition."""
+"""What memory costs in time: the attempts that a frontier is drawn from, and the price of a limit."""
 
 import math
 from collections.abc import Iterator
@@ -8,9 +8,11 @@ from schedopt.driver.competition import Competition
 from schedopt.moves.attempt import Attempt
 from schedopt.moves.order.move import with_orders
 from schedopt.moves.order.search import locality_trade_off
+from schedopt.moves.place.move import RESTRICTIONS
 from schedopt.moves.recompute.move import RecomputeMove
 
 _PLANS_PER_MOVE = 4  # each costs a lowering or two
+_MUCH_SLOWER, _ABOUT_AS_FAST = 1.5, 1.2
 
 
 def spread_of_peaks(competition: Competition) -> list[Attempt]:
@@ -24,6 +26,44 @@ def spread_of_peaks(competition: Competition) -> list[Attempt]:
     if "place" in competition.allowed:
         attempts += competition.place_move.descent(count)
     return attempts
+
+
+def cost_of_the_limit(competition: Competition, attempt: Attempt) -> Iterator[str]:
+    """Yields a note if the limit has made `attempt` much slower than the plan that no limit binds."""
+    if competition.limit is None or not competition.fits(attempt) or competition.fits(free := competition.first):
+        return
+    if attempt.cycles > _MUCH_SLOWER * free.cycles > 0 and math.isfinite(attempt.cycles):
+        yield (
+            f"the limit makes this plan a predicted {attempt.cycles / free.cycles:.1f}x slower than it would be "
+            f"without one; the speed comes back at a limit of {_limit_that_costs_little(competition)}"
+        )
+
+
+def _limit_that_costs_little(competition: Competition) -> str:
+    """Reads a limit from the placements that the search has already priced, and lowers one plan to be sure of it."""
+    assert competition.limit is not None
+    free = competition.first
+    found = enough = _round_limit(free.peak)
+    if "place" in competition.allowed:
+        move = competition.place_move
+        slowest = math.sqrt(_ABOUT_AS_FAST) * move.proposal(RESTRICTIONS[0], free.peak).cycles
+        while competition.limit < (lower := _round_limit(found[0] * 2 // 3))[0] < found[0]:
+            proposal = move.proposal(RESTRICTIONS[0], lower[0])
+            if proposal.peak > lower[0] or proposal.cycles > slowest:
+                break
+            found = lower
+        if found != enough:
+            checked = move.within(found[0])
+            if checked.peak > found[0] or checked.cycles > _ABOUT_AS_FAST * free.cycles:
+                found = enough
+    return found[1]
+
+
+def _round_limit(least: int) -> tuple[int, str]:
+    """Returns a limit that is no lower and is short to type, in bytes and as text."""
+    power = max(1, min(3, (least // 10).bit_length() // 10))
+    count = -(-least // 1024**power)
+    return count * 1024**power, f"{count}{'KMG'[power - 1]}iB"
 
 
 def runners_up(competition: Competition) -> Iterator[Attempt]:

@@ -18,6 +18,7 @@ from schedopt.plugin.source import schedule_source
 from schedopt.problem.options import NEVER, Options
 from schedopt.problem.problem import Problem
 from schedopt.recursion import deep
+from schedopt.report.account import time_account
 from schedopt.schedule.made_for import overlap_rule
 from schedopt.schedule.names import label_funcs
 from schedopt.units import format_bytes
@@ -56,7 +57,7 @@ def _answer(request: Request) -> tuple[Plan, str]:
     if plans:
         leave_plan(plans, request.whole_target, plan)
     plan.notes = (*plan.notes, *_whole_schedule_notes(plan, problem, options))
-    remarks = [str(plan).splitlines()[0], *(f"note: {note}" for note in plan.notes)]
+    remarks = [str(plan).splitlines()[0], time_account(plan), *(f"note: {note}" for note in plan.notes)]
     for remark in remarks:
         _tell(remark)
     remarks += [f"warning: {message}" for message in plan.record.assumptions]

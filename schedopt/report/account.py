@@ -7,9 +7,12 @@ from schedopt.ir.arena import Arena
 from schedopt.ir.case import Case
 from schedopt.results.footprint import Footprint
 from schedopt.results.placement import Placement
+from schedopt.results.predicted_time import PredictedTime
 from schedopt.results.regret import CaseResult, Flip
 from schedopt.units import format_bytes
 from schedopt.wording import few
+
+_SAME_TIME = 0.06  # The cost model cannot tell smaller differences.
 
 
 class ScheduleSource(Protocol):
@@ -29,6 +32,8 @@ class PlanFacts(Protocol):
     moves: tuple[str, ...]
     notes: tuple[str, ...]
     cases: tuple[CaseResult, ...]
+    time: PredictedTime
+    time_ratio: float
 
     @property
     def schedule(self) -> ScheduleSource: ...
@@ -51,12 +56,11 @@ def plan_account(plan: PlanFacts) -> str:
     before, after = plan.before, plan.after
     saving = f" ({change(before.peak_bytes, after.peak_bytes)})" if not plan.before_is_root else ""
     lines = [f"Predicted peak {_peaks(plan, before.peak_bytes, after.peak_bytes)}{saving} {setting(after)}."]
+    lines.append(time_account(plan))
     if plan.memory_limit is not None:
         verdict = "meets" if after.peak_bytes <= plan.memory_limit else "misses"
         lines.append(f"It {verdict} the limit of {format_bytes(plan.memory_limit)}.")
     lines += _room_left(plan)
-    if not plan.before_is_root and change(before.work, after.work) != "no change":
-        lines.append(f"Predicted work: {change(before.work, after.work)}.")
     if plan.recomputed:
         lines.append(f"Computed again: {few([item.name for item in plan.recomputed])}.")
     if after.live_at_peak:
@@ -64,6 +68,19 @@ def plan_account(plan: PlanFacts) -> str:
     if len(plan.cases) > 1:
         lines += _size_cases(plan)
     return "\n".join([*lines, *(f"Note: {note}." for note in plan.notes)])
+
+
+def time_account(plan: PlanFacts) -> str:
+    before = "with every Func stored whole" if plan.time.before_is_root else "the pipeline as written"
+    if abs(plan.time_ratio - 1) < _SAME_TIME:
+        return f"Predicted time: about the same as {before}."
+    return f"Predicted time: {speed(plan.time_ratio)} than {before}."
+
+
+def speed(time_ratio: float) -> str:
+    """Describes a ratio of times in words, such as "3.2x faster"."""
+    factor = max(time_ratio, 1 / time_ratio)
+    return f"{factor:,.{1 if factor < 10 else 0}f}x {'faster' if time_ratio < 1 else 'slower'}"
 
 
 def _peaks(plan: PlanFacts, before: int, after: int) -> str:
@@ -155,8 +172,8 @@ def setting(footprint: Footprint) -> str:
     return f"at {footprint.case} on {'the device' if footprint.gpu else threads(footprint.case.threads)}"
 
 
-def relative_work(plan: PlanFacts) -> float:
-    return plan.after.work / max(1, plan.before.work)
+def relative_time(plan: PlanFacts) -> str:
+    return f"{plan.time_ratio:.3g}x"
 
 
 def printable(text: str) -> str:

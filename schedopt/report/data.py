@@ -53,6 +53,8 @@ def plan_data(plan: PlanFacts) -> Data:
     return {
         "before": footprint_data(plan.before),
         "after": footprint_data(plan.after),
+        "time_ratio": plan.time_ratio,
+        "predicted_seconds": asdict(plan.time),
         "lower_bound": plan.lower_bound,
         "optimal": plan.optimal,
         "memory_limit": plan.memory_limit,

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from schedopt.ir.arena import Arena, ArenaBuffer
 from schedopt.ir.case import Case
-from schedopt.report.account import PlanFacts, arena_notes, change, relative_work, threads
+from schedopt.report.account import PlanFacts, arena_notes, change, relative_time, threads
 from schedopt.results.comparison import Row
 from schedopt.results.footprint import Footprint
 from schedopt.units import format_bytes
@@ -150,11 +150,11 @@ def frontier(plans: Sequence[PlanFacts]) -> Table:
         (
             format_bytes(plan.after.peak_bytes),
             format_bytes(plan.after.reuse_distance),
-            f"{relative_work(plan):.2f}x",
+            relative_time(plan),
         )
         for plan in plans
     ]
-    return table(["predicted peak", "reuse distance", "work"], rows, right=[0, 1, 2])
+    return table(["predicted peak", "reuse distance", "predicted time"], rows, right=[0, 1, 2])
 
 
 def statistics(plan: PlanFacts) -> RenderableType:
@@ -168,6 +168,6 @@ def statistics(plan: PlanFacts) -> RenderableType:
     ]
     return Group(
         table(["", "Funcs", "bytes"], totals, right=[1, 2]),
-        Text(f"\nPredicted work: {change(plan.before.work, plan.after.work)}.\n"),
+        Text(""),
         table(["Func", "is", "at", "bytes", "reason"], each, right=[3]),
     )

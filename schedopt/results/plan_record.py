@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from schedopt.ir.arena import Arena
 from schedopt.results.footprint import Footprint
 from schedopt.results.placement import Placement
+from schedopt.results.predicted_time import PredictedTime
 from schedopt.results.regret import CaseResult, Flip
 
 
@@ -25,5 +26,6 @@ class PlanRecord:
     inlined: tuple[Placement, ...]
     assumptions: tuple[str, ...]
     before_is_root: bool  # The pipeline came with no schedule, so `before` is with every Func stored whole.
+    time: PredictedTime
     flips: tuple[Flip, ...] | None = None  # None until they have been searched for
     arena: Arena | str | None = None  # or why there can be none; None until it has been laid out

@@ -1,6 +1,7 @@
 """Locality, frontier and tune."""
 
 import itertools
+import re
 
 import pytest
 from distributed import Client, LocalCluster
@@ -14,7 +15,7 @@ SIZE = (200, 160)
 
 
 def costs(plan):
-    return plan.after.peak_bytes, plan.after.work, plan.after.reuse_distance
+    return plan.after.peak_bytes, plan.time_ratio, plan.after.reuse_distance
 
 
 @pytest.mark.parametrize("seed", [1, 3, 6, 9])
@@ -41,6 +42,26 @@ def test_no_plan_of_the_frontier_beats_another_and_all_give_the_result():
 
 def blur():
     return EXAMPLES["blur"].build((640, 480), scheduled=False).pipeline
+
+
+def test_the_time_ratio_follows_what_plainly_changes_the_time():
+    placed = schedopt.optimize_schedule(blur(), threads=2)
+    assert placed.time_ratio < 0.5  # Scalar loops on one thread became vectors on two.
+    assert "faster than the pipeline as written" in str(placed).splitlines()[1]
+    kept = schedopt.optimize_schedule(placed.pipeline, threads=2)
+    assert kept.time_ratio == 1
+    assert "about the same" in str(kept)
+
+
+def test_a_limit_that_costs_much_speed_names_one_that_does_not():
+    def plan(limit):
+        pipeline = EXAMPLES["harris"].build((640, 480), scheduled=False).pipeline
+        return schedopt.optimize_schedule(pipeline, threads=2, memory_limit=limit)
+
+    tight = plan("1KiB")
+    roomy = plan(re.search(r"the speed comes back at a limit of (\w+)", str(tight))[1])
+    assert tight.time_ratio > 1.25 * roomy.time_ratio
+    assert "comes back" not in str(roomy)
 
 
 def test_tune_keeps_a_measured_plan_that_fits():
