@@ -20,7 +20,7 @@ from schedopt.arrays.carrying import carried
 from schedopt.arrays.failures import reading
 from schedopt.arrays.file_array import FileArray
 from schedopt.arrays.hdf5 import create_hdf5, open_hdf5
-from schedopt.arrays.metadata import ArrayHeader, Metadata
+from schedopt.arrays.metadata import USUAL_NAMES, ArrayHeader, Metadata
 from schedopt.arrays.npy import create_npy, open_npy
 from schedopt.errors import SchedoptWarning, UsageError
 from schedopt.files import check_destination, user_path
@@ -78,9 +78,9 @@ def open_array(path: FilePath) -> FileArray:
     location, path = locate(path), Path(path)
     with reading(path):
         array = _opened(path, location._replace(place=location.place.absolute()))
-    if array.dtype.kind not in "biufc":
+    if array.dtype.kind not in "biufc" or 0 in array.shape:
         array.close()
-        raise UsageError(f"Cannot read {path}: it holds {array.dtype}, and not numbers.")
+        raise UsageError(f"Cannot read {path}: it holds no numbers, but {array.dtype} of the shape {array.shape}.")
     array.reopen = partial(open_array, user_path(path).absolute())
     return array
 
@@ -171,8 +171,11 @@ def created(path: Path, header: ArrayHeader, limit: int | None = None) -> Abstra
 def with_picture_axes(path: Path, header: ArrayHeader) -> ArrayHeader:
     """Where the rows and columns are not named, they are the last two axes, or lie before a last one of a few bands."""
     shape, axes = header.shape, list(header.axes)
+    if "ome_zarr" not in header.metadata.storage or path.suffix.lower() != ".zarr":
+        for at, name in enumerate(axes):
+            axes[at] = name if (usual := USUAL_NAMES.get(name.lower(), name)) in axes else usual
     if "x" in axes and "y" in axes:
-        return header
+        return header.renamed(axes)
     if len(axes) > 2 and not axes[-1] and "s" not in axes and shape[-1] <= 4 < min(shape[-3:-1]):
         axes[-1] = "s"
     free = [at for at, name in enumerate(axes) if name != "s"]

@@ -7,6 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+# The usual name of an axis, by each of the names that files give it, in lower case.
+USUAL_NAMES = {
+    **{name: name for name in "xyztc"},
+    "time": "t",
+    **dict.fromkeys(["ch", "channel", "channels", "band", "bands"], "c"),
+}
 # The bands that each kind of colour takes. In "inverted" grey, zero is white.
 COLOUR_BANDS = {"grey": 1, "inverted": 1, "palette": 1, "rgb": 3, "ycbcr": 3, "lab": 3, "cmyk": 4}
 # The names of units in OME-Zarr, which are the ones used here, with their symbols in OME-TIFF.

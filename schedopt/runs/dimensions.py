@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from schedopt.arrays.file_array import FileArray
+from schedopt.arrays.metadata import USUAL_NAMES
 from schedopt.errors import UsageError
 from schedopt.ir.case import Hints
 from schedopt.ir.graph import Graph, Input
@@ -12,7 +13,6 @@ from schedopt.runs.photos import MOST_CHANNELS, declared_channels
 from schedopt.schedule.names import base_name
 
 CHANNEL = "c"
-_CHANNEL_NAMES = ("s", "c", "ch", "channel", "channels", "band", "bands")
 
 
 class Dimension(NamedTuple):
@@ -26,8 +26,8 @@ class Dimension(NamedTuple):
 def dimensions_of(names: Sequence[str], channel: tuple[int, int | None] | None) -> list[Dimension]:
     """`names` are the Vars. Unless they include x and y, the first two that are not for channels take those roles."""
     names = [base_name(name) for name in names]
-    roles = [name.lower() for name in names]
-    at = next((dim for dim, role in enumerate(roles) if role in _CHANNEL_NAMES[1:]), None)
+    roles = list(map(_usual, names))
+    at = next((dim for dim, role in enumerate(roles) if role == CHANNEL), None)
     if at is None and channel and roles[channel[0]] not in ("x", "y", "t"):
         at = channel[0]
     if "x" not in roles or "y" not in roles:
@@ -64,10 +64,10 @@ def matched_axes(array: FileArray, dimensions: Sequence[Dimension], stated: Sequ
     """
     if stated is not None and len(stated) > array.ndim:
         raise UsageError(f"--axes names {len(stated)} axes, but {array.path} has the shape {array.shape}")
-    names = [name.lower() for name in ([""] * (array.ndim - len(stated)) + [*stated] if stated else array.axes)]
+    names = [_usual(name) for name in ([""] * (array.ndim - len(stated)) + [*stated] if stated else array.axes)]
     taken: list[int | None] = []
     for var, role, _ in dimensions:
-        wanted = [*(_CHANNEL_NAMES if role == CHANNEL else ()), var.lower(), role]
+        wanted = ["s" * (role == CHANNEL), _usual(var), role]
         taken.append(next((names.index(name) for name in wanted if name and name in names), None))
         if taken[-1] in taken[:-1]:
             taken[-1] = None
@@ -86,6 +86,10 @@ def matched_axes(array: FileArray, dimensions: Sequence[Dimension], stated: Sequ
     if not any(names):
         _check_unnamed(array, dimensions, taken)
     return taken
+
+
+def _usual(name: str) -> str:
+    return USUAL_NAMES.get(name.lower(), name)
 
 
 def _check_unnamed(array: FileArray, dimensions: Sequence[Dimension], taken: Sequence[int | None]) -> None:

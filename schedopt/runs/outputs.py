@@ -64,7 +64,7 @@ class OutputLayout:
             return False
         others = {axis.source: axis.extent for axis, name in zip(self.axes, self._names, strict=True) if name != "s"}
         wanted = {at: extent for at, extent in enumerate(model.array.shape) if model.array.axes[at] != "s"}
-        return others == wanted and bands in (1, 3, model.array.header.extent("s"))
+        return self.dtype != bool and others == wanted and bands in (1, 3, model.array.header.extent("s"))
 
     def header(self, sampling: Callable[[int, int], Sampling | None]) -> ArrayHeader:
         """`sampling` takes a dimension of the output and one of the input."""

@@ -1,8 +1,11 @@
 import json
+import pickle
 import sys
 from pathlib import Path
 
+import cloudpickle
 import h5py
+import halide as hl
 import numpy as np
 import pytest
 import xarray
@@ -10,7 +13,7 @@ import zarr
 from numpy.testing import assert_array_equal
 from support.arrays import copy, everything_in, noise, ome_zarr
 
-from schedopt import SchedoptError, SchedoptWarning, UsageError, create_array, open_array
+from schedopt import SchedoptError, SchedoptWarning, UsageError, create_array, open_array, to_dask
 
 pytestmark = pytest.mark.usefixtures("folder")
 VALUES = noise((20, 30), "u2")
@@ -113,6 +116,15 @@ def test_datasets_that_are_written_at_once_all_reach_their_file():
         assert (file["b"].compression, file["b"].attrs["unit"], file["b"].attrs["scale"][2]) == ("lzf", "K", 2)
 
 
+def test_an_opened_array_serves_dask():
+    ome_zarr("in.ome.zarr", 3)
+    copy("in.ome.zarr", "in.tif")
+    x, y, image, out = hl.Var("x"), hl.Var("y"), hl.ImageParam(hl.UInt(16), 2, "image"), hl.Func("out")
+    out[x, y] = image[x, y] / 2
+    lazy = pickle.loads(cloudpickle.dumps(to_dask(out, open_array("in.tif"))))
+    assert_array_equal(lazy.compute(), zarr.open_array("in.ome.zarr/0")[:] // 2)
+
+
 def test_what_a_format_cannot_hold_is_named():
     ome_zarr("in.ome.zarr", 3)
     with pytest.warns(SchedoptWarning, match="cannot hold the input's spacing"):
@@ -124,7 +136,7 @@ def test_what_a_format_cannot_hold_is_named():
     [
         ("a.h5", "out.npy", "group. Name one of its datasets: .*a.h5/g/one, .*a.h5/text"),
         ("a.h5/gone", "out.npy", "no such dataset"),
-        ("a.h5/text", "out.npy", "not numbers"),
+        ("a.h5/text", "out.npy", "no numbers"),
         ("a.h5/g/one", "a.h5/g", "it is a group"),
         ("a.h5/g/one", "a.h5/g/one/more", "is a dataset"),
         ("a.h5/g/one", "b.h5", "name a dataset"),

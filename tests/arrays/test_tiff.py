@@ -8,6 +8,7 @@ import PIL.Image
 import pytest
 import pyvips
 import tifffile
+import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 from support.arrays import copy, noise
 
@@ -129,6 +130,33 @@ def test_a_pyramid_is_read_at_full_size_and_other_images_are_named():
     assert_array_equal(open_array("two.tif/1"), full[:9])
     with pytest.raises(UsageError, match="numbered 0 to 1"):
         open_array("two.tif/2")
+
+
+def test_a_stack_that_was_saved_frame_by_frame_keeps_every_frame():
+    for frame in (stack := noise((5, 8, 9), "u2")):
+        tifffile.imwrite("in.tif", frame, append=True)
+    copy("in.tif", "out.tif")
+    assert_array_equal(tifffile.imread("out.tif"), stack, strict=True)
+
+
+def test_a_mask_is_not_dropped_in_silence():
+    with tifffile.TiffWriter("in.tif") as writer:
+        writer.write(noise((16, 16), "u1"), metadata=None)
+        writer.write(noise((16, 16), "?"), subfiletype=4, metadata=None)
+    with pytest.warns(SchedoptWarning, match="has a mask"):
+        assert open_array("in.tif").dtype == np.uint8
+
+
+def test_a_labelled_array_becomes_an_ome_tiff_with_its_axes_and_attributes():
+    names, notes = ("Time", "band", "lat", "lon"), {"unit": "<K>", "range": [1, 2]}
+    zarr.create_array("in.zarr", data=noise((2, 3, 8, 9), "f4"), dimension_names=names, attributes=notes)
+    copy("in.zarr", "out.ome.tif")
+    file = tifffile.TiffFile("out.ome.tif")
+    assert (file.series[0].axes, "&lt;K&gt;" in file.ome_metadata, "[1, 2]" in file.ome_metadata) == (
+        "TCYX",
+        True,
+        True,
+    )
 
 
 @pytest.mark.parametrize("kind", ["pages", "one row a strip", "big-endian tiles", "ImageJ with one directory", "OME"])

@@ -1,5 +1,6 @@
 """The descriptions in which ImageJ and OME-TIFF keep their axes, spacing and channels."""
 
+import json
 import math
 import re
 import uuid
@@ -9,7 +10,7 @@ from xml.etree import ElementTree
 
 import tifffile
 
-from schedopt.arrays.metadata import UNIT_SYMBOLS, ArrayHeader, Metadata, Spacing, unit_named
+from schedopt.arrays.metadata import UNIT_SYMBOLS, ArrayHeader, Metadata, Spacing, as_json, unit_named
 
 # For each axis, the attribute of OME's Pixels that holds its spacing, and the unit if none is stated.
 _OME_SPACING = {**{axis: (f"PhysicalSize{axis.upper()}", "µm") for axis in "xyz"}, "t": ("TimeIncrement", "s")}
@@ -60,6 +61,9 @@ def ome_description(header: ArrayHeader, letters: str, stored: tuple[int, ...]) 
             about |= {name: spacing.step, f"{name}Unit": UNIT_SYMBOLS.get(unit, unit)}
     if len(metadata.channel_names) == header.extent("c"):
         about["Channel"] = [{"Name": name} if name else {} for name in metadata.channel_names]
+    if metadata.attributes:
+        notes = as_json(dict(metadata.attributes)).items()
+        about["MapAnnotation"] = {name: item if isinstance(item, str) else json.dumps(item) for name, item in notes}
     xml = tifffile.OmeXml(UUID=str(uuid.uuid4()))
     xml.addimage(header.dtype, header.shape, stored, axes=letters, **about)  # type: ignore[arg-type]
     return xml.tostring(declaration=True).encode()

@@ -45,7 +45,7 @@ def open_tiff(path: Path, place: Path, inner: str) -> FileArray | None:
             data = views.upright(data, orientation, axes.index("y"), axes.index("x"))
         if metadata.resolution and views.is_on_its_side(orientation):
             metadata = replace(metadata, resolution=metadata.resolution.turned())
-        is_partial = len(file.series) > 1 or series.is_pyramidal or series.is_multifile
+        is_partial = sum(map(len, file.series)) > len(series) or series.is_pyramidal or series.is_multifile
         return FileArray(path, data, axes, metadata, release=file.close, is_partial=is_partial)
     except BaseException:
         file.close()
@@ -85,10 +85,19 @@ def _chosen(path: Path, file: Any, inner: str) -> Any:
         for number, series in enumerate(everything)
         if not (series.keyframe.is_reduced or series.keyframe.is_mask or series.name.lower() in _SIDE_PICTURES)
     ] or [0]
+    first = everything[main[0]]
+    if any(series.keyframe.is_mask and series is not first for series in everything):
+        warnings.warn(f"{path} has a mask, which is not applied to its pixels and not kept.", SchedoptWarning, 2)
+    kinds = {(series.kind, series.shape, series.dtype, series.is_truncated) for series in everything}
+    if len(main) == len(everything) > 1 and kinds == {("shaped", first.shape, first.dtype, False)}:
+        # tifffile makes an image of each frame of a stack that has been saved frame by frame.
+        pages = [page for series in everything for page in series]
+        shape, letters = (len(main), *first.shape), f"I{first.axes}"
+        return tifffile.TiffPageSeries(pages, shape, first.dtype, letters, parent=file, kind="generic")
     if len(main) > 1:
         message = f"{path} holds {len(main)} images, and only the first is read. The next is {path / str(main[1])}."
         warnings.warn(message, SchedoptWarning, 2)
-    return everything[main[0]]
+    return first
 
 
 def _pixels(path: Path, place: Path, series: Any) -> tuple[Any, tuple[str, ...]]:
