@@ -31,8 +31,6 @@ def carried(source: ArrayHeader, result: ArrayHeader, path: Path, known: Mapping
     old = source.metadata
     if _outline(source) == _outline(result):
         return replace(old, geo=_geo_of_other_values(old.geo, keeps_bands=True))
-    gone = {name for name in source.axes if name not in result.axes}
-    changed = {name for name in source.axes if name not in gone and source.extent(name) != result.extent(name)} - {""}
     same_bands = source.extent("s") == result.extent("s")
     same_channels = source.extent("c") == result.extent("c")
     new = replace(
@@ -45,30 +43,29 @@ def carried(source: ArrayHeader, result: ArrayHeader, path: Path, known: Mapping
         new = _with_bands(new, source.extent("s"), result.extent("s"))
     if result.dtype != source.dtype:
         new = _with_type(new, result.dtype, path)
+    gone = {name for name in source.axes if name not in result.axes}
+    changed = {name for name in source.axes if name not in gone and source.extent(name) != result.extent(name)} - {""}
+    if old.attributes and (changed - {"s", "c"} or (not any(source.axes) and source.shape != result.shape)):
+        _warn(f"{path} has another size than its input, whose attributes it keeps. Check those that give sizes.")
+    samplings = {name: known.get(name) if name in changed else Sampling() for name in {"x", "y", *old.spacing} - gone}
+    return _resampled(new, samplings, path)
 
-    samplings = {name: known[name] if name in changed else Sampling() for name in {"x", "y", *old.spacing} - gone
-                 if name in known or name not in changed}  # fmt: skip
-    spacing = {name: _respaced(old.spacing[name], samplings[name]) for name in old.spacing.keys() & samplings.keys()}
-    lost = [f"spacing along {name}" for name in old.spacing if name not in spacing and name not in {*gone, "c", "s"}]
-    if "x" in samplings and "y" in samplings:
-        x, y = samplings["x"], samplings["y"]
-        resolution = old.resolution and old.resolution._replace(
-            x=old.resolution.x / x.step, y=old.resolution.y / y.step
-        )
-        new = replace(
-            new, resolution=resolution, geo=_geo_resampled(new.geo, x, y) if changed & {"x", "y"} else new.geo
-        )
-        lost += ["sensor model"] * (RATIONAL_POLYNOMIALS in old.geo.keys() - new.geo.keys())
-    else:
-        new = replace(new, resolution=None, geo={})
-        lost += ["resolution"] * bool(old.resolution) + ["map position"] * bool(old.geo)
+
+def _resampled(metadata: Metadata, samplings: Mapping[str, Sampling | None], path: Path) -> Metadata:
+    """`samplings` leaves out the axes that are gone."""
+    spacing = {name: _respaced(item, own) for name, item in metadata.spacing.items() if (own := samplings.get(name))}
+    lost = [f"spacing along {name}" for name in metadata.spacing if name in samplings.keys() - {*spacing, "c", "s"}]
+    x, y, resolution, geo = samplings.get("x"), samplings.get("y"), metadata.resolution, metadata.geo
+    if x is None or y is None:
+        lost += ["resolution"] * bool(resolution) + ["map position"] * bool(geo)
+        resolution, geo = None, {}
+    elif not x == y == Sampling():
+        lost += ["sensor model"] * (RATIONAL_POLYNOMIALS in geo)
+        resolution = resolution and resolution._replace(x=resolution.x / x.step, y=resolution.y / y.step)
+        geo = _geo_resampled(geo, x, y)
     if lost:
         _warn(f"{path} has another size than its input, so it loses the input's {' and '.join(lost)}.")
-    if old.attributes and (changed - {"s", "c"} or (not any(source.axes) and source.shape != result.shape)):
-        _warn(
-            f"{path} has another size than its input, whose attributes it gets unchanged. Check those that give sizes."
-        )
-    return replace(new, spacing=spacing)
+    return replace(metadata, spacing=spacing, resolution=resolution, geo=geo)
 
 
 def _outline(header: ArrayHeader) -> tuple[Any, ...]:

@@ -4,15 +4,18 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from schedopt.analysis.bodies import Bodies
 from schedopt.arrays.file_array import FileArray
 from schedopt.arrays.metadata import USUAL_NAMES
 from schedopt.errors import UsageError
-from schedopt.ir.case import Hints
+from schedopt.ir.case import Case, Hints
 from schedopt.ir.graph import Graph, Input
 from schedopt.runs.photos import MOST_CHANNELS, declared_channels
+from schedopt.runs.sampling import region_read
 from schedopt.schedule.names import base_name
 
 CHANNEL = "c"
+_LARGE = 1024
 
 
 class Dimension(NamedTuple):
@@ -41,13 +44,41 @@ def dimensions_of(names: Sequence[str], channel: tuple[int, int | None] | None) 
 
 
 def input_dimensions(graph: Graph, hints: Hints, item: Input) -> list[Dimension]:
-    """An input has no Vars of its own, so it takes those of an output with as many dimensions."""
-    channel = declared_channels(hints, item)
+    """An input has no Vars of its own, so it takes those of an output that is laid out alike."""
+    channel: tuple[int, int | None] | None = declared_channels(hints, item)
     alike = [args for name in graph.outputs if len(args := graph.funcs[name].args) == item.dimensions]
     found = dimensions_of(alike[0], channel) if alike else []
-    if not alike or (channel and found[channel[0]].role != CHANNEL and any(dim.role == CHANNEL for dim in found)):
+    has_channels = any(dimension.role == CHANNEL for dimension in found)
+    if channel is None and item.dimensions == 3:
+        # A few planes that are read along the last dimension may as well be slices.
+        short = _short_dimension(graph, hints, item)
+        channel = (short, None) if short == 0 or (short == 2 and has_channels) else None
+        found = dimensions_of(alike[0], channel) if alike else []
+    if not alike or (channel and has_channels and found[channel[0]].role != CHANNEL):
         return dimensions_of([""] * item.dimensions, channel)
     return found
+
+
+def with_channels(dimensions: Sequence[Dimension]) -> list[Dimension]:
+    """Takes the last of three dimensions for the channels, unless one of them is known to hold those."""
+    if any(dimension.role == CHANNEL for dimension in dimensions):
+        return list(dimensions)
+    return [
+        *dimensions_of([dimension.var for dimension in dimensions[:2]], None),
+        Dimension(dimensions[2].var, CHANNEL),
+    ]
+
+
+def _short_dimension(graph: Graph, hints: Hints, item: Input) -> int | None:
+    """Returns the one dimension along which only a few of an input's elements are read, for a large output."""
+    outputs = {
+        name: tuple((0, 3 if _usual(base_name(var)) == CHANNEL else _LARGE) for var in graph.funcs[name].args)
+        for name in graph.outputs
+    }
+    inputs = {name: ((0, _LARGE),) * other.dimensions for name, other in graph.inputs.items() if other.is_buffer}
+    region = region_read(Bodies(graph), Case(outputs, inputs, {**hints.value_estimates, **hints.values}), item.name)
+    short = [dim for dim, (low, high) in enumerate(region) if high - low < MOST_CHANNELS]
+    return short[0] if len(short) == 1 else None
 
 
 def read_axes(text: str) -> tuple[str, ...]:

@@ -9,16 +9,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from schedopt.arrays.colours import is_plain
+from schedopt.arrays.colours import is_plain, metadata_as_seen
 from schedopt.arrays.file_array import FileArray, Once
 from schedopt.arrays.metadata import COLOUR_BANDS
 from schedopt.bridge.streaming.algorithm import dtype_of
 from schedopt.errors import SchedoptWarning, UsageError
 from schedopt.images import Image, for_bands
 from schedopt.ir.case import Box, Hints
+from schedopt.ir.expr import postorder
 from schedopt.ir.graph import Graph, Input
 from schedopt.large_images import ImageFile
-from schedopt.runs.dimensions import CHANNEL, Dimension, dimensions_of, input_dimensions, matched_axes
+from schedopt.runs.dimensions import CHANNEL, Dimension, input_dimensions, matched_axes, with_channels
 from schedopt.runs.photos import converted, planes_of
 from schedopt.schedule.names import base_name
 
@@ -68,22 +69,20 @@ def fit_input(
     fits = file.dtype == dtype_of(item.type, name) and item.dimensions == file.ndim
     as_stored |= fits and channels in (None, bands) and only_moves_values(graph)
     if metadata.is_photograph and item.dimensions in (2, 3) and not as_stored:
-        if item.dimensions == 2:
-            channels = 1 if stated is None or len(stated) == 2 else bands - has_alpha
-        elif all(dimension.role != CHANNEL for dimension in dimensions):
-            dimensions = [
-                *dimensions_of([dimension.var for dimension in dimensions[:2]], None),
-                Dimension(dimensions[2].var, CHANNEL),
-            ]
-        array = _converted(file, item, channels or 3)
+        if item.dimensions == 3:
+            dimensions = with_channels(dimensions)
+            array = _converted(file, item, channels or 3)
+        elif stated and len(stated) > 2:  # The pipeline is mapped over the channels.
+            array = _converted(file, item, COLOUR_BANDS[metadata_as_seen(metadata).colours])
+        else:
+            grey = _converted(file, item, 1)
+            array = grey.rearranged([grey.axes.index(axis) for axis in "yx"])
         alpha = alpha if array.header.extent("s") in (1, 3) else None
     elif has_alpha and channels != bands and (lends_alpha or channels == bands - 1):
         array = replace(_bands(file, range(bands - 1)), metadata=replace(metadata, alpha=None))
     else:
         array, alpha = file, None
-    if metadata.is_photograph and item.dimensions == 2 and stated is None and not as_stored:
-        array, alpha = (part and part.rearranged([part.axes.index(axis) for axis in "yx"]) for part in (array, alpha))  # type: ignore[assignment]
-    elif alpha is not None and alpha.axes != array.axes:
+    if alpha is not None and alpha.axes != array.axes:
         alpha = alpha.rearranged([alpha.axes.index(axis) for axis in array.axes])
     fitted = FittedInput(array, dimensions, matched_axes(array, dimensions, stated), alpha, stated)
     for dimension, (_, fixed), (_, extent) in zip(dimensions, hints.constrained[item.name], fitted.box, strict=True):
@@ -102,6 +101,7 @@ def only_moves_values(graph: Graph) -> bool:
     return all(len(func.stages) == 1 for func in funcs) and all(
         value.op in ("func", "image")
         and len(value.args) == len(func.args)
+        and not any(node.op in ("func", "image") for node in postorder(value.args))
         and all(arg.op == "var" and arg.name == var for arg, var in zip(value.args[2:], func.args[2:], strict=True))
         and (len(func.args) < 3 or func.args[0].lower() != CHANNEL or value.args[0].name == func.args[0])
         for func, value in values

@@ -68,10 +68,8 @@ class OutputLayout:
 
     def header(self, sampling: Callable[[int, int], Sampling | None]) -> ArrayHeader:
         """`sampling` takes a dimension of the output and one of the input."""
-        header, model = (
-            ArrayHeader(tuple(axis.extent for axis in self.axes), self.dtype, self._names, Metadata()),
-            self.model,
-        )
+        model = self.model
+        header = ArrayHeader(tuple(axis.extent for axis in self.axes), self.dtype, self._names, Metadata())
         if model is not None:
             known = {
                 name: found

@@ -43,12 +43,15 @@ def _span_read(
     bodies: Bodies, case: Case, output: str, dim: int, point: int, image: str, image_dim: int
 ) -> tuple[float, float] | None:
     box = tuple((point if at == dim else low + extent // 2, 1) for at, (low, extent) in enumerate(case.outputs[output]))
-    regions = Regions(bodies, replace(case, outputs={output: box}))
+    region = region_read(bodies, replace(case, outputs={output: box}), image)
+    return region[image_dim] if region and math.isfinite(region[image_dim][1] - region[image_dim][0]) else None
+
+
+def region_read(bodies: Bodies, case: Case, image: str) -> list[tuple[float, float]]:
+    """Returns the first and last index that is read along each dimension of an input, or nothing if it is unused."""
+    regions = Regions(bodies, case)
     needs: Needs = {}
     for name, computed in regions.whole.items():
         for number, ranges in enumerate(computed.loops):
             regions.read(bodies.of(name, number), ranges, needs)
-    if image not in needs:
-        return None
-    low, high = map(float, needs[image][image_dim])
-    return (low, high) if math.isfinite(high - low) else None
+    return [(float(low), float(high)) for low, high in needs.get(image, ())]

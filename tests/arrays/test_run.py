@@ -39,6 +39,10 @@ top[x, y] = hl.maximum(deep[x, y, hl.RDom([(0, deep.dim(2).extent())]).x])
 same[x, y] = real[x, y] + 0.0
 moved[x, y] = small[x, y]
 brighter[x, y] = small[x, y] + 1
+woven, planar, red = hl.funcs("woven planar red")
+woven[c, x, y] = edge(deep)[x + 1, y, c]
+planar[x, y, c] = edge(deep)[c, x + 1, y]
+red[x, y] = edge(deep)[0, x + 1, y]
 less[x, y] = flat[x, y] - dark[x, y]
 """
 STACK = noise((2, 5, 3, 20, 24), "u2")
@@ -82,6 +86,15 @@ def test_named_axes_and_stated_ones_are_followed():
         assert_array_equal(zarr.open_array("out.zarr")[:].swapaxes(0, 1), shifted(photo, 1))
     assert "--axes yxc" in run("left --input in.npy -o out.npy", 2).err
     assert "no x" in run("left --input in.npy --axes yzc -o out.npy", 2).err
+
+
+@pytest.mark.parametrize(
+    ("line", "bands"), [("woven --size 3x24x20", ...), ("planar --size 24x20x3", ...), ("red --size 24x20", 0)]
+)
+def test_an_input_is_laid_out_as_it_is_read_and_not_as_the_output_is(line, bands):
+    tifffile.imwrite("in.tif", photo := noise((20, 24, 3), "u2"), photometric="rgb")
+    run(f"{line} --input in.tif -o out.tif")
+    assert_array_equal(tifffile.imread("out.tif"), shifted(photo, 1)[:, :, bands])
 
 
 def test_a_projection_drops_its_axis_and_keeps_the_others():
