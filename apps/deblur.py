@@ -20,7 +20,7 @@ def deblur(job: Job) -> np.ndarray:
 
 
 if __name__ == "__main__":
-    app = App(__doc__)
+    app = App(__doc__, iterates=True)
     app.number("--blur", 8, 1, 32, "the steps of diffusion to undo; N are like a Gaussian of sigma 0.6 sqrt(N)")
     app.number("--iterations", 30, 1, 1000, "more give a sharper and noisier result")
     app.run(deblur)

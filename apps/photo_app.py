@@ -1,7 +1,7 @@
 """What the apps share: flags, images in and out, and errors.
 
-An app streams when it has a limit in bytes or a large image. Otherwise, or when a flag asks for a particular schedule
-or for a GPU, it holds the images in memory and runs the pipeline once.
+An app streams, so that a small image starts at once and a large one takes little memory. It compiles a function and
+holds its images in memory only to run many times on small ones, or when a flag asks for a schedule or for a GPU.
 """
 
 import argparse
@@ -35,7 +35,7 @@ _KEPT_PLANS = 16
 _STATUS = {schedopt.UsageError: 2, schedopt.MemoryLimitError: 3}
 
 
-Planner = Callable[..., Any]  # optimize_schedule, with the options that the flags give
+Planner = Callable[..., Any]  # schedopt.compile, with the options that the flags give
 
 
 class Job:
@@ -69,8 +69,7 @@ class Job:
         return np.empty(self.frames[0].shape, dtype or self.frames[0].dtype)
 
     def prepare(self, built: Built, inputs: Mapping[str, np.ndarray], output: np.ndarray) -> None:
-        """Plans the pipeline, if that has not been done. The frames can be read only after this."""
-        self._plan = self._plan or self._planner(built.pipeline, sizes=self.extents)
+        """Does what must come before the frames are read."""
 
     def apply(self, built: Built, inputs: Mapping[str, np.ndarray], output: np.ndarray | None = None) -> np.ndarray:
         """Runs the pipeline into `output`, by default a new array like the frames."""
@@ -84,12 +83,17 @@ class Job:
         write_planes(self._output, pixels, self._alpha, like=self._files[0])
         if self.flags.save_schedule:
             with replacing(self.flags.save_schedule) as temporary:
-                temporary.write_text(str(self._plan.schedule), encoding="utf-8")
+                temporary.write_text(self._plan.schedule, encoding="utf-8")
 
     def account(self) -> str:
         is_saved = self.flags.schedule.lower().endswith(".sched")
         stages = "the stages that the file does not place" if is_saved else "every stage"
-        return _saving(self._plan.before.peak_bytes, self._plan.after.peak_bytes, self._plan.memory_limit, stages)
+        return _saving(
+            self._plan.before_bytes,
+            self._plan.peak_bytes,
+            min((item.limit for item in self._plan.covers), default=None),
+            stages,
+        )
 
     def _read(self, planes: list[np.ndarray]) -> list[np.ndarray]:
         for file in self._files:
@@ -97,15 +101,13 @@ class Job:
         return [planes.pop(0).copy() for _ in self._files]
 
     def _realize(self, built: Built, inputs: Mapping[str, np.ndarray], output: np.ndarray) -> None:
-        buffers = {name: hl.Buffer(array) for name, array in inputs.items()}
-        for name, buffer in buffers.items():
-            buffer.set_host_dirty()
-            built.inputs[name].set(buffer)  # The plan's pipeline reads the original's ImageParams.
-        result = hl.Buffer(output)
-        self._plan.pipeline.realize(result, hl.Target(self.flags.target))
-        result.copy_to_host()
-        for name in buffers:
-            built.inputs[name].reset()  # The next image may use this pipeline, when these arrays are gone.
+        function = self._planner(built.pipeline)
+        function(**inputs, out=output)
+        if function.variant is None:
+            raise schedopt.MemoryLimitError(
+                f"no whole schedule fits {self.flags.memory_limit}; give a limit in bytes, without --save-schedule"
+            )
+        self._plan = function.variant
 
 
 class StreamedJob(Job):
@@ -137,8 +139,8 @@ class StreamedJob(Job):
 
 
 class App:
-    def __init__(self, description: str | None, *, takes_frames: bool = False) -> None:
-        self._takes_frames = takes_frames
+    def __init__(self, description: str | None, *, takes_frames: bool = False, iterates: bool = False) -> None:
+        self._takes_frames, self._iterates = takes_frames, iterates
         self._parser = argparse.ArgumentParser(description=description)
         add = self._parser.add_argument
         add("inputs", nargs="+", metavar="INPUT", help="a PNG, JPEG or TIFF file, or a folder of them")
@@ -165,26 +167,30 @@ class App:
         flags = self._parser.parse_intermixed_args()
         warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
         try:
-            _run(flags, process, takes_frames=self._takes_frames)
+            _run(flags, process, takes_frames=self._takes_frames, iterates=self._iterates)
         except schedopt.SchedoptError as error:
             print(f"error: {error}", file=sys.stderr)
             sys.exit(_STATUS.get(type(error), 1))
 
 
-def _run(flags: argparse.Namespace, process: Callable[[Job], np.ndarray], *, takes_frames: bool) -> None:
+def _run(
+    flags: argparse.Namespace, process: Callable[[Job], np.ndarray], *, takes_frames: bool, iterates: bool
+) -> None:
     if flags.save_schedule:
         check_destination(flags.save_schedule)
-    planner = lru_cache(_KEPT_PLANS)(partial(schedopt.optimize_schedule, **_search(flags)))
+    planner = lru_cache(_KEPT_PLANS)(partial(schedopt.compile, **_search(flags)))
+
+    is_batch = not takes_frames and batches.is_batch([flags.inputs], [flags.output])
 
     def run_task(task: batches.FileTask) -> str:
         try:
-            job = _job(flags, task, planner)
+            job = _job(flags, task, planner, repeats=is_batch or iterates)
             job.write(process(job))
         except (hl.HalideError, MemoryError) as error:
             raise schedopt.RunError(str(error).removeprefix("Error: ").strip() or "out of memory") from error
         return f"Wrote {task.outputs[0]}.\n{job.account()}"
 
-    if not takes_frames and batches.is_batch([flags.inputs], [flags.output]):
+    if is_batch:
         tasks = batches.tasks_of([flags.inputs], [flags.output], kinds=("picture", "tiff"))
         results = batches.run_tasks(tasks, run_task)
         account = f"Wrote {sum(isinstance(result, str) for result in results):,} of {len(tasks):,} images."
@@ -199,7 +205,7 @@ def _run(flags: argparse.Namespace, process: Callable[[Job], np.ndarray], *, tak
     batches.check_results(tasks, results)
 
 
-def _job(flags: argparse.Namespace, task: batches.FileTask, planner: Planner) -> Job:
+def _job(flags: argparse.Namespace, task: batches.FileTask, planner: Planner, *, repeats: bool) -> Job:
     images.check_image_destination(task.outputs[0])
     files = [ImageFile(path) for path in task.inputs]
     for file in files:
@@ -209,7 +215,7 @@ def _job(flags: argparse.Namespace, task: batches.FileTask, planner: Planner) ->
     is_usual = flags.schedule.lower() == "optimized" and not flags.save_schedule
     can_stream = is_usual and not is_share and not hl.Target(flags.target).has_gpu_feature()
     must_stream = flags.memory_limit is not None or sum(file.size[0] * file.size[1] for file in files) > LARGE_PIXELS
-    return (StreamedJob if can_stream and must_stream else Job)(flags, files, task.outputs[0], planner)
+    return (StreamedJob if can_stream and (must_stream or not repeats) else Job)(flags, files, task.outputs[0], planner)
 
 
 @lru_cache(_KEPT_PLANS)

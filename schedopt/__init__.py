@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from schedopt.api.targets import runnable_target
     from schedopt.api.tune import tune
     from schedopt.arrays.formats import create_array, open_array
+    from schedopt.calling.function import Function
+    from schedopt.calling.saved import load
+    from schedopt.compiling.compile import compile
     from schedopt.plugin import plugin_path
     from schedopt.results.footprint import Footprint
     from schedopt.results.measurement import Measurement
@@ -35,13 +38,16 @@ __version__ = "0.1.0"
 # Each name is loaded on first use, so that `schedopt --help` stays quick and best_order works without halide.
 _HOMES = {
     "Footprint": "results.footprint",
+    "Function": "calling.function",
     "Measurement": "results.measurement",
     "Plan": "api.plan",
     "Schedule": "api.schedule",
     "analyze": "api.analyze",
     "best_order": "api.best_order",
     "create_array": "arrays.formats",
+    "compile": "compiling.compile",
     "frontier": "api.frontier",
+    "load": "calling.saved",
     "measure": "api.measure",
     "open_array": "arrays.formats",
     "optimize_in_place": "api.in_place",
@@ -55,6 +61,7 @@ _HOMES = {
 
 __all__ = [
     "Footprint",
+    "Function",
     "Measurement",
     "MemoryLimitError",
     "PipelineError",
@@ -67,8 +74,10 @@ __all__ = [
     "UsageError",
     "analyze",
     "best_order",
+    "compile",
     "create_array",
     "frontier",
+    "load",
     "measure",
     "open_array",
     "optimize_in_place",

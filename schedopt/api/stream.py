@@ -1,14 +1,17 @@
 """stream and to_dask: run a pipeline tile by tile, over arrays that may be larger than memory."""
 
+import os
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from schedopt.api.schedule_text import text_of
 from schedopt.api.targets import runnable_target
 from schedopt.bridge.environment import MAX_THREADS, default_threads, is_gpu
 from schedopt.bridge.serialized.snapshot import Snapshot
-from schedopt.errors import SchedoptError, UsageError
+from schedopt.errors import SchedoptError, SchedoptWarning, UsageError
 from schedopt.problem.options import check_switch
 from schedopt.recursion import deep
 from schedopt.schedule.names import base_name
@@ -16,8 +19,8 @@ from schedopt.sizing.sizes import read_threads
 from schedopt.streaming.binding import Binding, bind_arrays, by_output, unwritten_outputs
 from schedopt.streaming.cluster import Workers
 from schedopt.streaming.job import Streamed, carry_out, summary_of
+from schedopt.streaming.kept_plans import note_run, plan_of
 from schedopt.streaming.labelled import with_labels
-from schedopt.streaming.planner import plan_stream
 from schedopt.streaming.request import StreamRequest
 from schedopt.streaming.running import Traffic
 from schedopt.units import parse_limit
@@ -39,6 +42,8 @@ def stream(
     target: object = None,
     dry_run: bool = False,
     axes: Any = None,
+    schedule: object = None,
+    cache: str | os.PathLike[str] | bool | None = None,
 ) -> Streamed:
     """Runs a pipeline tile by tile, with the result of one whole run, and returns what it did.
 
@@ -49,6 +54,8 @@ def stream(
     `memory_limit` covers the tiles of inputs and outputs too. With an `executor`, which is a Dask Client or a
     concurrent.futures.Executor, it holds for each worker process. `progress` is True for a bar, or a function of the
     tiles done and their total; by default a terminal gets a bar. With `dry_run`, the job is only planned.
+    `schedule` is a Plan, a Schedule or its text, which the tiles then follow. Plans and code are kept in `cache`, by
+    default the user's cache folder; False keeps nothing.
 
     Raises MemoryLimitError, before any work, if the job cannot fit.
     """
@@ -59,10 +66,14 @@ def stream(
     workers = None if executor is None else Workers.of(executor)
     binding = bind_arrays(_snapshot(pipeline), inputs, outputs, params, axes)
     request = _request(binding, memory_limit, workers.threads if workers and threads is None else threads, target)
-    plan = plan_stream(replace(request, workers=workers.count if workers else 0))
+    plan = plan_of(replace(request, workers=workers.count if workers else 0, schedule=text_of(schedule), cache=cache))
+    if skipped := set.intersection(*(set(item.skipped) for item in plan.passes)):
+        warnings.warn(f"the tiles do not follow all of the schedule: {'; '.join(sorted(skipped))}", SchedoptWarning, 3)
     if dry_run:
         return summary_of(plan, Traffic(), time.perf_counter() - started, 0.0)
-    return carry_out(plan, binding.arrays, workers, progress, started)
+    done = carry_out(plan.with_params(binding.params), binding.arrays, workers, progress, started)
+    note_run(plan, done.running_seconds)
+    return done
 
 
 @deep
@@ -77,6 +88,7 @@ def to_dask(
     threads: int | None = None,
     target: object = None,
     axes: Any = None,
+    cache: str | os.PathLike[str] | bool | None = None,
 ) -> Any:
     """Returns the pipeline's output as a lazy dask.array, or a tuple with one for each output and Tuple element.
 
@@ -104,9 +116,11 @@ def to_dask(
                 raise UsageError(f"the chunks {chunks!r} do not suit the shape {array.shape}: {error}") from None
             sizes.append((name, tuple(max(wanted[name][axis]) for axis in reversed(order))))
     request = _request(binding, memory_limit, threads, target)
-    plan = plan_stream(replace(request, workers=_LAZY_WORKERS, is_lazy=True, chunks=tuple(sizes)))
+    plan = plan_of(replace(request, workers=_LAZY_WORKERS, is_lazy=True, chunks=tuple(sizes), cache=cache))
     arrays = []
-    for (name, element), array in zip(outputs, lazy_arrays(plan, binding.arrays, outputs), strict=True):
+    for (name, element), array in zip(
+        outputs, lazy_arrays(plan.with_params(binding.params), binding.arrays, outputs), strict=True
+    ):
         array = array.rechunk(wanted[name]) if name in wanted else array
         label = base_name(results[name])
         arrays.append(with_labels(array, label, binding.arrays[name, element], binding.inputs))

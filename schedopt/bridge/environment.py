@@ -21,6 +21,11 @@ CROSS_THREADS = 8  # assumed for another kind of machine, so that a build does n
 
 
 @cache
+def halide_version() -> str:
+    return importlib.metadata.version("halide")
+
+
+@cache
 def check_version() -> None:
     """Raises SchedoptError if the installed Halide is not one that schedopt can read."""
     version = importlib.metadata.version("halide")
@@ -57,6 +62,10 @@ def vector_bytes(target: str) -> int:
     if parsed.has_feature(hl.TargetFeature.AVX10_1):  # Only the code generator knows that this follows vector_bits.
         widths += [int(bits) // 8 for bits in re.findall(r"vector_bits_(\d+)", target)]
     return int(max(_NARROWEST_VECTOR_BYTES, *widths))
+
+
+def with_large_buffers(target: str) -> str:
+    return str(hl.Target(target).with_feature(hl.TargetFeature.LargeBuffers).to_string())
 
 
 def is_gpu(target: str) -> bool:

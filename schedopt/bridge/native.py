@@ -1,13 +1,16 @@
 """Finds functions in native code: those of libHalide that the bindings leave out, and a pipeline's extern ones."""
 
 import ctypes
+import hashlib
 import sys
 from pathlib import Path
 from typing import Any
 
 import halide as hl
 
-# The static members of JITSharedRuntime, as GCC and Clang spell them, and as Microsoft's compiler does.
+from schedopt.ir.graph import Graph
+
+# Members of JITSharedRuntime and Callable, as GCC and Clang spell them, and as Microsoft's compiler does.
 _JIT_RUNTIME = {
     "set_default_handlers": (
         "_ZN6Halide8Internal16JITSharedRuntime20set_default_handlersERKNS_11JITHandlersE",
@@ -17,6 +20,10 @@ _JIT_RUNTIME = {
         "_ZN6Halide8Internal16JITSharedRuntime21populate_jit_handlersEPNS_14JITUserContextERKNS_11JITHandlersE",
         "?populate_jit_handlers@JITSharedRuntime@Internal@Halide@@SAXPEAUJITUserContext@3@AEBUJITHandlers@3@@Z",
     ),
+    "call_argv_fast": (
+        "_ZNK6Halide8Callable14call_argv_fastEmPKPKv",
+        "?call_argv_fast@Callable@Halide@@QEBAH_KPEBQEBX@Z",
+    ),
     "set_num_threads": (
         "_ZN6Halide8Internal16JITSharedRuntime15set_num_threadsEi",
         "?set_num_threads@JITSharedRuntime@Internal@Halide@@SAHH@Z",
@@ -25,7 +32,7 @@ _JIT_RUNTIME = {
 
 
 def jit_runtime_function(name: str) -> Any:
-    """Returns a function of Halide's JITSharedRuntime, to be called through ctypes."""
+    """Returns a function of Halide's JIT, to be called through ctypes."""
     usual, microsoft = _JIT_RUNTIME[name]
     if sys.platform == "win32":
         return ctypes.CDLL(str(Path(hl.install_dir(), "bin", "Halide.dll")))[microsoft]
@@ -50,3 +57,10 @@ def library_of(symbol: str) -> str | None:
     if hasattr(process, symbol) and process.dladdr(process[symbol], ctypes.byref(info)):
         return str(info.path.decode())
     return None
+
+
+def extern_digests(graph: Graph) -> list[bytes]:
+    """Returns a hash of each library that holds an extern stage, since its code answers the bounds queries."""
+    symbols = sorted({func.extern for func in graph.funcs.values() if func.extern})
+    libraries = [Path(library) for library in map(library_of, symbols) if library]
+    return [hashlib.sha256(path.read_bytes()).digest() for path in libraries if path.is_file()]

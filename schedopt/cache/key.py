@@ -1,15 +1,13 @@
 """Names a search by a hash of all that its result depends on."""
 
 import hashlib
-import importlib.metadata
 from collections.abc import Mapping
 from dataclasses import fields, replace
-from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar
 
+from schedopt.bridge.native import extern_digests
 from schedopt.bridge.serialized.fingerprint import Fingerprint, fingerprint
-from schedopt.bridge.stmt.extern_bounds import library_of
+from schedopt.cache.store import our_version
 from schedopt.problem.options import Options
 from schedopt.problem.problem import Problem
 
@@ -21,7 +19,15 @@ def key_of(problem: Problem, options: Options) -> Fingerprint:
     pipeline = fingerprint(problem.snapshot)
     stated = vars(problem).get("cases") or problem.asked  # Working out the cases would take a lowering.
     sizes = [renamed(case, pipeline.labels, in_order=True) for case in stated]
-    facts = (our_version(), pipeline.digest, _externs(problem), sizes, problem.target, problem.threads, options)
+    facts = (
+        our_version(),
+        pipeline.digest,
+        extern_digests(problem.graph),
+        sizes,
+        problem.target,
+        problem.threads,
+        options,
+    )
     pinned = [replace(directive, line=0) for directive in problem.pinned]
     return pipeline._replace(digest=hashlib.sha256(repr((facts, pinned)).encode()).hexdigest())
 
@@ -39,20 +45,3 @@ def renamed(case: _Sized, names: Mapping[str, str], *, in_order: bool = False) -
             )
             changed[field.name] = paths if in_order else frozenset(paths)
     return replace(case, **changed)  # type: ignore[type-var]
-
-
-@cache
-def our_version() -> str:
-    """Returns a hash of Halide's version and of schedopt's source and fitted weights."""
-    package = Path(__file__).parents[1]
-    digest = hashlib.sha256(importlib.metadata.version("halide").encode())
-    for path in sorted(path for path in package.rglob("*") if path.suffix in (".py", ".toml")):
-        digest.update(path.relative_to(package).as_posix().encode() + hashlib.sha256(path.read_bytes()).digest())
-    return digest.hexdigest()
-
-
-def _externs(problem: Problem) -> list[object]:
-    """Returns a hash of each library that holds an extern stage, since its code answers the bounds queries."""
-    symbols = sorted({func.extern for func in problem.graph.funcs.values() if func.extern})
-    libraries = [Path(library) for library in map(library_of, symbols) if library]
-    return [hashlib.sha256(path.read_bytes()).digest() for path in libraries if path.is_file()]

@@ -23,6 +23,7 @@ class Format(StrEnum):
     hlpipe = "hlpipe"
     library = "library"
     object = "object"
+    function = "function"
 
 
 _BY_SUFFIX = {
@@ -32,12 +33,14 @@ _BY_SUFFIX = {
     ".hlpipe": Format.hlpipe,
     ".a": Format.library,
     ".lib": Format.library,
+    ".so": Format.function,
     ".o": Format.object,
     ".obj": Format.object,
 }
 _OUTPUT = (
     "The suffix says what to write: .py, .h or .cpp for source, .sched, .hlpipe, .a or .lib for a static library, "
-    "or .o or .obj for an object file. Machine code gets its header beside it. Repeat for several. Default: stdout."
+    ".o or .obj for an object file, each with its header beside it, or .so for schedopt.load. Repeat for several. "
+    "Default: stdout."
 )
 _TARGET = "A Halide target. Several, as in x86-64-linux-avx2,x86-64-linux, give code that picks the first that can run."
 _VERIFY = "Run the schedule beside the pipeline as written before anything is written."
@@ -45,6 +48,7 @@ _ARENA = (
     "Add NAME_arena_bytes() and NAME_in_arena(), which runs in one block that the caller gives it and never calls "
     "malloc. The memory limit is then on that block and the stack."
 )
+_AXES = "For a .so, the axes of the function's arrays, named by the output's Vars: yxc for photographs."
 _MACHINE_CODE = (Format.library, Format.object)
 _NAME = "The function's name. Default: apply_schedule in C++ source, and the file's name in machine code."
 
@@ -78,6 +82,7 @@ def emit(
     cache: flags.Cache = None,
     as_json: flags.Json = False,
     arena: Annotated[bool, typer.Option("--arena", help=_ARENA)] = False,
+    axes: Annotated[str | None, typer.Option(help=_AXES)] = None,
 ) -> None:
     """Write a schedule as Python or C++, or the scheduled pipeline as a .hlpipe, a library or an object file."""
     from schedopt.api.emit import arenas_for, check_fallbacks, machine_code, read_targets
@@ -87,6 +92,7 @@ def emit(
     from schedopt.cli.output import STDOUT, emit_json, hint, progress, save
     from schedopt.cli.saved import AppliedSchedule, for_generator
     from schedopt.cli.source import Source
+    from schedopt.compiling.compile import function_like
     from schedopt.problem.options import Options
     from schedopt.report.account import arena_notes
     from schedopt.report.data import arena_data, plan_data
@@ -95,6 +101,10 @@ def emit(
     wanted = _destinations(output or [STDOUT], form)
     if exact and (schedule or memory_limit or moves):
         raise UsageError(f"{exact} is emitted as it is; to search around it, give it as --schedule {exact}")
+    if axes and all(kind != Format.function for _, kind in wanted):
+        raise UsageError("--axes describes the arrays of a Python function; add -o NAME.so, or leave it out")
+    if arena and any(kind == Format.function for _, kind in wanted):
+        raise UsageError("an arena is for C and C++; emit it as a .a or a .o")
     if best_effort and not exact:
         raise UsageError("--best-effort replays a saved schedule; name a .sched file after the pipeline")
     if name is not None:
@@ -133,6 +143,10 @@ def emit(
                     as_objects=kind == Format.object,
                     arenas=arenas,
                 )
+            elif kind == Format.function:
+                # Another layout needs a search of its own, unless the schedule is to be emitted as it is.
+                function = function_like(candidate, axes, options if axes and not saved else None, limit)
+                files[path] = function.library(name or path.stem, target)
             else:
                 files[path] = candidate.snapshot.data if kind == Format.hlpipe else _text(chosen, kind, name).encode()
     printed = files.pop(STDOUT, None)
@@ -168,7 +182,7 @@ def _destinations(paths: list[Path], form: Format | None) -> list[tuple[Path, Fo
             )
         if form and kind != form and len(paths) == 1:
             raise UsageError(f"{path} is not a name for --format {form}; drop one of the two")
-        if path == STDOUT and kind in (Format.hlpipe, *_MACHINE_CODE):
+        if path == STDOUT and kind in (Format.hlpipe, Format.function, *_MACHINE_CODE):
             raise UsageError(f"--format {kind} is not text; name a file with -o")
         wanted.append((path, kind))
     headers = [path.with_suffix(".h") for path, kind in wanted if kind in _MACHINE_CODE]

@@ -9,6 +9,8 @@ from schedopt.ir.constraints import Box as Box
 from schedopt.ir.constraints import Constraints
 from schedopt.ir.constraints import Scalar as Scalar
 
+MAX_EXTENT = 2**31 - 1
+
 
 def extents(box: Box) -> tuple[int, ...]:
     return tuple(extent for _, extent in box)

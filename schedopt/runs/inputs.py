@@ -12,7 +12,7 @@ import numpy as np
 from schedopt.arrays.colours import is_plain, metadata_as_seen
 from schedopt.arrays.file_array import FileArray, Once
 from schedopt.arrays.metadata import COLOUR_BANDS
-from schedopt.bridge.streaming.algorithm import dtype_of
+from schedopt.calling.signature import dtype_of
 from schedopt.errors import SchedoptWarning, UsageError
 from schedopt.images import Image, for_bands
 from schedopt.ir.case import Box, Hints

@@ -15,7 +15,8 @@ from schedopt.arrays.destinations import check_destinations, check_replaced_inpu
 from schedopt.arrays.file_array import FileArray
 from schedopt.arrays.formats import created, locate, open_array
 from schedopt.bridge.serialized.snapshot import Snapshot
-from schedopt.bridge.streaming.algorithm import Placed, dtype_of
+from schedopt.bridge.streaming.algorithm import Placed
+from schedopt.calling.signature import dtype_of
 from schedopt.errors import MemoryLimitError
 from schedopt.ir.case import Box, Case, extents
 from schedopt.ir.graph import Graph

@@ -8,10 +8,10 @@ import numpy as np
 from schedopt.arrays.formats import open_array
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.bridge.streaming.algorithm import dtype_of
+from schedopt.calling.conversion import check_values
 from schedopt.errors import UsageError
 from schedopt.runs.inputs import fit_input, input_names
 from schedopt.schedule.names import base_name
-from schedopt.streaming.conversion import check_values
 
 
 def are_photographs(paths: Sequence[Path]) -> bool:

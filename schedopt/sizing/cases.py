@@ -10,6 +10,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from schedopt.calling.shapes import within_inputs
 from schedopt.errors import SchedoptWarning
 from schedopt.ir.case import Box, Case, Hints, Scalar, contains, dense_strides, extents, format_extents
 from schedopt.ir.constraints import fields_of, names_in, value_of
@@ -168,31 +169,9 @@ def _images(graph: Graph, inputs: Sequence[str]) -> set[str]:
 
 def _shrunk_to_inputs(case: Case, names: set[str], inputs: Mapping[str, Box], required: Required) -> Case:
     """Shrinks the named outputs until they read nothing past the edges of the inputs whose size they borrowed."""
-
-    def with_dim(dim: int, low: int, extent: int) -> Case:
-        changed = {name: (*box[:dim], (low, extent), *box[dim + 1 :]) for name, box in case.outputs.items()}
-        return replace(case, outputs={**case.outputs, **{n: changed[n] for n in names if dim < len(case.outputs[n])}})
-
-    def overhang(trial: Case, dim: int) -> tuple[int, int]:
-        needed = required(trial)
-        pairs = [(box[dim], needed[name][dim]) for name, box in inputs.items() if name in needed and dim < len(box)]
-        before = max((have[0] - need[0] for have, need in pairs), default=0)
-        return before, max((sum(need) - sum(have) for have, need in pairs), default=0)
-
-    widest = max((case.outputs[name] for name in sorted(names)), key=len)
-    for dim, (low, extent) in enumerate(widest):
-        if max(overhang(case, dim)) <= 0:
-            continue
-        low += max(0, overhang(case, dim)[0])
-        fits, too_large = 0, extent + 1
-        while too_large - fits > 1:
-            middle = (fits + too_large) // 2
-            fits, too_large = (
-                (middle, too_large) if overhang(with_dim(dim, low, middle), dim)[1] <= 0 else (fits, middle)
-            )
-        if fits:
-            case = with_dim(dim, low, fits)
-    return case
+    dims = {(name, dim) for name in names for dim in range(len(case.outputs[name]))}
+    outputs = within_inputs(case.outputs, inputs, lambda boxes: required(replace(case, outputs=boxes)), dims, dims)
+    return replace(case, outputs=outputs)
 
 
 def _constant(ranges: Sequence[Range], var: str) -> _Known:

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from schedopt.errors import UsageError
-from schedopt.ir.case import Box, Scalar
+from schedopt.ir.case import MAX_EXTENT, Box, Scalar
 from schedopt.ir.graph import Graph
 from schedopt.schedule.names import base_name
 
-MAX_EXTENT = 2**31 - 1
 MAX_CASES = 64
 _EXTENTS = re.compile(r"\d{1,12}(\s*[x×*,]\s*\d{1,12})*", re.IGNORECASE)  # noqa: RUF001
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -11,15 +11,17 @@ from typing import Any
 import numpy as np
 
 from schedopt.bridge.serialized.snapshot import Snapshot
-from schedopt.bridge.streaming.algorithm import Algorithm, Placed, dtype_of, placed
+from schedopt.bridge.streaming.algorithm import Algorithm, Placed, placed
+from schedopt.calling.axes import checked_axes, orders_of
+from schedopt.calling.signature import dtype_of
 from schedopt.errors import UsageError
 from schedopt.ir.case import Box, Hints, Scalar, contains, dense_strides
 from schedopt.ir.constraints import fields_of, value_of
 from schedopt.ir.expr import Expr
 from schedopt.ir.graph import Graph
 from schedopt.schedule.names import base_name
+from schedopt.sizing.signatures import signature_of
 from schedopt.sizing.sizes import MAX_EXTENT, read_cases
-from schedopt.streaming.axes import orders_of
 from schedopt.streaming.boxes import describe, shape_of
 from schedopt.streaming.dataflow import Dataflow, dataflow_of
 from schedopt.streaming.labelled import InFile, unlabelled
@@ -37,6 +39,7 @@ class Binding:
     flow: Dataflow
     arrays: Mapping[Element, ArrayAccess]  # of the sources and the outputs
     params: Mapping[str, Scalar]
+    free: Collection[str]  # the float Params that no index depends on, so that one plan serves all their values
     inputs: Sequence[tuple[Any, ArrayAccess]]  # each as the caller gave it
 
 
@@ -87,7 +90,11 @@ def bind_arrays(snapshot: Snapshot, inputs: Any, outputs: Any, params: Any, axes
     if isinstance(axes, Mapping):
         axes = {find_name(key, [*read, *graph.outputs], "input or output"): value for key, value in axes.items()}
     shapes = {owners.get(name, name): tuple(item.array.shape) for name, item in given.items() if not item.is_buffer}
-    orders, leading = orders_of(graph, hints, shapes, axes)
+    signature = signature_of(graph, hints)
+    orders, _ = orders_of(signature, shapes, checked_axes(signature, axes))
+    orders = {name: orders[name] for name in shapes}
+    frames = {name: orders[name][: len(shape) - (signature.buffer(name).rank or 0)] for name, shape in shapes.items()}
+    leading = {name: tuple(shapes[name][axis] > 1 for axis in own[::-1]) for name, own in frames.items() if own}
     flow = _dataflow(algorithm, tuple(leading.items()))
     _check_given(flow, given)
     if isinstance(params, list | tuple):
@@ -100,8 +107,8 @@ def bind_arrays(snapshot: Snapshot, inputs: Any, outputs: Any, params: Any, axes
     for name, item in given.items():
         dtype = dtype_of(graph.inputs[name].type, name) if name in graph.inputs else None
         what = f"the input {base_name(name)}"
-        frames = len(leading.get(owners.get(name, name), ()))
-        storages[name] = ArrayAccess(item.array, boxes[name], dtype, tuple(order_of[name]), frames, what)
+        mapped = len(leading.get(owners.get(name, name), ()))
+        storages[name] = ArrayAccess(item.array, boxes[name], dtype, tuple(order_of[name]), mapped, what)
     values |= fields_of(boxes)
     _check_rules(flow, hints, rules, values, boxes)
     for name, box in boxes.items():
@@ -118,7 +125,8 @@ def bind_arrays(snapshot: Snapshot, inputs: Any, outputs: Any, params: Any, axes
         arrays |= {(name, element): storages[buffer] for element, buffer in enumerate(graph.buffers_of(output))}
     _check_apart(storages, list(written))
     as_given = [(item.array, storages[name]) for name, item in read.items()]
-    return Binding(flow, arrays, {name: values[name] for name in sorted(flow.params)}, as_given)
+    free = {item.name for item in signature.arguments if item.type.is_float and not item.decides_regions}
+    return Binding(flow, arrays, {name: values[name] for name in sorted(flow.params)}, free, as_given)
 
 
 def by_output(snapshot: Snapshot, value: Any) -> dict[str, Any]:

@@ -118,7 +118,7 @@ def _run_task(task: _Task) -> tuple[int, Traffic, dict[Element, tuple[np.ndarray
         }
         arrays = {element: handle.open() for element, handle in task.arrays.items()}
         arrays |= {element: ArrayAccess(*result) for element, result in results.items()}
-        traffic = run_tiles(program, task.tiles, arrays, overlaps=program.threads > 1)
+        traffic = run_tiles(program, task.tiles, arrays, overlaps=program.pipeline.threads > 1)
         for element in program.written:
             if (file := mapping_of(arrays[element].array)) is not None:
                 file.flush()  # another machine sees only what has reached the file

@@ -35,6 +35,7 @@ class Dataflow:
     elements: Mapping[str, tuple[str, tuple[int, ...]]]  # the Params that stand for one element of an input
     params: frozenset[str]  # all that the algorithm names
     frames: tuple[str, ...]  # the Vars of the leading axes that it is mapped over
+    leading: Leading
 
     @property
     def sources(self) -> list[str]:
@@ -65,7 +66,7 @@ def dataflow_of(algorithm: Algorithm, leading: Leading) -> Dataflow:
     graph, frames = mapped_over(Graph(funcs, tuple(results), {}), leading)
     exprs = (expr for name in graph.order for stage in funcs[name].stages for expr in exprs_of(stage))
     params = frozenset(node.name for node in postorder(exprs) if node.op == "param")
-    return Dataflow(algorithm, graph, results, earlier, elements, params, frames)
+    return Dataflow(algorithm, graph, results, earlier, elements, params, frames, leading)
 
 
 def _apart_from(arrays: set[str], graph: Graph) -> Graph:

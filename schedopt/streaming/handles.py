@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from schedopt.calling.jobs import address_of
 from schedopt.errors import UsageError
-from schedopt.streaming.mapped_files import address_of, file_under, mapping_of
+from schedopt.streaming.mapped_files import file_under, mapping_of
 from schedopt.streaming.places import Parts, is_zarr, parts_of, zarr_location
 from schedopt.streaming.storage import ArrayAccess
 

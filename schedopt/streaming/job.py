@@ -3,7 +3,6 @@
 import contextlib
 import sys
 import time
-import weakref
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -17,10 +16,10 @@ from schedopt.streaming.cluster import Workers, run_on_workers
 from schedopt.streaming.passes import StreamPlan
 from schedopt.streaming.running import Traffic, run_tiles
 from schedopt.streaming.storage import ArrayAccess, temporary_array
+from schedopt.streaming.tile_code import compiled
 from schedopt.units import format_bytes
 
 _LARGE_JOB_BYTES = 32 << 20
-_compiled_plans: "weakref.WeakSet[StreamPlan]" = weakref.WeakSet()
 
 
 @dataclass(frozen=True)
@@ -94,14 +93,11 @@ def summary_of(plan: StreamPlan, traffic: Traffic, planning: float, running: flo
 def compile_passes(plan: StreamPlan, *, is_alone: bool) -> None:
     """Compiles the passes that run in this process, all before any tile takes memory."""
     programs = [item.program for item in plan.passes if is_alone or item.program.is_update]
-    releases = plan.whole_run_bytes > _LARGE_JOB_BYTES and plan not in _compiled_plans
-    if releases:
-        release_compiler_memory()
+    misses = compiled.cache_info().misses
     for program in programs:
         program.code()
-        if releases:
-            release_compiler_memory()
-    _compiled_plans.add(plan)
+    if plan.whole_run_bytes > _LARGE_JOB_BYTES and compiled.cache_info().misses > misses:
+        release_compiler_memory()
 
 
 def carry_out(

@@ -13,10 +13,10 @@ import dask.array
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 
+from schedopt.calling.conversion import check_values
 from schedopt.ir.case import Box
 from schedopt.streaming.binding import Element
 from schedopt.streaming.boxes import crop, overlap, shape_of
-from schedopt.streaming.conversion import check_values
 from schedopt.streaming.handles import Handle, Witness, witnesses_of
 from schedopt.streaming.passes import StreamPass, StreamPlan, TileProgram
 from schedopt.streaming.places import parts_of
@@ -78,7 +78,7 @@ class _TileTask:
             inputs[window.buffer] = (read_box(seen_through(window, source), box, program.transfer_bytes), box)
         results = [np.empty(shape_of(call.computed), dtype) for dtype in program.written.values()]
         code = program.code()
-        code.run(inputs, [(pixels, call.computed) for pixels in results], call.params, program.threads)
+        code.run(inputs, [(pixels, call.computed) for pixels in results], call.params)
         return tuple(crop(pixels, call.computed, call.kept) for pixels in results)
 
 

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from schedopt.calling.jobs import address_of
+
 _MAPS = Path("/proc/self/maps")
 _HUGE_PAGE = 2 << 20  # the kernel may map this much around a page that is touched
 
@@ -55,10 +57,6 @@ def _file_at(address: int) -> MappedFile | None:
                     return MappedFile((status.st_dev, status.st_ino), origin, name[0] if "s" in permissions else None)
             return MappedFile((os.makedev(*(int(part, 16) for part in device.split(":"))), int(inode)), origin, None)
     return None
-
-
-def address_of(array: np.ndarray) -> int:
-    return int(array.__array_interface__["data"][0])
 
 
 def byte_range(array: np.ndarray, origin: int) -> tuple[int, int]:

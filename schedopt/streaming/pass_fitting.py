@@ -14,17 +14,20 @@ import numpy as np
 from schedopt.analysis.regions import Needs, Region, volume
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.bridge.serialized.write import write_graph
-from schedopt.bridge.streaming.algorithm import dtype_of
-from schedopt.bridge.streaming.tile_code import unsettable
+from schedopt.calling.signature import dtype_of
 from schedopt.driver.competition import Competition
 from schedopt.ir.case import Box, Case, extents, format_extents
 from schedopt.problem.options import Options
 from schedopt.problem.problem import Candidate, Problem
+from schedopt.replay.fitting import replayed
 from schedopt.schedule.names import base_name
 from schedopt.schedule.text.format import format_directives
+from schedopt.schedule.text.parse import parse_schedule
 from schedopt.solvers.tightening import Shot, tightened
 from schedopt.streaming.boxes import box_from, enclosing, points
+from schedopt.streaming.hasty import hasty
 from schedopt.streaming.passes import InputWindow, PassTile, StreamPass, TileProgram
+from schedopt.streaming.tile_code import TilePipeline
 from schedopt.streaming.tile_graph import tile_graph
 from schedopt.streaming.tilings import Estimator, Members, PassWork
 from schedopt.units import format_bytes
@@ -32,7 +35,9 @@ from schedopt.units import format_bytes
 _LEAST_TIGHTENING = 0.1
 _TILES_AT_ONCE = 4096
 _UNROLLED_EXTENT = 4
-_FEW_OPERATIONS = 2e7  # a pass this short is over before a search for its schedule would be
+# With so few operations for each Func, a pass is over long before the search for its schedule would be.
+_FEW_OPERATIONS, _MOST_HASTY = 2e7, 1e9
+_SEARCH_SECONDS, _SEARCH_SECONDS_A_FUNC = 0.5, 0.1
 _HOPELESS = 4  # no schedule is searched for a tile whose buffers alone are this many times too large
 
 
@@ -75,13 +80,16 @@ class PassFitter:
         self.tile_graph = tile_graph(estimator, work, members, self._domain, fixed)
         self._params = {name: estimator.params[original] for name, original in self.tile_graph.params.items()}
         self._carried: Box | None = None
+        self._skipped: tuple[str, ...] = ()
+        self._search_seconds = _SEARCH_SECONDS + _SEARCH_SECONDS_A_FUNC * len(members.computed)
         self._snapshot = Snapshot.load(write_graph(self.tile_graph.graph, estimator.request.flow.algorithm.call_types))
         self._first = self._fastest(self._tilings.peaks, estimator.limit)
         self._problem = self._problem_for(self._first)
+        self._plain = hasty(self._problem)
 
     def whole_need(self) -> tuple[Box, dict[str, Box]]:
         """Returns what all the tiles together touch of the outputs, and of each input."""
-        case = self._required(self._problem.reference, self._domain)
+        case = self._required(self._plain, self._domain)
         return case.outputs[self.tile_graph.graph.outputs[0]], dict(case.inputs)
 
     def fit(self, limit: int, windows: tuple[InputWindow, ...], store: Box, is_large: bool) -> StreamPass:
@@ -97,21 +105,39 @@ class PassFitter:
             for element, kind in enumerate(graph.funcs[name].types)
         }
         program = TileProgram(
-            candidate.snapshot.data, self._target, request.threads, self._params, windows, written, self._swept,
-            self._work.is_update, bool(self._tilings.is_roomy[fit.pick]), is_large, self._estimator.transfer_bytes,
-            unsettable(self.tile_graph.graph, self._params),
+            TilePipeline.of(candidate.snapshot, self._target, request.threads), self._params, self.tile_graph.params,
+            windows, written, self._swept, self._work.is_update, bool(self._tilings.is_roomy[fit.pick]), is_large,
+            self._estimator.transfer_bytes, request.cache,
         )  # fmt: skip
         sizes = tuple(self._tilings.sizes[fit.pick].tolist())
         schedule = "\n".join(format_directives(candidate.directives))
-        return StreamPass(self._name(), program, self._domain, sizes, self._tile, fit.peak, schedule)
+        is_hasty = candidate is self._plain and not request.is_thorough
+        return StreamPass(
+            self._name(), program, self._domain, sizes, self._written_boxes(fit.pick), self.tile_graph.ranges,
+            fit.peak, schedule, self._search_seconds * is_hasty, self._skipped,
+        )  # fmt: skip
+
+    def _written_boxes(self, pick: int) -> np.ndarray | None:
+        """Returns the box that each tile of an update writes, in the order in which the tiles run."""
+        if not self._work.is_update:
+            return None
+        parts, count = next(self._batches(pick, math.inf))
+        ends = [np.broadcast_to(end, count) for side in self._tile(parts).box for end in side]
+        return np.array(ends, np.int64).T.reshape(count, len(self._func.args), 2)
 
     def _scheduled(self, limit: int) -> tuple[Candidate, _TileBytes]:
-        tilings, plain = self._tilings, self._problem.reference
+        tilings, plain, request = self._tilings, self._plain, self._estimator.request
+        if request.schedule:
+            replay = replayed(self._snapshot, parse_schedule(request.schedule)[0], strict=False, target=self._target)
+            self._skipped = tuple(map(str, replay.skipped))
+            if replay.applied:  # If it computes more than a tile needs, it reads zeros past an array's edge.
+                own = Candidate(self._problem, replay.applied)
+                return own, self._refined(own, self._measured(own, self._first), limit)
         fit = self._measured(plain, self._first)
-        if (
-            tilings.operations[self._first] < _FEW_OPERATIONS
-            and (small := self._refined(plain, fit, limit)).peak <= limit
-        ):
+        is_short = tilings.operations[self._first] < min(
+            _MOST_HASTY, _FEW_OPERATIONS * len(self._members.computed + self._work.funcs)
+        )
+        if is_short and not request.is_thorough and (small := self._refined(plain, fit, limit)).peak <= limit:
             return plain, small
         if fit.buffer_bytes > limit:
             fit = self._refined(plain, fit._replace(scratch_bytes=0), limit, with_scratch=False)
@@ -177,15 +203,15 @@ class PassFitter:
         read = {self.tile_graph.buffers[buffer][0]: box for buffer, box in call.inputs.items()}
         return read, dict.fromkeys(self._work.funcs, next(iter(call.outputs.values())))
 
-    def _batches(self, pick: int) -> Iterator[tuple[Box, int]]:
+    def _batches(self, pick: int, at_once: float = _TILES_AT_ONCE) -> Iterator[tuple[Box, int]]:
         """Yields every tile, many at a time, as a box of arrays. Each batch is spread over the whole domain."""
         sizes = self._tilings.sizes[pick].tolist()
         counts = [-(-extent // size) for extent, size in zip(extents(self._domain), sizes, strict=True)]
         total = math.prod(counts)
-        step = -(-total // _TILES_AT_ONCE)
+        step = max(1, math.ceil(total / at_once))
         for first in range(step):
             numbers = np.arange(first, total, step)
-            places = np.unravel_index(numbers, counts) if counts else ()
+            places = np.unravel_index(numbers, counts, order="F") if counts else ()
             sides = zip(self._domain, sizes, places, strict=True)
             yield (
                 tuple((low + at * size, np.minimum(size, n - at * size)) for (low, n), size, at in sides),

@@ -2,16 +2,16 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from schedopt.bridge.streaming.tile_code import Bits, TileCode, compiled
 from schedopt.ir.case import Box, Scalar
 from schedopt.streaming.binding import Element
 from schedopt.streaming.index_maps import StraightRun
+from schedopt.streaming.tile_code import TileCode, TilePipeline, compiled
 
 Runs = tuple[tuple[StraightRun, ...] | None, ...]  # a view's map in each dimension; None for no change
 
@@ -35,10 +35,9 @@ class InputWindow:
 class TileProgram:
     """All that a process needs to run tiles of a pass, but for the arrays."""
 
-    pipeline: bytes
-    target: str
-    threads: int
+    pipeline: TilePipeline
     params: Mapping[str, Scalar]
+    origins: Mapping[str, str]  # the algorithm's name for each of those
     windows: tuple[InputWindow, ...]
     written: Mapping[Element, np.dtype]
     swept: tuple[int, ...]  # the dimensions in which an update has no pure Var
@@ -46,10 +45,10 @@ class TileProgram:
     is_roomy: bool  # whether there is room to read the next tile and write the last one during the work
     has_large_buffers: bool
     transfer_bytes: int
-    built_in: Bits  # the values of the Params that Halide's bindings cannot set
+    cache: Any  # as Store takes it
 
     def code(self) -> TileCode:
-        return compiled(self.pipeline, self.target, self.built_in)
+        return compiled(self.pipeline, self.cache)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,9 +57,12 @@ class StreamPass:
     program: TileProgram
     domain: Box  # the range of each loop over tiles, innermost first
     sizes: tuple[int, ...]
-    tile_of: Callable[[Box], PassTile]  # from a part of the domain
+    boxes: np.ndarray | None  # For an update, this has the box that each tile writes. Other tiles write their part.
+    ranges: Mapping[int, tuple[str, str]]  # the Params for the min and extent of each loop that is an RVar's
     peak_bytes: int  # predicted from Halide's lowered code
     schedule: str
+    search_seconds: float  # what the search that was left out would cost, or 0 if there was one
+    skipped: tuple[str, ...]  # the lines of the caller's schedule that do not fit it
 
     @property
     def count(self) -> int:
@@ -71,7 +73,12 @@ class StreamPass:
             [(start, min(size, low + extent - start)) for start in range(low, low + extent, size)]
             for (low, extent), size in zip(self.domain, self.sizes, strict=True)
         ]
-        return (self.tile_of(part[::-1]) for part in itertools.product(*axes[::-1]))
+        for number, outermost_first in enumerate(itertools.product(*axes[::-1])):
+            part = outermost_first[::-1]
+            params = {
+                name: end for loop, names in self.ranges.items() for name, end in zip(names, part[loop], strict=True)
+            }
+            yield PassTile(part if self.boxes is None else tuple(map(tuple, self.boxes[number].tolist())), params)
 
 
 class PassStore(NamedTuple):
@@ -89,6 +96,13 @@ class StreamPlan:
     memory_limit: int | None
     held_bytes: int  # of the stores that stay in memory
     whole_run_bytes: int  # an estimate of one run over whole arrays, with every Func stored
+
+    def with_params(self, values: Mapping[str, Scalar]) -> "StreamPlan":
+        def filled(item: StreamPass) -> StreamPass:
+            params = {name: values[origin] for name, origin in item.program.origins.items()}
+            return replace(item, program=replace(item.program, params=params))
+
+        return replace(self, passes=tuple(map(filled, self.passes)))
 
     @property
     def peak_bytes(self) -> int:

@@ -4,7 +4,6 @@ The passes are planned from the last to the first, since what one reads is what 
 """
 
 import math
-from functools import lru_cache
 
 import numpy as np
 
@@ -12,8 +11,8 @@ from schedopt.analysis.bodies import Bodies
 from schedopt.analysis.intervals import Interval
 from schedopt.analysis.regions import Regions, volume
 from schedopt.analysis.terms import Term, distinct
-from schedopt.bridge.streaming.algorithm import dtype_of
-from schedopt.bridge.streaming.tile_code import with_large_buffers
+from schedopt.bridge.environment import with_large_buffers
+from schedopt.calling.signature import dtype_of
 from schedopt.errors import MemoryLimitError, PipelineError, UsageError
 from schedopt.ir.case import Box, Case, contains
 from schedopt.ir.expr import INT32
@@ -31,14 +30,12 @@ from schedopt.streaming.views import with_views
 from schedopt.units import format_bytes, parse_limit
 
 USUAL_BYTES = 256 << 20  # what a job with no limit aims for
-_KEPT_PLANS = 16
 _HELD_SHARE = 4  # stores stay in memory while they take no more than the limit divided by this
 _LARGE_INDEX = 1 << 30
 _LONG_AXIS = 1 << 24
 _MOST_COORDINATE = 2**31 - 2**20  # A schedule rounds its loops up, and needs room to do so.
 
 
-@lru_cache(_KEPT_PLANS)
 def plan_stream(request: StreamRequest) -> StreamPlan:
     """Returns the plan. If the limit is too low, raises MemoryLimitError, which names a limit that does fit."""
     graph = request.flow.graph

@@ -16,13 +16,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from schedopt.bridge.streaming.tile_code import Crop, TileCode
 from schedopt.ir.case import Box
 from schedopt.streaming.binding import Element
 from schedopt.streaming.boxes import crop, points, shape_of
 from schedopt.streaming.passes import PassTile, TileProgram
 from schedopt.streaming.reading import TileReader, fits_indices
 from schedopt.streaming.storage import ArrayAccess
+from schedopt.streaming.tile_code import Crop, TileCode
 
 
 @dataclass
@@ -82,7 +82,7 @@ def run_tiles(
                 pixels = unwritten[element] = np.empty(shape_of(call.computed), dtype)
             outputs.append((pixels, call.computed))
             traffic.bytes_written += points(call.kept) * dtype.itemsize
-        code.run(inputs | read(late, call, None), outputs, call.params, program.threads)
+        code.run(inputs | read(late, call, None), outputs, call.params)
         inputs.clear()
         return unwritten
 

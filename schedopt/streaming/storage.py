@@ -13,10 +13,11 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
+from schedopt.calling.conversion import check_values, holds_every_value
+from schedopt.calling.jobs import copy_pixels
 from schedopt.errors import SchedoptError
 from schedopt.ir.case import Box, contains, extents
 from schedopt.streaming.boxes import crop, index_of, overlap, points, shape_of, with_dim
-from schedopt.streaming.conversion import check_values, holds_every_value
 from schedopt.streaming.mapped_files import mapping_of, release_pages
 from schedopt.streaming.places import is_zarr, parts_of
 from schedopt.units import format_bytes
@@ -26,7 +27,6 @@ _LEAST_MAPPED_BYTES = 256 << 10
 _LEAST_PIECE_BYTES = 1 << 10
 _PAGE_GRAIN = 16 << 10  # what touching one element of a file costs, in bytes
 _LINE_GRAIN = 64  # the same in memory
-_FEW_CHANNELS = 4
 # The copies of a chunk that are held at once, as measured in Zarr 3.1. Reading has the stored bytes, the decoded ones
 # and the result. Writing takes more, most of all for a part of a chunk, and Zarr's threads let go of the last late.
 _READ_COPIES, _WRITE_COPIES, _PATCH_COPIES = 3, 2, 5
@@ -250,17 +250,6 @@ def read_box(source: Any, box: Box, transfer: int = TRANSFER_BYTES) -> np.ndarra
     pixels = np.empty(shape_of(box), source.dtype)
     source.read_into(pixels, box, transfer)
     return pixels
-
-
-def copy_pixels(target: np.ndarray, source: np.ndarray) -> None:
-    """Copies interleaved channels one by one, since NumPy's inner loop would otherwise run over just those few."""
-    axis = min(range(target.ndim), key=lambda axis: abs(target.strides[axis]), default=0)
-    if target.ndim > 1 and target.shape[axis] <= _FEW_CHANNELS and target.strides != source.strides:
-        pairs = zip(np.moveaxis(target, axis, 0), np.moveaxis(source, axis, 0), strict=True)
-        for target_plane, source_plane in pairs:
-            target_plane[...] = source_plane
-    else:
-        target[...] = source
 
 
 def _extents_in(chunks: Any, rank: int) -> tuple[int, ...]:

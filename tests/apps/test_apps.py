@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 from scipy.ndimage import gaussian_filter
 from support.references import assert_close, reference
 
-import schedopt
+from schedopt.api.optimize import plan_for
 from schedopt.images import Image, read_image, to_depth, write_image
 from schedopt_pipelines import PHOTO
 
@@ -81,9 +81,8 @@ def test_a_folder_is_planned_once_and_a_bad_file_does_not_stop_it(run, monkeypat
     write_image("all/a.png", Image(BADGE))
     Path("all/b.png").write_bytes(Path("in.png").read_bytes()[:900])
     write_image("all/c.TIF", Image(BADGE[::-1]))
-    monkeypatch.setattr(
-        "schedopt.optimize_schedule", plan := mock.Mock(wraps=schedopt.optimize_schedule), raising=False
-    )
+    monkeypatch.setenv("SCHEDOPT_CACHE", "cache")
+    monkeypatch.setattr("schedopt.compiling.planning.plan_for", plan := mock.Mock(wraps=plan_for))
     status, out, err = run("sharpen", "all", "-o", "done")
     assert (status, plan.call_count, "2 of 3" in out, "[3/3]" in err, "b.png: it is damaged" in err) == (
         1,

@@ -38,7 +38,7 @@ KINDS = {
 def test_each_kind_of_array_is_read_and_written(tmp_path, kind):
     source, output = KINDS[kind](tmp_path / "in", VALUES), KINDS[kind](tmp_path / "out", np.zeros_like(EXPECTED))
     seen = []
-    done = schedopt.stream(MIRRORED.funcs, source, output, "64KiB", progress=lambda *counts: seen.append(counts))
+    done = schedopt.stream(MIRRORED.funcs, source, output, "96KiB", progress=lambda *counts: seen.append(counts))
     assert_array_equal(output[:], EXPECTED)
     assert seen == [(count + 1, done.tiles) for count in range(done.tiles)]
     assert done.bytes_written == EXPECTED.nbytes

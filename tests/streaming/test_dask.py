@@ -95,7 +95,7 @@ def test_workers_share_the_chunks_and_survive_a_death(tmp_path, client):
         assert driver not in writers
         assert sum((bottom - top) * (right - left) for top, bottom, left, right in boxes.elements()) == expected.size
         assert all(top % 32 == left % 48 == 0 for top, _, left, _ in boxes)
-        compilations = client.run(lambda: schedopt.bridge.streaming.tile_code._compiled.cache_info().misses)
+        compilations = client.run(lambda: schedopt.streaming.tile_code.compiled.cache_info().misses)
         assert set(compilations.values()) == {1}
 
         schedopt.stream(sample.funcs, pixels(), mapped, "96KiB", executor=client)

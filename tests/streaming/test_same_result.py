@@ -68,6 +68,23 @@ def test_random_pipelines_under_random_limits(seed, monkeypatch):
     streamed(random_sample(seed, steps=3), random.Random(seed).randint(10_000, 60_000))
 
 
+def test_tiles_follow_a_plan_or_a_saved_schedule():
+    sample = CASES["repeat_edge"]()
+    plan = schedopt.optimize_schedule(sample.funcs, (WIDTH, HEIGHT), threads=2)
+    (step,) = streamed(sample, 4 * LIMIT, schedule=plan).steps
+    assert "vectorize" in step.schedule
+    with pytest.warns(schedopt.SchedoptWarning, match="do not follow all of the schedule.*absent"):
+        (step,) = streamed(sample, LIMIT, schedule="stencil.unroll(x, 2)\nabsent.compute_root()").steps
+    assert step.schedule == "stencil.unroll(x, 2)"
+
+
+def test_a_short_job_gets_a_search_once_it_has_run_long_enough(monkeypatch):
+    monkeypatch.setattr(pass_fitting, "_SEARCH_SECONDS", 1e-9)
+    monkeypatch.setattr(pass_fitting, "_SEARCH_SECONDS_A_FUNC", 0)
+    sample = CASES["repeat_edge"]()
+    assert ["vectorize" in streamed(sample, LIMIT).steps[0].schedule for _ in range(2)] == [False, True]
+
+
 def test_coordinates_times_strides_may_pass_2_to_the_31():
     class Ramp:
         shape, dtype = (60_000, 60_000), np.dtype(np.uint8)

@@ -41,7 +41,7 @@ class HeapCount:
 def counting_heap() -> Iterator[HeapCount]:
     """Counts the allocations of every pipeline that this process realizes inside the block.
 
-    Run them with `realize`. An hl.Callable keeps the interpreter's lock, so its worker threads would wait for ever.
+    An hl.Callable will not do: it keeps the interpreter's lock, so its worker threads would wait for ever.
     """
     set_defaults = jit_runtime_function("set_default_handlers")
     set_defaults.restype = _Handlers

@@ -14,7 +14,7 @@ from halide import _generator_helpers
 from halide.halide_ import ArgInfo, ArgInfoDirection, ArgInfoKind
 
 from schedopt.bridge.runtime.buffers import halide_type
-from schedopt.bridge.runtime.child import Child
+from schedopt.bridge.runtime.child import Child, borrowed
 from schedopt.bridge.runtime.written import read_code, read_header
 from schedopt.bridge.serialized.parameters import Settings
 from schedopt.bridge.serialized.snapshot import Snapshot
@@ -95,8 +95,8 @@ def compile_pipeline(
 
 @contextlib.contextmanager
 def compiler(targets: Sequence[str]) -> Iterator[Child]:
-    """Yields a fresh child to compile in. If that fails, the error has what Halide or LLVM printed."""
-    with Child("the compiler", _COMPILE_SECONDS) as child:
+    """Yields a child to compile in. If that fails, the error has what Halide or LLVM printed."""
+    with borrowed("the compiler", _COMPILE_SECONDS) as child:
         try:
             yield child
         except RunError as error:

@@ -1,16 +1,24 @@
 """A pipeline compiled for this machine, called with its arguments in order."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import halide as hl
 import numpy as np
 
-from schedopt.bridge.environment import halide_errors
+from schedopt.bridge.runtime.jit import jit_code
 from schedopt.bridge.serialized.parameters import box_of, strides_of
 from schedopt.bridge.serialized.snapshot import Snapshot
+from schedopt.calling.arguments import scalar_of
+from schedopt.calling.code import Buffer, Call
+from schedopt.calling.jobs import address_of
+from schedopt.calling.signature import Argument
 from schedopt.errors import UsageError
 from schedopt.ir.case import Box, Case
+from schedopt.ir.expr import Type
+
+_CODES = {"b": "uint", "u": "uint", "i": "int", "f": "float"}
 
 
 class Compiled:
@@ -19,13 +27,46 @@ class Compiled:
     def __init__(self, snapshot: Snapshot, target: str) -> None:
         self._graph = snapshot.graph
         pipeline = snapshot.pipeline()
-        with halide_errors(f"Halide cannot compile the pipeline for {target}"):
-            arguments = pipeline.infer_arguments()
-            self._callable = pipeline.compile_to_callable(arguments, hl.Target(target))
-        self.argument_names = tuple(argument.name for argument in arguments)
+        names = [argument.name for argument in pipeline.infer_arguments()]
+        self.argument_names = tuple(name for name in names if name in snapshot.graph.inputs)
+        self._code = jit_code(pipeline, [snapshot.parameters[name] for name in self.argument_names], target, None)
 
     def __call__(self, *arguments: Any) -> None:
-        self._callable(*arguments)
+        """A buffer is an hl.Buffer or an array. Raises RunError if the pipeline refuses its arguments."""
+        self.bound(*arguments)()
+
+    def bound(self, *arguments: Any) -> Callable[[], None]:
+        """Returns the call with these arguments, ready to be made or timed. They must outlive it."""
+        kinds, values, inputs = list[Any](), [], self._graph.inputs
+        for name, value in self._by_name(arguments).items():
+            if name in inputs and not inputs[name].is_buffer:
+                kinds.append(inputs[name].type)
+                values.append(scalar_of(Argument(name, inputs[name].type, None), value))
+            elif isinstance(value, hl.Buffer):
+                kinds.append(None)
+                values.append(value._get_raw_halide_buffer_t())
+            else:
+                array = np.asarray(value)
+                if (
+                    array.dtype.kind not in _CODES
+                    or not array.dtype.isnative
+                    or not (array.flags.writeable or name in inputs)
+                ):
+                    raise UsageError(f"{name} should be an hl.Buffer or an array of numbers that Halide can use")
+                kind = Type(_CODES[array.dtype.kind], 1 if array.dtype == bool else 8 * array.itemsize)
+                kinds.append(Buffer(kind, _box(array), _strides(array)))
+                values.append(address_of(array))
+        call, count = Call(self._code, kinds), len(self.argument_names)
+        on_device = [(at < count, item) for at, item in enumerate(arguments) if isinstance(item, hl.Buffer)]
+
+        def with_copies() -> None:
+            for buffer in (buffer for is_input, buffer in on_device if is_input):
+                buffer.set_host_dirty()
+            call(values)
+            for buffer in (buffer for is_input, buffer in on_device if not is_input):
+                buffer.copy_to_host()
+
+        return with_copies if self._code.uses_device else partial(call, values)
 
     def _by_name(self, arguments: Sequence[Any]) -> dict[str, Any]:
         graph = self._graph

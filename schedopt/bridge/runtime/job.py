@@ -10,11 +10,10 @@ import numpy as np
 
 from schedopt.bridge.native import library_of
 from schedopt.bridge.runtime.allocator import counting_heap
-from schedopt.bridge.runtime.buffers import allocate, halide_type
+from schedopt.bridge.runtime.buffers import allocate
 from schedopt.bridge.runtime.calling import Compiled
 from schedopt.bridge.serialized.parameters import Settings
 from schedopt.bridge.serialized.snapshot import Snapshot
-from schedopt.bridge.serialized.write import bits_of, exact_parameter
 from schedopt.bridge.stmt.lowered import Lowered
 from schedopt.ir.case import Case, extents
 
@@ -63,6 +62,7 @@ class Run:
         self._buffers = self._allocate()
         self._outputs = [self._buffers[buffer] for name in graph.outputs for buffer in graph.buffers_of(name)]
         self._arguments = [*map(self._input, self._compiled.argument_names), *self._outputs]
+        self._call = self._compiled.bound(*self._arguments)
 
     def compile_seconds(self) -> float:
         return self._compile_seconds
@@ -70,29 +70,16 @@ class Run:
     def once(self) -> float:
         """Runs the pipeline, and returns the seconds that it took."""
         started = time.perf_counter()
-        self._compiled(*self._arguments)
+        self._call()
         for output in self._outputs:
             output.device_sync()
         return time.perf_counter() - started
 
     def heap_peak(self, runs: int) -> int:
-        """The most bytes that the pipeline holds from halide_malloc at once.
-
-        Counting needs `realize`, which takes its arguments from the Parameters, so this compiles a copy with its own.
-        """
-        graph, parameters = self._snapshot.graph, hl.deserialize_parameters(self._job.data)
-        for name, value in zip(self._compiled.argument_names, self._arguments, strict=False):
-            if isinstance(value, hl.Buffer):
-                parameters[name].set_buffer(value)
-            elif (kind := graph.inputs[name].type).is_float:
-                parameters[name] = exact_parameter(name, kind, bits_of(self._job.case.params.get(name, 0), kind))
-            elif kind.code != "handle":
-                parameters[name] = hl.Param(halide_type(kind), name, value).parameter()
-        self._job.settings.restore(parameters)
-        pipeline = hl.deserialize_pipeline(self._snapshot.data, parameters)
+        """The most bytes that the pipeline holds from halide_malloc at once."""
         with counting_heap() as count:
             for _ in range(runs):
-                pipeline.realize(self._outputs, hl.Target(self._job.target))
+                self._call()
         return count.peak_bytes
 
     def run_with_log(self) -> None:

@@ -41,6 +41,15 @@ def stand_in_target(target: str, *, on_device: bool = True) -> tuple[str, tuple[
     return here, tuple(notes)
 
 
+def without_processor_features(target: str) -> str:
+    """Returns the target for the plainest processor of its kind."""
+    machine, features = _parts(hl.Target(target))
+    tuning = ("tune_", "vector_bits", "large_buffers", "strict_float")
+    return "-".join(
+        [*machine, *(name for name in features if not _PROCESSOR_FEATURES.match(name) and not name.startswith(tuning))]
+    )
+
+
 def _parts(target: "hl.Target") -> tuple[list[str], list[str]]:
     """Returns the architecture, bits and system, and then the features."""
     parts = target.to_string().split("-")

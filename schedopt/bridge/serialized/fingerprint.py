@@ -95,10 +95,10 @@ class Fingerprint(NamedTuple):
     var_labels: Mapping[str, str]
 
 
-def fingerprint(snapshot: Snapshot) -> Fingerprint:
+def fingerprint(snapshot: Snapshot, *, with_pixels: bool = False) -> Fingerprint:
     """Hashes the algorithm, the schedule, the Parameters' settings, and the shapes of bound and embedded Buffers.
 
-    The pixels of those Buffers count too if the size of some allocation could depend on them.
+    The pixels of those Buffers count too with `with_pixels`, or if the size of some allocation could depend on them.
     """
     graph = snapshot.graph
     labels = label_inputs(graph) | label_funcs(graph).of
@@ -116,7 +116,7 @@ def fingerprint(snapshot: Snapshot) -> Fingerprint:
     pixels = dict(walk.pixels)
     for name, buffer in bound_buffers(parameters).items():
         tokens += [name, box_of(buffer), strides_of(buffer)]
-    if walk.reads_outside_values or _reads_choose_regions(graph):
+    if with_pixels or walk.reads_outside_values or _reads_choose_regions(graph):
         pixels |= {name: memoryview(array.tobytes()) for name, array in snapshot.bound_arrays().items()}
         tokens.append([[name, hashlib.sha256(data).digest()] for name, data in pixels.items()])
     names = set(_names_in(tokens))

@@ -1,6 +1,6 @@
 """A pipeline frozen as bytes, from which any number of independent copies can be made."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -106,6 +106,23 @@ class Snapshot:
     def unscheduled(self) -> "Snapshot":
         """Returns the bare algorithm, without its schedule."""
         return Snapshot(without_schedule(self.data, self.graph), self.parameters).edited(lambda _: None)
+
+    def constrained(self, fields: Mapping[str, int]) -> "Snapshot":
+        """Returns the pipeline with more constraints, such as image.stride.0. It changes its inputs' Parameters."""
+
+        def constrain(parameters: Parameters) -> None:
+            for field, value in fields.items():
+                name, part, dim = field.rsplit(".", 2)
+                if name in parameters:
+                    getattr(parameters[name], f"set_{part}_constraint")(int(dim), hl.Expr(value))
+
+        def constrain_outputs(copy: hl.Pipeline) -> None:
+            constrain(
+                {buffer.name(): buffer.parameter() for func in copy.outputs() for buffer in func.output_buffers()}
+            )
+
+        constrain(self.parameters)
+        return self.edited(constrain_outputs)
 
     def edited(self, edit: Callable[[hl.Pipeline], object]) -> "Snapshot":
         """Hands `edit` a private copy, and returns the result."""

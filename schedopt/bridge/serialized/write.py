@@ -4,20 +4,17 @@ The bindings can build only the calls that have a Python function, and they fold
 FlatBuffer directly keeps every expression exactly as its author wrote it.
 """
 
-import importlib.metadata
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
 import flatbuffers
-import halide as hl
-import numpy as np
 
+from schedopt.bridge.environment import halide_version
 from schedopt.bridge.serialized.read import FORMAT
 from schedopt.bridge.serialized.read_expr import FUNC_CALL, IMAGE_CALL, TAGS, TYPE_CODES
 from schedopt.ir.expr import BOOL, INT32, Expr, Type, postorder
-from schedopt.ir.graph import OUTERMOST, Func, Graph, Loop, Range, Stage
+from schedopt.ir.graph import Func, Graph, Range, Stage
 
 _NUMBERS = {"int": "Int64", "uint": "Uint64", "float": "Float64"}
 _TRUE, _ONE = Expr("const", BOOL, value=1), Expr("const", INT32, value=1)
@@ -34,28 +31,6 @@ _Union = tuple[_Slot, _Slot]  # a tag and a table, or a vector of each
 def write_graph(graph: Graph, call_types: Mapping[str, int]) -> bytes:
     """Returns the serialized pipeline. Of a schedule, only each Func's `bounds` are written."""
     return _GraphWriter(graph, call_types).pipeline()
-
-
-def bits_of(value: float, kind: Type) -> int:
-    """Returns the bits of the nearest float of a type. A bfloat16 is the upper half of a float32."""
-    if kind.code == "bfloat":
-        bits = bits_of(value, Type("float", 32))
-        return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
-    return int(np.array(value, f"f{kind.size}").view(f"u{kind.size}"))
-
-
-def exact_parameter(name: str, kind: Type, bits: int) -> "hl.Parameter":
-    """Returns a float Parameter with these bits. The bindings can set only a float32, but they can load any value."""
-    value = Expr("param", kind, name=name)
-    stage = Stage((), (value,), None, (), (Loop(OUTERMOST, "serial", is_rvar=False, is_ordered=False),))
-    holder = Func(f"{name}_holder", (), (value.type,), (stage,), (), ())
-    data = _GraphWriter(Graph({holder.name: holder}, (holder.name,), {}), {}).pipeline([(value, bits)])
-    return hl.serialize_pipeline(hl.deserialize_pipeline(data, {}), get_params=True)[1][name]
-
-
-@cache
-def _halide_version() -> str:
-    return ".".join(importlib.metadata.version("halide").split(".")[:3])
 
 
 def _byte(value: int) -> _Slot:
@@ -79,7 +54,7 @@ class _GraphWriter:
         self._builder = flatbuffers.Builder()
         self._lets = 0
 
-    def pipeline(self, scalars: Sequence[tuple[Expr, int]] = ()) -> bytes:
+    def pipeline(self) -> bytes:
         graph = self._graph
         funcs = [graph.funcs[name] for name in graph.order]
         buffers = [
@@ -87,12 +62,11 @@ class _GraphWriter:
             for func in funcs
             for buffer, kind in zip(graph.buffers_of(func.name), func.types, strict=True)
         ]
-        buffers += [self._scalar(*item) for item in scalars]
         inputs = [
             self._table(_byte(item.is_buffer), self._type(item.type), _int(item.dimensions), item.name)
             for item in graph.inputs.values()
         ]
-        version = _halide_version()
+        version = ".".join(halide_version().split(".")[:3])
         root = self._table(
             list(map(self._func, funcs)), graph.outputs, *self._unions([]), graph.order, buffers, inputs, [], version,
             FORMAT,
@@ -104,19 +78,6 @@ class _GraphWriter:
         nothing = self._expr(None)
         dims = [self._table(*nothing * 2, *self._expr(None if dim else _ONE), *nothing * 2) for dim in range(rank)]
         return self._table(_byte(1), _byte(1), self._type(kind), _int(rank), name, _int(kind.size), dims)
-
-    def _scalar(self, param: Expr, bits: int) -> _Slot:
-        described: tuple[Any, ...] = (
-            _byte(1),
-            _byte(0),
-            self._type(param.type),
-            _int(0),
-            param.name,
-            _int(0),
-            [],
-            _byte(0),
-        )
-        return self._table(*described, _Slot("Uint64", bits), *self._expr(None) * 4)
 
     def _func(self, func: Func) -> _Slot:
         nothing = self._expr(None)

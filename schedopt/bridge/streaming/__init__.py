@@ -1,1 +1,1 @@
-"""Reads an algorithm for streaming, writes the pipeline of one pass, and runs that on tiles."""
+"""Reads an algorithm for streaming, and gives back the compiler's memory before a long run."""

@@ -14,8 +14,8 @@ from schedopt.bridge.serialized.parameters import box_of
 from schedopt.bridge.serialized.read import stage_records
 from schedopt.bridge.serialized.read_expr import FUNC_CALL, IMAGE_CALL, TAGS, ExprReader, read_type
 from schedopt.bridge.serialized.snapshot import Snapshot
-from schedopt.errors import PipelineError
-from schedopt.ir.expr import Expr, Type
+from schedopt.calling.signature import dtype_of
+from schedopt.ir.expr import Expr
 from schedopt.ir.graph import Graph
 
 _OPERAND_SLOTS = {
@@ -36,6 +36,7 @@ class Placed(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Algorithm:
+    data: bytes  # of the pipeline that it was read from
     graph: Graph
     call_types: Mapping[str, int]  # Halide's CallType of each intrinsic and extern function, which a Graph omits
     embedded: Mapping[str, Placed]
@@ -43,9 +44,10 @@ class Algorithm:
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> "Algorithm":
-        plain, root = snapshot.unscheduled(), Record.root(snapshot.data)
+        plain, root = snapshot.unscheduled() if snapshot.graph.is_scheduled else snapshot, Record.root(snapshot.data)
         reader = ExprReader(root.texts(slots.FUNC_NAMES), {})
         return cls(
+            snapshot.data,
             plain.graph,
             _call_types(Record.root(plain.data)),
             {record.text(slots.BUFFER_NAME): _embedded(record) for record in root.children(slots.BUFFERS)},
@@ -58,12 +60,6 @@ def placed(array: Any) -> Placed:
     if isinstance(array, hl.Buffer):
         return Placed(np.asarray(array), tuple(low for low, _ in box_of(array)), is_buffer=True)
     return array if isinstance(array, Placed) else Placed(array)
-
-
-def dtype_of(kind: Type, name: str) -> np.dtype:
-    if kind.code in ("bfloat", "handle"):
-        raise PipelineError(f"{name} holds {kind}, which NumPy does not have; reinterpret it as unsigned integers")
-    return np.dtype(str(kind))
 
 
 def _embedded(record: Record) -> Placed:
