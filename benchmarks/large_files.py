@@ -13,6 +13,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tifffile
@@ -38,16 +39,27 @@ deep[x, y, z] = b[x - 1, y, z] + b[x + 1, y, z] + b[x, y - 1, z] + b[x, y + 1, z
 def make_stack(path: Path, pixels: int) -> None:
     pages = max(3, round(pixels / SIDE**2))
     planes = (NOISE + np.uint16(page) for page in range(pages))
-    options = {"photometric": "minisblack", "bigtiff": True, "compression": "zlib", "compressionargs": {"level": 1}}
-    tifffile.imwrite(path, planes, shape=(pages, SIDE, SIDE), dtype=np.uint16, **options)  # type: ignore[call-overload]
+    options: dict[str, Any] = {
+        "photometric": "minisblack",
+        "bigtiff": True,
+        "compression": "zlib",
+        "compressionargs": {"level": 1},
+    }
+    tifffile.imwrite(path, planes, shape=(pages, SIDE, SIDE), dtype=np.uint16, **options)
 
 
 def make_map(path: Path, pixels: int) -> None:
     count = round(math.sqrt(pixels) / TILE)
     tiles = (NOISE[:TILE, :TILE] + np.uint16(number % 1000) for number in range(count**2))
     place = [(33550, "d", 3, (10, 10, 0), True), (33922, "d", 6, (0, 0, 0, 5e5, 4e6, 0), True)]
-    options = {"tile": (TILE, TILE), "bigtiff": True, "compression": "zstd", "extratags": place, "metadata": None}
-    tifffile.imwrite(path, tiles, shape=(count * TILE,) * 2, dtype=np.uint16, **options)  # type: ignore[call-overload]
+    options: dict[str, Any] = {
+        "tile": (TILE, TILE),
+        "bigtiff": True,
+        "compression": "zstd",
+        "extratags": place,
+        "metadata": None,
+    }
+    tifffile.imwrite(path, tiles, shape=(count * TILE,) * 2, dtype=np.uint16, **options)
 
 
 def make_volume(path: Path, pixels: int) -> None:
