@@ -20,6 +20,7 @@ BENCHMARKS = {
     "locality": [],
     "order_search": GRAPHS,
     "graph_recompute": GRAPHS,
+    "numpy_functions": [],
     "large_image": [],
     "large_files": [],
     "streaming": [],

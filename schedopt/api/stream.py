@@ -18,7 +18,7 @@ from schedopt.schedule.names import base_name
 from schedopt.sizing.sizes import read_threads
 from schedopt.streaming.binding import Binding, bind_arrays, by_output, unwritten_outputs
 from schedopt.streaming.cluster import Workers
-from schedopt.streaming.job import Streamed, carry_out, summary_of
+from schedopt.streaming.job import Streamed, carry_out, release_if_large, summary_of
 from schedopt.streaming.kept_plans import note_run, plan_of
 from schedopt.streaming.labelled import with_labels
 from schedopt.streaming.request import StreamRequest
@@ -70,6 +70,7 @@ def stream(
     if skipped := set.intersection(*(set(item.skipped) for item in plan.passes)):
         warnings.warn(f"the tiles do not follow all of the schedule: {'; '.join(sorted(skipped))}", SchedoptWarning, 3)
     if dry_run:
+        release_if_large(plan)  # The caller may decode a file before the run itself.
         return summary_of(plan, Traffic(), time.perf_counter() - started, 0.0)
     done = carry_out(plan.with_params(binding.params), binding.arrays, workers, progress, started)
     note_run(plan, done.running_seconds)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from schedopt.bridge.compiler_memory import release_compiler_pages
 from schedopt.bridge.environment import is_cross, is_gpu, with_large_buffers
 from schedopt.bridge.native import extern_digests
 from schedopt.bridge.serialized.fingerprint import fingerprint
@@ -127,6 +128,7 @@ class PipelineSource:
                 self.request.threads,
                 outputs,
             )
+            release_compiler_pages()
         return self._codes[key]
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from schedopt.bridge.streaming.compiler_memory import release_compiler_memory
+from schedopt.bridge.compiler_memory import release_compiler_memory
 from schedopt.streaming.binding import Element
 from schedopt.streaming.boxes import points, shape_of
 from schedopt.streaming.cluster import Workers, run_on_workers
@@ -90,14 +90,19 @@ def summary_of(plan: StreamPlan, traffic: Traffic, planning: float, running: flo
     )
 
 
+def release_if_large(plan: StreamPlan) -> None:
+    if plan.whole_run_bytes > _LARGE_JOB_BYTES:
+        release_compiler_memory()
+
+
 def compile_passes(plan: StreamPlan, *, is_alone: bool) -> None:
     """Compiles the passes that run in this process, all before any tile takes memory."""
     programs = [item.program for item in plan.passes if is_alone or item.program.is_update]
     misses = compiled.cache_info().misses
     for program in programs:
         program.code()
-    if plan.whole_run_bytes > _LARGE_JOB_BYTES and compiled.cache_info().misses > misses:
-        release_compiler_memory()
+    if compiled.cache_info().misses > misses:
+        release_if_large(plan)
 
 
 def carry_out(

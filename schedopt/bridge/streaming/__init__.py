@@ -1,1 +1,1 @@
-"""Reads an algorithm for streaming, and gives back the compiler's memory before a long run."""
+"""Reads an algorithm for streaming."""

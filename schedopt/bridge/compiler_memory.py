@@ -6,16 +6,21 @@ import mmap
 import sys
 from pathlib import Path
 
-from schedopt.bridge.runtime.child import close_idle
-
 
 def release_compiler_memory() -> None:
-    """Ends the idle process that lowers pipelines. On Linux, also drops free heap and the pages of LLVM's code.
+    """Ends the idle process that lowers pipelines, and gives back what a search and Halide's compiler have left."""
+    from schedopt.bridge.runtime.child import close_idle
+
+    close_idle()
+    gc.collect()  # A finished search is full of reference cycles.
+    release_compiler_pages()
+
+
+def release_compiler_pages() -> None:
+    """On Linux, drops free heap and the pages of LLVM's code.
 
     Those pages are clean copies of the library's file, so the kernel maps them again if they are ever needed.
     """
-    close_idle()
-    gc.collect()  # A finished search is full of reference cycles.
     if sys.platform != "linux":
         return
     libc = ctypes.CDLL(None)
