@@ -1,6 +1,6 @@
 """Measures generated pipelines under varied schedules, and fits the CPU's weights to the times.
 
-python -m benchmarks.fit_cost_model [--pipelines N] [--samples FILE] [--write]
+python -m benchmarks.fit_cost_model [--pipelines N] [--samples FILE] [--records FOLDER] [--write]
 
 Each schedule is the search's choice under randomly disturbed weights, with random tiles, so the samples lie where the
 search has to tell plans apart. A third of the pipelines stay out of the fit, and the rank correlation is taken on them.
@@ -30,6 +30,8 @@ from schedopt.moves.place.move import PlaceMove, RejectedPlan
 from schedopt.problem.options import Options
 from schedopt.problem.problem import Problem
 from schedopt.recursion import deep
+from schedopt.tuning.bench import this_processor
+from schedopt.tuning.records import SUFFIX, read_records
 
 SCHEDULES = 8
 RUNS = 7
@@ -68,6 +70,17 @@ def measure(seed: int) -> list[Sample]:
             run = Run(Job.of(candidate.lowered, problem.target, problem.cases[0]))
             samples.append(Sample(seed, min(run.once() for _ in range(RUNS)), features(space, decisions)))
     return samples
+
+
+def recorded(folder: Path) -> list[Sample]:
+    """Returns the runs that `tune` kept in a cache folder, on machines like this one. Each problem is a pipeline."""
+    records = [record for path in sorted(folder.glob(f"*{SUFFIX}")) for record in read_records(path)]
+    nothing = dict.fromkeys(CPU_WEIGHTS.flattened(), 0.0)
+    return [
+        Sample(int(record.problem[:12], 16), record.seconds, nothing | record.features)
+        for record in records
+        if record.machine == this_processor() and record.features and "device_cycle" not in record.features
+    ]
 
 
 def with_random_tiles(grouping: Grouping, noise: np.random.Generator, most: float) -> Proposal:
@@ -115,6 +128,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pipelines", type=int, default=120)
     parser.add_argument("--samples", type=Path, help="a file that keeps the samples, so that a run can be resumed")
+    parser.add_argument("--records", type=Path, help="a cache folder of `tune`, whose runs are samples too")
     parser.add_argument("--write", action="store_true", help="put the fitted weights in schedopt/cost/weights.toml")
     arguments = parser.parse_args()
     kept = arguments.samples.read_text() if arguments.samples and arguments.samples.exists() else ""
@@ -126,6 +140,7 @@ def main() -> None:
             samples += pool.submit(measure, seed).result()
             if arguments.samples:
                 arguments.samples.write_text("".join(json.dumps(sample) + "\n" for sample in samples))
+    samples += recorded(arguments.records) if arguments.records else []
     parts = {"fitted": [s for s in samples if s.seed % 3], "left out": [s for s in samples if not s.seed % 3]}
     tables = {"present": np.array(list(CPU_WEIGHTS.flattened().values())), "new": fit(parts["fitted"])}
     found = {(table, part): scores(some, weights) for table, weights in tables.items() for part, some in parts.items()}

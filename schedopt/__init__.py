@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from schedopt.api.measure import measure
     from schedopt.api.optimize import optimize_schedule
     from schedopt.api.plan import Plan
+    from schedopt.api.profile import profile
     from schedopt.api.schedule import Schedule
     from schedopt.api.stream import stream, to_dask
     from schedopt.api.targets import runnable_target
@@ -53,6 +54,7 @@ _HOMES = {
     "optimize_in_place": "api.in_place",
     "optimize_schedule": "api.optimize",
     "plugin_path": "plugin",
+    "profile": "api.profile",
     "runnable_target": "api.targets",
     "stream": "api.stream",
     "to_dask": "api.stream",
@@ -83,6 +85,7 @@ __all__ = [
     "optimize_in_place",
     "optimize_schedule",
     "plugin_path",
+    "profile",
     "runnable_target",
     "stream",
     "to_dask",

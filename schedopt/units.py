@@ -1,4 +1,4 @@
-"""Byte counts as people type and read them."""
+"""Byte counts and times as people type and read them."""
 
 import operator
 import re
@@ -51,3 +51,8 @@ def format_bytes(count: float) -> str:
         return f"{count:.0f} B"
     power = min(4, (int(count).bit_length() - 1) // 10)
     return f"{count / 1024**power:.1f} {'KMGT'[power - 1]}iB"
+
+
+def format_seconds(seconds: float) -> str:
+    """Returns a time in seconds or milliseconds, such as "12.5 ms"."""
+    return f"{seconds:,.2f} s" if seconds >= 1 else f"{seconds * 1e3:.{2 if seconds >= 1e-3 else 3}f} ms"

@@ -5,6 +5,7 @@ from typing import Any
 from schedopt.api.arguments import problem_of
 from schedopt.api.plan import Plan
 from schedopt.driver.measuring import check_run_options, measured
+from schedopt.problem.problem import Candidate
 from schedopt.recursion import deep
 from schedopt.results.measurement import Measurement
 
@@ -28,8 +29,13 @@ def measure(
     seconds, raises RunError.
     """
     check_run_options(runs, timeout)
+    return measured(candidate_to_run(pipeline, sizes, params, target, threads), runs, timeout)
+
+
+def candidate_to_run(pipeline: object, sizes: Any, params: Any, target: object, threads: int | None) -> Candidate:
+    """A Plan keeps the sizes, Params, target and threads that it was made for, apart from those that are given."""
     if not isinstance(pipeline, Plan):
-        return measured(problem_of(pipeline, sizes, params, target, threads).given, runs, timeout)
+        return problem_of(pipeline, sizes, params, target, threads).given
     candidate, case = pipeline.candidate, pipeline.after.case
     if any(argument is not None for argument in (sizes, params, target, threads)):
         candidate = problem_of(
@@ -39,4 +45,4 @@ def measure(
             candidate.problem.target if target is None else target,
             case.threads if threads is None else threads,
         ).given
-    return measured(candidate, runs, timeout)
+    return candidate

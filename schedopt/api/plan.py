@@ -22,6 +22,7 @@ from schedopt.results.measurement import Measurement
 from schedopt.results.placement import Placement
 from schedopt.results.plan_record import PlanRecord
 from schedopt.results.regret import Flip
+from schedopt.results.tuning import Tuning
 from schedopt.schedule.made_for import MadeFor
 from schedopt.verify import verify
 from schedopt.wording import few
@@ -49,7 +50,8 @@ class Plan:
         self.optimal = self.lower_bound == self.after.peak_bytes  # this too speaks only of the order
         self.time = record.time
         self.time_ratio = record.time.ratio  # the predicted time, over that of the pipeline as written
-        self.measured: Measurement | None = None  # set by tune
+        self.measured: Measurement | None = None  # Only tune sets these two.
+        self.tuning: Tuning | None = None
 
     @classmethod
     def of(cls, competition: Competition, attempt: Attempt, arena: Arena | None = None) -> "Plan":

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import schedopt
-from schedopt.cli import check, compare, emit, listing, optimize, plugin, run, show
+from schedopt.cli import check, compare, emit, listing, optimize, plugin, profile, run, show, tune
 from schedopt.errors import MemoryLimitError, SchedoptError, UsageError
 from schedopt.files import tidy_on_signals
 
@@ -23,6 +23,8 @@ app.command("list")(listing.list_pipelines)
 app.command()(show.show)
 app.command()(optimize.optimize)
 app.command()(compare.compare)
+app.command()(profile.profile)
+app.command()(tune.tune)
 app.command()(emit.emit)
 app.command()(check.check)
 app.command()(plugin.plugin)

@@ -127,6 +127,12 @@ class Source:
         if self._images and not self.example:
             bind(self.snapshot, arrays_for(self.snapshot, self._images, case))
 
+    @deep
+    def bind_inputs(self, problem: Problem) -> None:
+        """Binds the pixels that runs of `problem` should have."""
+        self.fit_images(problem.cases[0])
+        self.bind_photo()
+
     def _built_in_sizes(self, saved: Sequence[Case]) -> list[tuple[int, int]]:
         assert self.example is not None
         for size in self.sizes:

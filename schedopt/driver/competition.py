@@ -47,12 +47,21 @@ class Competition:
             smaller = self.place_move.within(min(_LARGEST_BUFFER, self.limit or _LARGEST_BUFFER))
             winner = winner if smaller.result.candidate.obstacles else smaller
         _refuse(winner.result.candidate.obstacles if self.fits(winner) else [])
-        winner = self._verified(winner) if self.options.verify else winner
+        return self.noted(self.verified(winner) if self.options.verify else winner)
+
+    def noted(self, winner: Attempt) -> Attempt:
+        """Returns the attempt with what its user should know of it."""
         has_placed = "place" in self.allowed and self._has_placed
         return winner.noting(*notes_on(winner, self.problem, self.limit, has_placed, self.options))
 
     def fits(self, attempt: Attempt) -> bool:
         return self.limit is None or attempt.peak <= self.limit
+
+    @property
+    def room(self) -> int:
+        """The most that a plan should take if there is no limit."""
+        # Packed operands and a GPU's partial sums take some scratch, even where the plain schedule stores little.
+        return max(self.baseline.peak, _SCRATCH_PER_THREAD * self.problem.threads)
 
     @cached_property
     def reordered(self) -> Attempt:
@@ -73,16 +82,14 @@ class Competition:
         if not self._is_asked_to_place:
             return self.reordered
         balanced = self.place_move.balanced()
-        # Packed operands and a GPU's partial sums take some scratch, even where the plain schedule stores little.
-        room = max(self.baseline.peak, _SCRATCH_PER_THREAD * self.problem.threads)
-        if balanced.peak > room and not gpu_api(self.problem.target):
-            balanced = min(balanced, self.place_move.within(room), key=lambda attempt: attempt.peak)
+        if balanced.peak > self.room and not gpu_api(self.problem.target):
+            balanced = min(balanced, self.place_move.within(self.room), key=lambda attempt: attempt.peak)
         if not self.problem.is_author_scheduled:
             return balanced
         is_better = balanced.cycles < _CLEAR_GAIN * self.reordered.cycles or (
             balanced.peak < self.reordered.peak and _CLEAR_GAIN * balanced.cycles < self.reordered.cycles
         )
-        return balanced if is_better and not _loses_in_place(balanced) else self.reordered
+        return balanced if is_better and not loses_in_place(balanced) else self.reordered
 
     @property
     def _has_placed(self) -> bool:
@@ -144,7 +151,7 @@ class Competition:
 
     def _best_of(self, attempts: list[Attempt]) -> Attempt:
         def time(attempt: Attempt) -> tuple[bool, float]:
-            return _loses_in_place(attempt), attempt.cycles / (
+            return loses_in_place(attempt), attempt.cycles / (
                 _CLEAR_GAIN if attempt.result.candidate.problem.is_bare else 1
             )
 
@@ -156,7 +163,7 @@ class Competition:
             *(note for each in attempts if each.result.candidate.problem is problem for note in each.notes)
         )
 
-    def _verified(self, winner: Attempt) -> Attempt:
+    def verified(self, winner: Attempt) -> Attempt:
         """Returns the first plan that gives the right result when run, with a note on each that was taken back."""
         failures: dict[object, str] = {}
         for attempt in self._ever_plainer(winner):
@@ -183,7 +190,7 @@ class Competition:
             yield Attempt(with_orders(candidate, None, ordered(candidate, self.effort).best, 0.0))
 
 
-def _loses_in_place(attempt: Attempt) -> bool:
+def loses_in_place(attempt: Attempt) -> bool:
     candidate = attempt.result.candidate
     pointwise = candidate.problem.pointwise_in_place
     return bool(pointwise and pointwise & candidate.lost_in_place)

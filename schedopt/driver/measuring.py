@@ -1,13 +1,10 @@
 """Runs candidates in child processes, and turns what the runs report into Measurements."""
 
 import numbers
-import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, Future, wait
 
 from schedopt.bridge.runtime.job import Job
 from schedopt.bridge.runtime.runner import RunResult, run_jobs
-from schedopt.errors import RunError, SchedoptError, UsageError
+from schedopt.errors import UsageError
 from schedopt.problem.problem import Candidate
 from schedopt.results.footprint import Footprint
 from schedopt.results.measurement import Measurement
@@ -53,55 +50,10 @@ def measurement(outcome: RunResult, predicted: Footprint) -> Measurement:
     )
 
 
-def measured(candidate: Candidate, runs: int | None, timeout: float) -> Measurement:
-    """Runs `candidate` at its largest size. Raises RunError if the run fails."""
-    predicted = largest_footprint(candidate)
+def measured(candidate: Candidate, runs: int | None, timeout: float, predicted: Footprint | None = None) -> Measurement:
+    """Runs `candidate` at the size of `predicted`, or else of its highest peak. Raises RunError if that fails."""
+    predicted = predicted or largest_footprint(candidate)
     outcome = run_jobs({"": job_for(candidate, predicted)}, timeout, runs=runs)[""]
     if outcome.error:
         raise outcome.error
     return measurement(outcome, predicted)
-
-
-def measured_on(
-    executor: Executor, heats: Sequence[Sequence[Candidate]], seconds: float, advance: Callable[[], None]
-) -> dict[Candidate, Measurement | RunError]:
-    """Runs each heat on one of `executor`'s workers, and returns how each run ended that did so within `seconds`.
-
-    The candidates of a heat take turns, so that noise falls on all alike. A lost worker or a broken executor costs
-    only the runs that had not finished.
-    """
-    deadline = time.monotonic() + seconds
-    until = time.time() + seconds  # Workers on other machines have their own monotonic clocks.
-    futures: dict[Future[list[RunResult]], Sequence[Candidate]] = {}
-    ended: dict[Candidate, Measurement | RunError] = {}
-    for heat in heats:
-        jobs = [job_for(candidate, largest_footprint(candidate)) for candidate in heat]
-        try:
-            futures[executor.submit(run_until, jobs, until)] = heat
-        except Exception as error:  # Each kind of executor has its own errors.
-            ended |= dict.fromkeys(heat, _lost(error))
-    while futures and (left := deadline - time.monotonic()) > 0:
-        for future in wait(futures, left, "FIRST_COMPLETED").done:
-            heat = futures.pop(future)
-            try:
-                outcomes = future.result()
-            except Exception as error:
-                outcomes = [RunResult(error=_lost(error))] * len(heat)
-            for candidate, outcome in zip(heat, outcomes, strict=True):
-                ended[candidate] = outcome.error or measurement(outcome, largest_footprint(candidate))
-            advance()
-    for future in futures:
-        future.cancel()
-    return ended
-
-
-def run_until(jobs: Sequence[Job], until: float) -> list[RunResult]:
-    """Runs jobs on a worker, and gives up when the wall clock reaches `until`."""
-    named = {str(number): job for number, job in enumerate(jobs)}
-    return list(run_jobs(named, max(0.0, until - time.time()) / len(jobs)).values())
-
-
-def _lost(error: Exception) -> RunError:
-    if isinstance(error, SchedoptError):
-        return RunError(str(error))
-    return RunError(f"the executor lost the run ({': '.join(filter(None, [type(error).__name__, str(error)]))})")

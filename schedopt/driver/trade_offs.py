@@ -66,16 +66,6 @@ def _round_limit(least: int) -> tuple[int, str]:
     return count * 1024**power, f"{count}{'KMG'[power - 1]}iB"
 
 
-def runners_up(competition: Competition) -> Iterator[Attempt]:
-    """Yields attempts that a run may show to be faster than the winner, the likeliest first."""
-    if competition.baseline is competition.problem.given:
-        yield competition.reordered
-    if "place" in competition.allowed:
-        yield from competition.place_move.alternatives(competition.limit)
-    if "recompute" in competition.allowed and competition.limit is not None:
-        yield RecomputeMove(competition.first, competition.effort).within(competition.limit)
-
-
 def _other_orders(lowest: Attempt, effort: float, count: int) -> Iterator[Attempt]:
     """Yields up to `count` orders that give up some peak for a shorter reuse distance."""
     source, best = lowest.result.unordered, lowest.result.best

@@ -20,6 +20,7 @@ class Parameters(NamedTuple):
     schedule: str | None
     unscheduled: bool
     plans: Path | None  # the file in which schedopt_add_arena_library wants the plans
+    tune_seconds: float
 
 
 def _truth(text: str) -> bool:
@@ -32,6 +33,12 @@ def _threads(text: str) -> int:
     if not 1 <= int(text) <= MAX_THREADS:
         raise ValueError
     return int(text)
+
+
+def _seconds(text: str) -> float:
+    if not 0 <= float(text) <= 1e6:
+        raise ValueError
+    return float(text)
 
 
 def _sizes(text: str) -> list[Any]:
@@ -47,6 +54,7 @@ _READERS: dict[str, _Reader] = {
     "parallelism": (_threads, f"a whole number of threads from 1 to {MAX_THREADS}"),
     "sizes": (_sizes, "a list such as 1920x1080,1080x1920"),
     "schedule": (str, "the path of a .sched file"),
+    "tune_seconds": (_seconds, "a number of seconds such as 60, or 0 for no tuning"),
     "unscheduled": _BY_TYPE[bool],
     **{option.name: _BY_TYPE.get(option.type, (str, "text")) for option in fields(Options)},
     "arena": (Path, "the file that schedopt_add_arena_library names"),
@@ -73,4 +81,14 @@ def read_parameters(given: Mapping[str, str], target: str) -> Parameters:
     sizes, schedule, unscheduled, plans = (
         options.pop(key, None) for key in ("sizes", "schedule", "unscheduled", "arena")
     )
-    return Parameters(Options(**options, arena=bool(plans)), threads, sizes, schedule, bool(unscheduled), plans)
+    if seconds := options.pop("tune_seconds", 0.0):
+        if plans:
+            raise UsageError("a plan for an arena cannot be tuned; leave out autoscheduler.tune_seconds")
+        if is_cross(target):
+            raise UsageError(
+                f"tuning runs the pipeline, and this machine cannot run {target}; leave out autoscheduler.tune_seconds"
+            )
+        options.setdefault("verify", True)
+    return Parameters(
+        Options(**options, arena=bool(plans)), threads, sizes, schedule, bool(unscheduled), plans, seconds
+    )

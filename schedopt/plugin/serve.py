@@ -8,6 +8,7 @@ from dataclasses import replace
 from schedopt.api.arguments import problem_of
 from schedopt.api.optimize import plan_for
 from schedopt.api.plan import Plan
+from schedopt.api.tune import tuned_plan
 from schedopt.bridge.plugin.exchange import Request, read_request, write_error, write_schedule
 from schedopt.bridge.scheduling.standalone import all_funcs
 from schedopt.errors import SchedoptError, SchedoptWarning
@@ -50,10 +51,10 @@ def _exchange(request_descriptor: int, answer_descriptor: int) -> None:
 
 def _answer(request: Request) -> tuple[Plan, str]:
     """Returns the plan and its C++ source, and tells the user what was found."""
-    options, threads, sizes, schedule, unscheduled, plans = read_parameters(request.options, request.target)
+    options, threads, sizes, schedule, unscheduled, plans, seconds = read_parameters(request.options, request.target)
     snapshot = request.snapshot.unscheduled() if unscheduled else request.snapshot
     problem = problem_of(snapshot, sizes, None, request.target, threads, schedule)
-    plan = plan_for(problem, options)
+    plan = tuned_plan(problem, options, seconds) if seconds else plan_for(problem, options)
     if plans:
         leave_plan(plans, request.whole_target, plan)
     plan.notes = (*plan.notes, *_whole_schedule_notes(plan, problem, options))

@@ -8,6 +8,8 @@ from schedopt.ir.case import Case, extents
 from schedopt.report.account import PlanFacts
 from schedopt.results.comparison import Row
 from schedopt.results.footprint import Footprint
+from schedopt.results.measurement import Measurement
+from schedopt.results.tuning import Tuning
 
 Data = dict[str, Any]
 
@@ -71,12 +73,20 @@ def plan_data(plan: PlanFacts) -> Data:
     }
 
 
+def measured_data(measured: Measurement) -> Data:
+    return asdict(measured) | {name: getattr(measured, name) for name in ("seconds", "spread", "peak_is_measured")}
+
+
+def tuning_data(tuning: Tuning) -> Data:
+    times = {"before": measured_data(tuning.before), "after": measured_data(tuning.after)}
+    return asdict(tuning) | times | {"speedup": tuning.speedup}
+
+
 def row_data(row: Row) -> Data:
-    measured, derived = row.measured, ("seconds", "spread", "peak_is_measured")
     return {
         "schedule": row.name,
         "predicted": row.predicted and totals_data(row.predicted),
-        "measured": measured and asdict(measured) | {name: getattr(measured, name) for name in derived},
+        "measured": row.measured and measured_data(row.measured),
         "outputs": row.match and row.match.verdict,
         "largest_difference": row.match and min(row.match.largest_difference, 1e308),
         "relative_difference": row.match and min(row.match.relative_difference, 1e308),

@@ -10,8 +10,9 @@ from schedopt.report.account import PlanFacts, printable
 from schedopt.report.chart import memory_chart
 from schedopt.report.frontier_chart import frontier_chart
 from schedopt.report.panel import Panel, before_and_after
+from schedopt.report.profile import Profile, predicted_bars, profile_bars
 from schedopt.results.comparison import Row
-from schedopt.units import format_bytes
+from schedopt.units import format_bytes, format_seconds
 
 
 def _as_text(value: object) -> object:
@@ -28,7 +29,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters["bytes"] = format_bytes
+_TEMPLATES.filters.update(bytes=format_bytes, seconds=format_seconds)
 _TEMPLATES.globals.update(account=account, tables=tables)
 
 
@@ -38,9 +39,15 @@ def page_html(
     limit: int | None = None,
     frontier: Sequence[PlanFacts] = (),
     comparisons: Sequence[Sequence[Row]] = (),
+    profile: Profile | None = None,
 ) -> str:
     """Returns a page that needs no other file. `comparisons` holds the rows of each size."""
+    times = [bars for panel in panels if panel.plan for bars in predicted_bars(panel.plan, panel.name)]
+    times = profile_bars(profile) if profile else list({bars.title: bars for bars in times}.values())
     return _TEMPLATES.get_template("page.html").render(
+        times=times,
+        longest=max((seconds for bars in times for seconds in bars.seconds.values()), default=0) or 1,
+        findings=profile.findings if profile else (),
         title=title,
         panels=panels,
         planned=[panel for panel in panels if panel.plan],

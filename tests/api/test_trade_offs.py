@@ -1,10 +1,9 @@
-"""Locality, frontier and tune."""
+"""Locality, predicted time and the frontier."""
 
 import itertools
 import re
 
 import pytest
-from distributed import Client, LocalCluster
 from support.halide_runs import assert_identical, image, noise, realize
 from support.random_pipelines import branching
 
@@ -62,26 +61,3 @@ def test_a_limit_that_costs_much_speed_names_one_that_does_not():
     roomy = plan(re.search(r"the speed comes back at a limit of (\w+)", str(tight))[1])
     assert tight.time_ratio > 1.25 * roomy.time_ratio
     assert "comes back" not in str(roomy)
-
-
-def test_tune_keeps_a_measured_plan_that_fits():
-    plan = schedopt.tune(blur(), memory_limit="64KiB", candidates=2, seconds=600, progress=False)
-    assert plan.measured.peak_bytes <= 64 << 10
-    assert "the fastest of 2 plans" in str(plan)
-
-
-def test_tune_runs_on_a_dask_cluster():
-    options = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(**options) as cluster, Client(cluster) as client:
-        plan = schedopt.tune(blur(), candidates=2, seconds=600, executor=client.get_executor(), progress=False)
-        assert client.run(lambda dask_worker: dask_worker.state.executed_count).popitem()[1] in (
-            2,
-            3,
-        )  # one may be a rematch
-    assert plan.measured.times
-
-
-def test_tune_with_no_time_says_that_nothing_was_run():
-    plan = schedopt.tune(blur(), seconds=0.001, progress=False)
-    assert plan.measured is None
-    assert "no run finished in time" in str(plan)

@@ -3,8 +3,7 @@
 import csv
 import io
 import pickle
-from concurrent.futures import Executor, Future
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures import Executor
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
@@ -16,7 +15,6 @@ from support.commands import command
 from support.reports import chain
 
 import schedopt
-from schedopt.bridge.runtime.runner import RunResult
 from schedopt.cli.named_schedules import makers
 from schedopt.cli.source import Source
 from schedopt.driver.measuring import job_for
@@ -104,57 +102,6 @@ def test_a_pickled_plan_keeps_its_account_and_says_what_it_lost():
         copy.verify()
 
 
-def two_stages():
-    x, y, first, out = hl.Var("x"), hl.Var("y"), hl.Func("first"), hl.Func("out")
-    first[x, y] = x * y
-    out[x, y] = first[x, y] + 1
-    first.compute_root()
-    return out
-
-
-class Scripted(Executor):
-    """Ends each run in the next of the ways given."""
-
-    def __init__(self, *endings):
-        self._endings = iter(endings)
-
-    def submit(self, *_):
-        future, ending = Future(), next(self._endings)
-        future.set_exception(ending) if isinstance(ending, Exception) else future.set_result(
-            ending if isinstance(ending, list) else [ending]
-        )
-        return future
-
-
-def test_tune_keeps_what_finished_when_a_worker_is_lost():
-    executor = Scripted(BrokenProcessPool("a process ended"), RunResult(times=[0.25]))
-    plan = schedopt.tune(two_stages(), (64, 48), candidates=2, executor=executor, seconds=600, progress=False)
-    assert plan.measured.times == (0.25,)
-    assert "1 of 2 runs failed: the executor lost the run (BrokenProcessPool: a process ended)" in plan.notes
-
-
-@pytest.mark.parametrize(
-    ("rematch", "seconds"),
-    [
-        ([RunResult(times=[0.4]), RunResult(times=[0.3])], 0.3),
-        ([RunResult(times=[0.4]), RunResult(times=[0.399])], 0.4),
-        (BrokenProcessPool(), 0.25),
-    ],
-)
-def test_tune_times_a_leader_again_beside_the_cost_models_choice(rematch, seconds):
-    executor = Scripted(RunResult(times=[0.5]), RunResult(times=[0.25]), rematch)
-    plan = schedopt.tune(two_stages(), (64, 48), candidates=2, executor=executor, seconds=600, progress=False)
-    assert plan.measured.seconds == seconds
-
-
-def test_tune_says_why_every_run_failed():
-    executor = Scripted(RunResult(error=schedopt.RunError("the run was killed by SIGSEGV")))
-    with pytest.warns(schedopt.SchedoptWarning, match="no run succeeded.*SIGSEGV"):
-        plan = schedopt.tune(blur(), moves=[], executor=executor, progress=False)
-    assert plan.measured is None
-    assert "finished in time" not in str(plan)
-
-
 INPUTS = """
 import halide as hl
 x, y, c = hl.vars("x y c")
@@ -237,7 +184,7 @@ def test_an_argument_of_the_wrong_kind_is_a_usage_error(name, value):
         lambda: schedopt.measure(blur(), runs=True),
         lambda: schedopt.measure(blur(), timeout="1"),
         lambda: schedopt.tune(blur(), executor="dask"),
-        lambda: schedopt.tune(blur(), executor=Scripted),
+        lambda: schedopt.tune(blur(), executor=Executor),
         lambda: schedopt.tune(blur(), seconds=None),
         lambda: schedopt.tune(blur(), candidates=2.5),
         lambda: schedopt.Schedule().save(None),

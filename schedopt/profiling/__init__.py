@@ -1,0 +1,1 @@
+"""Measures where a run spends its time, and says what is plainly wrong there."""
