@@ -7,6 +7,7 @@ from schedopt.ir.case import Case
 from schedopt.ir.trace import Allocation
 from schedopt.results.footprint import Footprint, Lifetime, LoopLevel
 from schedopt.results.placement import Placement
+from schedopt.results.predicted_time import PredictedTime
 
 MIB = 1 << 20
 HOSTILE = (
@@ -54,6 +55,9 @@ def plan_of(names):
         after=after,
         lower_bound=after.peak_bytes,
         optimal=True,
+        before_is_root=False,
+        time=PredictedTime(dict.fromkeys(names, 0.002), dict.fromkeys(names, 0.001), before_is_root=False),
+        time_ratio=0.5,
         memory_limit=None,
         moves=("order",),
         notes=(),
