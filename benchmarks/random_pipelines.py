@@ -3,8 +3,8 @@
 python -m benchmarks.random_pipelines [--seeds 0:3000] [--log FILE]
 
 The truth is Halide's own: the pipeline as written is realized on the least input that Halide says it needs, and the
-plan on that same input. Some cases also run in place, or are streamed. Nothing here uses schedopt's verify. The log
-gets one line for each case, and a run with the same log goes on where the last one stopped.
+plan on that same input. Some cases also run in place, streamed or compiled. Nothing here uses schedopt's verify. The
+log gets one line for each case, and a run with the same log goes on where the last one stopped.
 """
 
 import argparse
@@ -106,6 +106,8 @@ class Trial:
             return "passed limit", f"halide_malloc held {heap.peak_bytes:,} B, and {promised:,} B were promised"
         if self._given.is_streamed and box is self._planned and (fault := self._streaming_fault(box, actual)):
             return fault
+        if self._given.is_compiled and box is self._planned and (fault := self._compiled_fault(plan, actual)):
+            return fault
         return self._in_place_fault(plan, box, actual) if self._given.is_pointwise else None
 
     def _streaming_fault(self, box: Box, expected: list[np.ndarray]) -> tuple[str, str] | None:
@@ -119,6 +121,19 @@ class Trial:
             except schedopt.SchedoptError as error:
                 return "wrong refusal", f"streamed: {error}"
         return "wrong refusal", "streamed: no limit was given, and one was missed"
+
+    def _compiled_fault(self, plan: Any, expected: list[np.ndarray]) -> tuple[str, str] | None:
+        """The outputs have their outermost dimension innermost in memory, so those of few channels are interleaved."""
+        if not all(np.asarray(image.get()).size for image, _ in self._given.inputs if image.get().defined()):
+            return None  # Halide found that it reads none of an input, and a function takes no empty one.
+        outs = [np.moveaxis(np.zeros((*array.shape[1:], len(array)), array.dtype), -1, 0) for array in expected]
+        try:
+            schedopt.compile(plan, axes=range(self._given.rank)[::-1])(out=outs)
+        except schedopt.MemoryLimitError:
+            return None
+        except schedopt.SchedoptError as error:
+            return "wrong refusal", f"compiled: {error}"
+        return _difference("compiled", expected, outs)
 
     def _in_place_fault(self, plan: Any, box: Box, expected: list[np.ndarray]) -> tuple[str, str] | None:
         """The first output overwrites the first input. Only a plan that says so may be wrong then."""

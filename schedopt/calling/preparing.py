@@ -182,7 +182,7 @@ class Preparation:
         arrays, own = self._arrays(situation.outputs), {**situation.inputs, **situation.outputs}
         needed = {**own, **self._query(code, situation.outputs), **situation.inputs}
         boxes = {name: needed[array.owner] for name, array in arrays.items()}
-        constraints, wanted, alignments = variant.constraints(self._signature), {}, {}
+        constraints, wanted, alignments = self._signature.constraints.fixing(variant.layout), {}, {}
         for name, array in arrays.items():
             alignments[name] = max(array.type.size, constraints.alignments.get(name, 1))
             strides = self._by_dim(array.owner, array.strides)

@@ -3,13 +3,11 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from schedopt.calling.signature import Signature
 from schedopt.ir.case import Box, Scalar, extents
 from schedopt.ir.constraints import Constraints, fields_of, value_of
-from schedopt.ir.expr import INT32, Expr
 
 FEW_CHANNELS = 4
 _FEW_POINTS = 1 << 18  # Copying so small a call into another layout costs less than compiling ever could.
@@ -67,10 +65,6 @@ class Variant(NamedTuple):
         calls = {"first_call": Cover(*data["first_call"]), "covers": [Cover(*item) for item in data["covers"]]}
         return cls(**{**data, **calls})
 
-    def constraints(self, signature: Signature) -> Constraints:
-        own = {name: Expr("const", INT32, value=value) for name, value in self.layout.items()}
-        return replace(signature.constraints, fields={**signature.constraints.fields, **own})
-
     def cover_of(self, situation: Situation) -> Cover | None:
         return min((item for item in self.covers if item.includes(situation)), key=lambda at: at.peak, default=None)
 
@@ -98,14 +92,15 @@ def situation_of(
     strides: Mapping[str, Sequence[int]],
 ) -> Situation:
     """`strides` has those of each buffer, in bytes."""
-    boxes = {**inputs, **{name: outputs[item.name] for item in signature.outputs for name in item.buffers}}
     layout, reach = dict[str, int](), 0
-    for name, box in boxes.items():
-        reach = max(
-            reach, sum(abs(step) * (extent - 1) for step, extent in zip(strides[name], extents(box), strict=True))
-        )
-        if box and not _has_own_layout(signature.constraints, name, len(box)):
-            layout |= _nearest_layout(name, box, strides[name])
+    for item in signature.arrays:
+        box, buffers = {**inputs, **outputs}[item.name], getattr(item, "buffers", [item.name])
+        for name in buffers:
+            reach = max(reach, sum(abs(step) * (n - 1) for step, n in zip(strides[name], extents(box), strict=True)))
+        if box and not any(_has_own_layout(signature.constraints, name, len(box)) for name in buffers):
+            # The buffers of a Tuple share the first's layout, and Halide lets only that one constrain their box.
+            for field, value in _nearest_layout(box, strides[buffers[0]]).items():
+                layout |= {f"{name}.{field}": value for name in (buffers if "stride" in field else buffers[:1])}
     return Situation(inputs, outputs, params, layout, reach >= _LARGE_BYTES)
 
 
@@ -115,11 +110,10 @@ def _has_own_layout(constraints: Constraints, name: str, rank: int) -> bool:
     return any(stated[1:]) or (stated[0] is not None and value_of(stated[0], {}) != 1)
 
 
-def _nearest_layout(name: str, box: Box, strides: Sequence[int]) -> dict[str, int]:
+def _nearest_layout(box: Box, strides: Sequence[int]) -> dict[str, int]:
     moving = [dim for dim, (_, extent) in enumerate(box) if extent > 1 and strides[dim]]
     dim = min(moving, key=lambda dim: abs(strides[dim]), default=0)
     low, channels = box[dim]
     if dim < 2 or channels > FEW_CHANNELS:
-        return {f"{name}.stride.0": 1}
-    fields = {"stride.0": channels, f"stride.{dim}": 1, f"min.{dim}": low, f"extent.{dim}": channels}
-    return {f"{name}.{field}": value for field, value in fields.items()}
+        return {"stride.0": 1}
+    return {"stride.0": channels, f"stride.{dim}": 1, f"min.{dim}": low, f"extent.{dim}": channels}

@@ -15,6 +15,7 @@ from schedopt.calling.axes import checked_axes, orders_of
 from schedopt.calling.function import Function
 from schedopt.compiling.source import PipelineSource, Request
 from schedopt.errors import UsageError
+from schedopt.ir.constraints import fields_of
 from schedopt.problem.options import LAST_RESORT, Options
 from schedopt.recursion import deep
 from schedopt.sizing.signatures import python_names, signature_of
@@ -73,6 +74,7 @@ def compile(
     orders = orders_of(signature, {}, axes)[0]  # A bound Buffer is a default, so it takes the caller's order of axes.
     arrays = {names[name]: array for name, array in snapshot.bound_arrays().items() if name in graph.inputs}
     bound = {name: array.transpose(np.argsort(orders[name])).copy() for name, array in arrays.items()}
+    boxes = {names[name]: box for name, box in hints.bound.items() if name in graph.inputs}
     stated = [replace(case, boxes={names[name]: box for name, box in case.boxes.items()}, params={}) for case in cases]
     request = Request(
         data=snapshot.data,
@@ -84,6 +86,7 @@ def compile(
         schedule=text_of(schedule),
         sizes=None if sizes is None else stated,
         params=values,
+        origins={field: low for field, low in fields_of(boxes).items() if ".min." in field and low},
         axes=axes,
         cache=cache,
     )

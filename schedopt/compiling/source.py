@@ -42,6 +42,7 @@ class Request(NamedTuple):
     schedule: str  # a partial schedule that every plan keeps
     sizes: Any  # to plan for, in place of the first call's
     params: Mapping[str, Any]  # the defaults, by the names that a caller uses
+    origins: Mapping[str, int]  # the mins of the bound inputs, such as kernel.min.0, where they are not 0
     axes: Any
     cache: Any
 
@@ -55,7 +56,8 @@ class PipelineSource:
         self.snapshot = snapshot = Snapshot.load(request.data, request.settings)
         vars(snapshot).update({"graph": graph} if graph else {})
         self.names = python_names(snapshot.graph)
-        self.signature = signature_of(snapshot.graph, snapshot.hints(), self.names)
+        signature = signature_of(snapshot.graph, snapshot.hints(), self.names)
+        self.signature = signature._replace(constraints=signature.constraints.fixing(request.origins))
         problem = (request.options, request.target, request.threads, request.schedule, request.sizes)
         self._key = digest_of(fingerprint(snapshot, with_pixels=True).digest, extern_digests(snapshot.graph), problem)
         self.variants: list[Variant] = []

@@ -6,10 +6,10 @@ A constraint is an Expr that a min, extent or stride must equal. It may be a con
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from schedopt.ir.expr import Expr, postorder
+from schedopt.ir.expr import INT32, Expr, postorder
 
 Box = tuple[tuple[int, int], ...]  # (min, extent) of each dimension
 Scalar = int | float | bool
@@ -35,6 +35,12 @@ class Constraints:
 
     def fixed(self, buffer: str, dim: int) -> Fixed:
         return Fixed(*(value_of(self.fields.get(f"{buffer}.{name}.{dim}"), {}) for name in Fixed._fields))
+
+    def fixing(self, values: Mapping[str, int]) -> "Constraints":
+        """Returns these constraints, and more that give fields constant values."""
+        return replace(
+            self, fields={**self.fields, **{name: Expr("const", INT32, value=n) for name, n in values.items()}}
+        )
 
     def range_of(self, param: str, known: Mapping[str, Scalar] | None = None) -> tuple[Scalar | None, Scalar | None]:
         """The least and greatest value that a Param may take. An end that names other values needs them `known`."""

@@ -12,10 +12,12 @@ from schedopt.analysis.intervals import Interval
 from schedopt.analysis.regions import Regions, volume
 from schedopt.analysis.terms import Term, distinct
 from schedopt.bridge.environment import with_large_buffers
+from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.calling.signature import dtype_of
 from schedopt.errors import MemoryLimitError, PipelineError, UsageError
 from schedopt.ir.case import Box, Case, contains
 from schedopt.ir.expr import INT32
+from schedopt.problem.problem import Problem
 from schedopt.problem.roles import is_copy
 from schedopt.schedule.names import base_name
 from schedopt.streaming.binding import Element
@@ -206,9 +208,22 @@ class _Planner:
 
     def _check_holds(self, source: str, box: Box, reader: str) -> None:
         flow, held = self._estimator.request.flow, self._estimator.layouts[source].box
-        if not contains(held, box):
+        if not contains(held, box) and not self._is_enough(source):
             raise UsageError(
                 f"computing {base_name(flow.results.get(reader, reader))} reads {describe(box)} of "
                 f"{base_name(flow.earlier.get(source, source))}, whose array holds {describe(held)}; "
                 "give that a boundary condition, or ask for a smaller output"
             )
+
+    def _is_enough(self, source: str) -> bool:
+        """Returns whether the pipeline as written keeps within an array, although its stored Funcs do not.
+
+        The points that these compute from beyond the array's edge, which reads as zero, are then never used.
+        """
+        flow, layouts = self._estimator.request.flow, self._estimator.layouts
+        problem = Problem(Snapshot.load(flow.algorithm.data), None, None, self._estimator.request.target, 1)
+        graph = problem.graph
+        outputs = {own: layouts[name].box[: len(graph.funcs[own].args)] for name, own in flow.results.items()}
+        inputs = {name: layouts[name].box[: item.dimensions] for name, item in graph.inputs.items() if name in layouts}
+        needed = problem.as_written.lowered.required(Case(outputs, inputs, self._estimator.params))
+        return source in inputs and source in needed and contains(inputs[source], needed[source])

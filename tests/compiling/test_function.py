@@ -187,6 +187,21 @@ def test_a_plan_keeps_its_schedule_and_a_bound_input_is_a_default():
     assert held.defined()
 
 
+def test_a_tuple_may_be_interleaved():
+    source = image(3)
+    both = schedopt.compile(func("both", (x, y, c), (source[x, y, c] / 2, hl.f32(source[x, y, c]))), "yxc", threads=1)
+    assert_array_equal(both(pixels((5, 6, 3))), [pixels((5, 6, 3)) // 2, pixels((5, 6, 3))])
+
+
+def test_a_bound_input_keeps_its_mins():
+    weights = image(1, "weights")
+    (held := hl.Buffer(values := np.array([1, 2, 3], np.uint8))).set_min([-1])
+    weights.set(held)
+    function = schedopt.compile(func("out", x, image(1)[x] * weights[-1] + weights[1]), threads=1)
+    assert_array_equal(function([5, 6]), [8, 9])
+    assert_array_equal(function([5, 6], values[::-1]), [16, 19])
+
+
 def test_the_limit_holds_at_every_size_without_a_linker(monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")  # The JIT's allocations can be counted.
     source = image(kind=hl.Int(32))

@@ -17,13 +17,14 @@ SEEDS = {
     "a lost temporary": (139,),
     "reads that are multiplied by zero": (386, 571, 1996),
     "an unread element under a partial schedule": (63,),
+    "a stream whose stored Funcs reach past an input": (3175,),
 }
 
 
 def test_the_generator_makes_every_kind():
     made = set().union(*(Algorithm(seed).features for seed in range(3000, 3100)))
     others = {"unread element", "param extent", "constraint", "output reads output", "Tuple output", "limit"}
-    others |= {"in place", "streamed", "64-bit Params", "colliding names"}
+    others |= {"in place", "streamed", "compiled", "64-bit Params", "colliding names"}
     assert made >= {*KINDS, *INDEXINGS, *others, "1D", "2D", "3D", "4D", "partial schedule", "author's schedule"}
 
 

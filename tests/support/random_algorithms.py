@@ -54,6 +54,7 @@ class Algorithm:
         self._has_edges = seed >= _FIRST_WITH_EDGES
         self.is_pointwise = self._has_edges and self._chance(0.15, "in place")
         self.is_streamed = self._has_edges and self._chance(0.3, "streamed")
+        self.is_compiled = self._has_edges and self._chance(0.2, "compiled")
         self.offset, self.reach = hl.Param(hl.Int(32), "offset", 2), hl.Param(hl.Int(32), "reach", 3)
         self.inputs: list[tuple[Any, bool]] = []  # each with whether it has a boundary condition
         self._reads: list[Node] = []
