@@ -12,6 +12,8 @@ GRAPHS = sys.argv[1:]
 BENCHMARKS = {
     "experts": [],
     "built_ins": [],
+    "time_ratio": [],
+    "tuning": [],
     "fit_cost_model": [],
     "recompute": [],
     "scaling": [],
