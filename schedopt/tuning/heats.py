@@ -1,5 +1,6 @@
 """What is sent to the machine that times schedules, and what comes back."""
 
+import math
 import statistics
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,6 +10,8 @@ from schedopt.bridge.runtime.rivals import ratio_of
 from schedopt.bridge.serialized.parameters import Settings
 from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.results.tuning import Processor
+
+_DEVIATIONS = 1.5  # A standard deviation is about this many median deviations.
 
 
 class Entrant(NamedTuple):
@@ -45,6 +48,13 @@ class Timing(NamedTuple):
     @property
     def ratio(self) -> float:
         return ratio_of(self.times, self.yardstick_times)
+
+    @property
+    def error(self) -> float:
+        """The standard error of the logarithm of the ratio, from how much the turns disagree."""
+        turns = [math.log(mine / theirs) for mine, theirs in zip(self.times, self.yardstick_times, strict=True)]
+        middle = statistics.median(turns)
+        return _DEVIATIONS * statistics.median(abs(each - middle) for each in turns) / math.sqrt(len(turns))
 
     @property
     def yardstick_seconds(self) -> float:

@@ -12,7 +12,7 @@ import numpy as np
 
 from schedopt.tuning.trials import Trial
 
-_NOISE = 0.02  # of the logarithm of one timing
+_NOISE = 0.015  # of the logarithm of a timing, even if all its turns agree
 _DOUBT_IN_SLOPE = 0.4  # The cost model may overstate or understate every difference by this share.
 _HOPE = 1.0  # A trial is judged by a time that is this many standard deviations below the expected one.
 _FAR_BEHIND = math.log(1.6)  # How much slower than this a loser is says little about the others.
@@ -32,7 +32,7 @@ class Corrected:
         measured = np.log([trial.ratio for trial in timed])
         predicted -= predicted[measured.argmin() if count else predicted.argmin()]
         effects[:, -2], effects[:, -1] = 1.0, _DOUBT_IN_SLOPE * predicted
-        covariance, noise = effects @ effects.T, [_NOISE**2 / len(trial.ratios) for trial in timed]
+        covariance, noise = effects @ effects.T, [_NOISE**2 + trial.error**2 for trial in timed]
         errors = np.minimum(measured, measured.min(initial=math.inf) + np.maximum(_FAR_BEHIND, predicted[:count]))
         gains = np.linalg.solve(covariance[:count, :count] + np.diag(noise), covariance[:count, count:]).T
         self.expected = predicted[count:] + gains @ (errors - predicted[:count])

@@ -30,7 +30,7 @@ class Proposals:
         self._leaps = {each: each.leaps() for each in neighbourhoods}
         self._started, self._leaping_seconds, self._idle_leaps = time.monotonic(), 0.0, 0
 
-    def observe(self, trial: Trial, ratio: float, *, is_guess: bool = False) -> None:
+    def observe(self, trial: Trial, ratio: float, error: float = 0.0, *, is_guess: bool = False) -> None:
         """A whole run takes the place of guesses. A trial that has only those may still be picked."""
         if not trial.ratios:
             self.timed.append(trial)
@@ -38,7 +38,7 @@ class Proposals:
             trial.ratios.clear()
         if not trial.ratios or trial.is_guess == is_guess:
             trial.ratios.append(ratio)
-            trial.is_guess = is_guess
+            trial.is_guess, trial.error = is_guess, error
         self.take(trial)
 
     def take(self, trial: Trial) -> None:
@@ -50,7 +50,9 @@ class Proposals:
         self.timed = [each for each in self.timed if each is not trial]
 
     def fastest(self, *, with_guesses: bool = False) -> list[Trial]:
-        return sorted((each for each in self.timed if with_guesses or not each.is_guess), key=lambda each: each.ratio)
+        """A noisy time counts as a little slower, since the best of many is mostly luck."""
+        known = (each for each in self.timed if with_guesses or not each.is_guess)
+        return sorted(known, key=lambda each: each.ratio * math.exp(each.error))
 
     def refill(self, seconds: float, starts: Sequence[Trial]) -> None:
         """Adds trials for about `seconds`. Until there are runs to go by, they are made around `starts`."""

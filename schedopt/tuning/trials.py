@@ -20,6 +20,7 @@ class Trial:
     decisions: Decisions | None = None
     is_bare: bool = False  # whether it takes the place of an author's schedule
     ratios: list[float] = field(default_factory=list)  # its measured times, each over that of the untuned plan
+    error: float = 0.0  # of the logarithm of `ratio`
     is_guess: bool = False  # whether they come from an earlier call or from one group, and not from a whole run now
 
     @classmethod

@@ -195,13 +195,13 @@ class Tuner:
             if leads and self.entries.has_limit and not self.entries.checked(trial):
                 self.proposals.reject(trial)
             else:
-                self.proposals.observe(trial, timing.ratio)
+                self.proposals.observe(trial, timing.ratio, timing.error)
 
     def _part_ended(
         self, whole_ratios: Callable[[dict[Trial, Timing]], dict[Trial, float]], timings: dict[Trial, Timing]
     ) -> None:
         for trial, ratio in whole_ratios(timings).items():
-            self.proposals.observe(trial, ratio, is_guess=True)
+            self.proposals.observe(trial, ratio, timings[trial].error / 2, is_guess=True)
 
     def _recall(self) -> None:
         """Learns from the records of this kind of machine. Their best are run again before they are believed."""

@@ -1,5 +1,6 @@
 """Several schedules of one pipeline in one child process, which share their buffers and take turns."""
 
+import math
 import statistics
 import time
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from schedopt.bridge.serialized.parameters import Settings
 from schedopt.bridge.serialized.snapshot import Snapshot
 
 _HOPELESS, _UNLIKELY = 1.5, 1.08  # times the ratio to beat, after one turn and after a third of the time
+_LEADER = 2  # A schedule that is about to lead gets this many times as long, since the search goes on from it.
 _TURN_SECONDS = 0.004  # Shorter runs are repeated within a turn, so that the caches are as in a loop of calls.
 
 
@@ -38,13 +40,14 @@ class Rivals(Run):
 
     def race(self, number: int, seconds: float, to_beat: float, fewest_turns: int) -> tuple[list[float], list[float]]:
         """Returns the times of a schedule and of the yardstick. It stops early if their ratio is far from `to_beat`."""
+        longest = _LEADER if math.isfinite(to_beat) else 1
         times, others, started = list[float](), list[float](), time.perf_counter()
         self._turn(number)
         while True:
             others.append(self._turn(0))
             times.append(self._turn(number))
             spent, behind = (time.perf_counter() - started) / seconds, ratio_of(times, others) / to_beat
-            has_enough = len(times) >= fewest_turns and (spent >= 1 or (3 * spent >= 1 and behind > _UNLIKELY))
+            has_enough = len(times) >= fewest_turns and spent >= (1 / 3 if behind > _UNLIKELY else 1 if behind > 1 else longest)
             if has_enough or (behind > _HOPELESS and (len(times) > 1 or spent >= 1)):
                 return times, others
 
