@@ -14,7 +14,6 @@ from schedopt.bridge.runtime.aot import Recipe, check_multitarget, compile_pipel
 from schedopt.errors import MemoryLimitError
 from schedopt.ir.arena import Arena
 from schedopt.problem.problem import Candidate, Problem
-from schedopt.recursion import deep
 from schedopt.report.account import told_apart
 from schedopt.schedule.emit.writer import KEYWORDS
 from schedopt.schedule.made_for import overlap_rule
@@ -29,7 +28,6 @@ def read_targets(text: str) -> list[str]:
     return targets
 
 
-@deep
 def check_fallbacks(candidate: Candidate, targets: Sequence[str], limit: int | None) -> list[str]:
     """Lowers a schedule for the later targets of a multi-target build, and returns a note on each.
 
@@ -51,7 +49,6 @@ def _on_target(candidate: Candidate, target: str) -> Problem:
     return problem
 
 
-@deep
 def arenas_for(candidate: Candidate, planned: Arena | None, fallbacks: Sequence[str], limit: int | None) -> list[Arena]:
     """Returns the arena for the candidate's own target, unless it is already `planned`, and for each later target."""
     arenas = [planned or lay_out(candidate), *(lay_out(_on_target(candidate, target).given) for target in fallbacks)]
@@ -60,7 +57,6 @@ def arenas_for(candidate: Candidate, planned: Arena | None, fallbacks: Sequence[
     return arenas
 
 
-@deep
 def machine_code(
     declared_inputs: Sequence[Any],
     candidate: Candidate,

@@ -7,11 +7,13 @@ import typer
 
 from schedopt.cli import flags
 from schedopt.errors import MemoryLimitError
+from schedopt.recursion import deep
 from schedopt.units import format_bytes, parse_limit
 
 _LIMIT = "Such as 64MiB. Default: the limit that the schedule was made for, if it had one."
 
 
+@deep
 def check(
     pipeline: flags.Pipeline,
     file: Annotated[Path, typer.Argument(metavar="FILE.sched", help="A saved schedule.", show_default=False)],
@@ -41,7 +43,7 @@ def check(
     with progress("lowering"):
         source = Source(pipeline, size, param, target, threads, unscheduled=unscheduled, saved=saved)
         applied = AppliedSchedule(source, saved)
-        footprints, limit = applied.footprints(), applied.limit(memory_limit)
+        footprints, limit = applied.candidate.footprints, applied.limit(memory_limit)
     worst = max(footprints, key=lambda footprint: footprint.peak_bytes)
     peak, saved_peak = worst.peak_bytes, saved.made_for and saved.made_for.peak
     fits = limit is None or peak <= limit

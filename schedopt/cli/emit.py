@@ -9,6 +9,7 @@ import typer
 
 from schedopt.cli import flags
 from schedopt.errors import UsageError
+from schedopt.recursion import deep
 
 if TYPE_CHECKING:
     from schedopt.api.schedule import Schedule
@@ -53,6 +54,7 @@ _MACHINE_CODE = (Format.library, Format.object)
 _NAME = "The function's name. Default: apply_schedule in C++ source, and the file's name in machine code."
 
 
+@deep
 def emit(
     pipeline: flags.Pipeline,
     exact: Annotated[
@@ -88,7 +90,6 @@ def emit(
     from schedopt.api.emit import arenas_for, check_fallbacks, machine_code, read_targets
     from schedopt.api.optimize import plan_for
     from schedopt.api.schedule import Schedule, identifier
-    from schedopt.api.verify import verified
     from schedopt.cli.output import STDOUT, emit_json, hint, progress, save
     from schedopt.cli.saved import AppliedSchedule, for_generator
     from schedopt.cli.source import Source
@@ -96,6 +97,7 @@ def emit(
     from schedopt.problem.options import Options
     from schedopt.report.account import arena_notes
     from schedopt.report.data import arena_data, plan_data
+    from schedopt.verify import verify as verified
 
     options = Options(memory_limit, moves, locality, effort, verify, reassociate, replace_schedule, arena, cache)
     wanted = _destinations(output or [STDOUT], form)
@@ -123,7 +125,8 @@ def emit(
         else:
             applied = AppliedSchedule(source, saved, strict=not best_effort)
             chosen, candidate, limit = applied.schedule, applied.candidate, None
-            account, notes = [f"skipped {item}" for item in applied.skipped], [*(verified(candidate) if verify else ())]
+            account = [f"skipped {item}" for item in applied.skipped]
+            notes = list(verified(candidate, may_need_more=True)) if verify else []
             data = {"skipped": [{"line": item.line, "reason": item.reason} for item in applied.skipped]}
         notes += [*([] if verify else [flags.NOT_VERIFIED]), *check_fallbacks(candidate, targets[1:], limit)]
         arenas = arenas_for(candidate, None if saved else plan.arena, targets[1:], limit) if arena else []

@@ -80,15 +80,8 @@ def optimize(
     search |= {"memory_limit": memory_limit, "moves": moves, "verify": None, "arena": None}
     search |= {"schedule": schedule, "unscheduled": unscheduled}
     if arena or not _can_run(problem.target):
-        hint_next(
-            "emit",
-            pipeline,
-            *([output] if output else []),
-            "-o",
-            "pipeline.a",
-            **setting,
-            **({} if output else search) | {"arena": arena},
-        )
+        saved, searching = ([output], {}) if output else ([], search)
+        hint_next("emit", pipeline, *saved, "-o", "pipeline.a", **setting, **searching | {"arena": arena})
     elif output and output.suffix.lower() == ".sched":
         hint_next("compare", pipeline, baseline_name(source), output, **setting)
     else:

@@ -3,13 +3,9 @@
 from dataclasses import replace
 
 from schedopt.api.schedule import Schedule
-from schedopt.arena.layout import arena_or_obstacle
 from schedopt.cli.source import Source
-from schedopt.ir.arena import Arena
 from schedopt.problem.problem import Candidate
-from schedopt.recursion import deep
 from schedopt.replay.fitting import replayed
-from schedopt.results.footprint import Footprint
 from schedopt.units import parse_limit
 
 
@@ -19,7 +15,6 @@ class AppliedSchedule:
     With `strict`, a directive that no longer fits raises ScheduleError. Without it, it is listed in `skipped`.
     """
 
-    @deep
     def __init__(self, source: Source, saved: Schedule, *, strict: bool = True) -> None:
         base = saved.base_of(source.base)
         saved.check_base(base, strict=strict)
@@ -28,17 +23,6 @@ class AppliedSchedule:
         self.schedule, self.skipped = Schedule(replay.applied, saved.made_for), replay.skipped
         self.candidate: Candidate = self._problem.given.extended(replay.applied)
 
-    @deep
-    def footprints(self) -> list[Footprint]:
-        """Returns the predicted memory at each size case."""
-        return self.candidate.footprints
-
-    @deep
-    def arena(self) -> Arena | str:
-        """Returns the arena that serves all the size cases, or why there can be none."""
-        return arena_or_obstacle(self.candidate)
-
-    @deep
     def limit(self, memory_limit: str | None) -> int | None:
         """Returns `memory_limit` in bytes, or else the limit that the schedule was made for.
 

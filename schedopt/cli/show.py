@@ -8,6 +8,7 @@ import typer
 
 from schedopt.cli import flags
 from schedopt.errors import MemoryLimitError, UsageError
+from schedopt.recursion import deep
 
 if TYPE_CHECKING:
     from schedopt.api.plan import Plan
@@ -19,6 +20,7 @@ Chart = Annotated[Path | None, typer.Option(metavar="FILE", help="Draw live byte
 Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a page that explains the memory.")]
 
 
+@deep
 def show(
     pipeline: flags.Pipeline,
     size: flags.Sizes = None,
@@ -43,9 +45,9 @@ def show(
     as_json: flags.Json = False,
 ) -> None:
     """Show each buffer's lifetime, what is live at the peak, and the offsets in an arena. Runs nothing."""
-    from schedopt.api.analyze import arena_of, footprints
     from schedopt.api.optimize import plan_for
     from schedopt.api.schedule import Schedule
+    from schedopt.arena.layout import arena_or_obstacle
     from schedopt.cli.output import STDOUT, check_reports, emit, emit_json, hint, hint_next, progress
     from schedopt.cli.saved import AppliedSchedule
     from schedopt.cli.source import Source
@@ -69,8 +71,9 @@ def show(
         # With no schedule, a plan is set against every Func at root, so the table shows that too.
         at_root = not problem.is_author_scheduled and (unscheduled or (draws and not given_only))
         applied = AppliedSchedule(source, saved) if saved else None
-        found = applied.footprints() if applied else footprints(problem, at_root=at_root)
-        arena = applied.arena() if applied else arena_of(problem, at_root=at_root)
+        plain = problem.reference if at_root else problem.given
+        shown = applied.candidate if applied else plain
+        found, arena = shown.footprints, arena_or_obstacle(shown)
     if at_root and not applied:
         hint("The pipeline has no schedule; this is with every Func stored at root.")
     if as_json:
@@ -91,7 +94,7 @@ def show(
     baseline = "root" if at_root else "given"
     panels, plan, missed = [Panel(str(schedule or baseline), found[worst], own_arena=arena)], None, None
     if applied and not given_only:
-        panels.insert(0, Panel(baseline, footprints(problem, at_root=at_root)[worst]))
+        panels.insert(0, Panel(baseline, plain.footprints[worst]))
     elif not given_only:
         try:
             with progress("searching"):

@@ -141,3 +141,24 @@ def test_plans_give_the_true_values(make, expected):
     size = expected.shape[::-1]
     plan = schedopt.optimize_schedule(make(), sizes=size, threads=1, moves={"place", "order"})
     np.testing.assert_array_equal(realize(plan.pipeline, size)[0], expected)
+
+
+@pytest.mark.parametrize("partial", [None, "rows.compute_root()"])
+def test_a_stored_stencil_over_a_constant_exterior_is_right_in_every_part_of_its_loops(partial):
+    source, rows, out = hl.ImageParam(hl.UInt(8), 2, "source"), hl.Func("rows"), hl.Func("out")
+    padded = hl.BoundaryConditions.constant_exterior(source, 7)
+    rows[x, y] = padded[x - 2, y] + padded[x, y - 1] * 3 + padded[x + 3, y + 1] * 5
+    out[x, y] = rows[x, y - 1] + rows[x + 1, y] + rows[x, y + 2]
+    plan = schedopt.optimize_schedule(out, sizes=(700, 300), threads=2, schedule=partial)
+    assert plan.stored
+    run = plan.pipeline.compile_to_callable([source])
+    for width, height in [(1, 1), (3, 2), (70, 20)]:
+        pixels = np.ascontiguousarray(PIXELS[:height, :width])
+        wide = np.pad(pixels, 120, constant_values=7)
+        sums = np.roll(wide, 2, 1) + np.roll(wide, 1, 0) * 3 + np.roll(wide, (-1, -3), (0, 1)) * 5
+        expected = np.roll(sums, 1, 0) + np.roll(sums, -1, 1) + np.roll(sums, -2, 0)
+        for low, extent in [(-50, 150), (0, 1), (-40, 35), (2, 33), (72, 40)]:
+            buffer = hl.Buffer(found := np.zeros((extent, extent), np.uint8))
+            buffer.set_min([low, low])
+            run(pixels, buffer)
+            assert (found == expected[120 + low :, 120 + low :][:extent, :extent]).all()
