@@ -1,8 +1,12 @@
 """Parameters of the plugin that change which plans may win."""
 
+import sys
+
 import halide as hl
 import pytest
+from support.emitted import run
 from support.halide_runs import x, y
+from support.needs import require_programs
 
 import schedopt
 from schedopt.bridge.plugin.exchange import Request
@@ -74,3 +78,26 @@ def test_the_source_says_what_was_assumed_even_from_the_cache(tmp_path):
         with pytest.warns(schedopt.SchedoptWarning, match="assuming"):
             source = answer(out, cache=str(tmp_path))[1]
         assert "// warning: assuming out is 1920x1080" in source and "require_no_schedule(pipeline);" in source
+
+
+GENERATOR = """
+import halide as hl
+
+@hl.generator(name="ramp")
+class Ramp:
+    output = hl.OutputBuffer(hl.Int(32), 2)
+
+    def generate(self):
+        x, y = hl.vars("x y")
+        self.output[x, y] = x + y
+
+hl.main()
+"""
+
+
+def test_a_python_generators_parameters_arrive(tmp_path):
+    require_programs("c++")
+    (script := tmp_path / "ramp.py").write_text(GENERATOR)
+    words = ["-g", "ramp", "-o", tmp_path, "-e", "schedule", "-p", schedopt.plugin_path(), "target=host"]
+    run(sys.executable, script, *words, "autoscheduler=Schedopt", "autoscheduler.sizes=64x48")
+    assert "at 64x48" in (tmp_path / "ramp.schedule.h").read_text()

@@ -11,8 +11,10 @@ A setting's Expr is the value at INDEX of the one Func in `values`. An empty IND
 """
 
 import os
+import re
 from collections import defaultdict
 from dataclasses import dataclass
+from pathlib import Path
 from typing import BinaryIO
 
 import halide as hl
@@ -73,7 +75,16 @@ def read_request(file: BinaryIO) -> Request:
     target = hl.Target(whole_target := texts(b"target")[0][0])
     for feature in _IGNORED_FEATURES:
         target = target.without_feature(getattr(hl.TargetFeature, feature))
-    return Request(snapshot, target.to_string(), {fields[0]: fields[1] for fields in texts(b"option")}, whole_target)
+    options = {fields[0]: fields[1] for fields in texts(b"option")} or _dropped_options()
+    return Request(snapshot, target.to_string(), options, whole_target)
+
+
+def _dropped_options() -> dict[str, str]:
+    """Halide 21 loses a Python generator's autoscheduler parameters, so they are read from its command line."""
+    path = Path(f"/proc/{os.getppid()}/cmdline")
+    words = os.fsdecode(path.read_bytes()).split("\0") if path.exists() else []
+    found = (re.fullmatch(r"(?s)autoscheduler\.(\w+)=(.*)", word) for word in words)
+    return {match[1]: match[2] for match in found if match and "autoscheduler=Schedopt" in words}
 
 
 def write_schedule(file: BinaryIO, scheduled: Snapshot, source: str) -> None:
