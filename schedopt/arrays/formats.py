@@ -150,7 +150,7 @@ def created(path: Path, header: ArrayHeader, limit: int | None = None) -> Abstra
     if lost := [
         text for name, (text, kinds) in _HOLDERS.items() if getattr(header.metadata, name) and holder not in kinds
     ]:
-        warnings.warn(f"{path} cannot hold the input's {' and '.join(lost)}. TIFF can.", SchedoptWarning, 3)
+        warnings.warn(f"{path} cannot hold the input's {' and '.join(lost)}. A TIFF can.", SchedoptWarning, 3)
     if kind == "npy":
         return create_npy(path, header)
     if kind == "hdf5":

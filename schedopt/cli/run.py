@@ -52,11 +52,13 @@ def run(
     from schedopt.cli.output import emit, emit_json
     from schedopt.cli.run_files import named_files, pipeline_for, stated_axes
     from schedopt.cli.source import Source
+    from schedopt.runs.heap import give_back_freed_memory
     from schedopt.runs.runner import FileRunner
     from schedopt.sizing.sizes import read_size
 
     if memory_limit is not None:
         parse_limit(memory_limit, 0)
+        give_back_freed_memory()
     extents = None if size is None else read_size(size)
     source = Source(pipeline, None, param, target, threads)
     places, tasks, is_batch = named_files(source.snapshot, [*(inputs or ()), *(more or ())], output)

@@ -47,7 +47,9 @@ class Rivals(Run):
             others.append(self._turn(0))
             times.append(self._turn(number))
             spent, behind = (time.perf_counter() - started) / seconds, ratio_of(times, others) / to_beat
-            has_enough = len(times) >= fewest_turns and spent >= (1 / 3 if behind > _UNLIKELY else 1 if behind > 1 else longest)
+            has_enough = len(times) >= fewest_turns and spent >= (
+                1 / 3 if behind > _UNLIKELY else 1 if behind > 1 else longest
+            )
             if has_enough or (behind > _HOPELESS and (len(times) > 1 or spent >= 1)):
                 return times, others
 
