@@ -105,9 +105,9 @@ def in_jax(example: str) -> Function:
 
 def function_of(example: str, library: str) -> Function:
     if library in ("schedopt", "saving"):
-        return getattr(importlib.import_module(example), _OURS[example])  # type: ignore[no-any-return]
+        return getattr(importlib.import_module(example), _OURS[example])
     if library == "loaded":
-        return importlib.import_module("schedopt").load("saved.so")  # type: ignore[no-any-return]
+        return importlib.import_module("schedopt").load("saved.so")
     others = {"opencv": in_opencv, "scipy": in_scipy, "jax": in_jax}
     return others[library](example) if library in others else lambda **_: None
 
