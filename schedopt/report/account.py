@@ -80,7 +80,8 @@ def time_account(plan: PlanFacts) -> str:
 def speed(time_ratio: float) -> str:
     """Describes a ratio of times in words, such as "3.2x faster"."""
     factor = max(time_ratio, 1 / time_ratio)
-    return f"{factor:,.{1 if factor < 10 else 0}f}x {'faster' if time_ratio < 1 else 'slower'}"
+    amount = "over 1,000" if factor > 1000 else f"{factor:,.{1 if factor < 10 else 0}f}"
+    return f"{amount}x {'faster' if time_ratio < 1 else 'slower'}"
 
 
 def _peaks(plan: PlanFacts, before: int, after: int) -> str:

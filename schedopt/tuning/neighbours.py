@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import count, zip_longest
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -30,15 +30,18 @@ from schedopt.moves.place.grouping import Grouping
 from schedopt.moves.place.rules import FOR_MEMORY, FOR_SPEED, STEP
 from schedopt.moves.place.space import Space
 from schedopt.problem.problem import Candidate
+from schedopt.tuning.bolder_loops import BolderChooser
 from schedopt.tuning.competing import OpenMove
 from schedopt.tuning.trials import Traits, Trial
 
 Loops = tuple[tuple[InnerLoops, ...], ...]
+_T = TypeVar("_T")
 _RULES = tuple(dict.fromkeys((STEP, *FOR_SPEED, *FOR_MEMORY)))
 _TILE_NOISES = (0.0, 0.05, 0.05, 0.15, 0.15, 0.15, 0.4, 0.4)  # A tiling is drawn by its price, times such a factor.
 _TILE_DRAWS = 12
+_CHANGE_THE_FUNCS = ("sliding", "clones", "helper_funcs")  # The groups of a schedule depend on these Restrictions.
 # How far each kind of trait may move the time of what it touches, beyond what the cost model says.
-_PLACE, _INNER_LOOPS, _SHARING, _DOUBLING, _OWN = 0.12, 0.1, 0.06, 0.03, 0.015
+_PLACE, _INNER_LOOPS, _SHARING, _DOUBLING, _OWN = 0.16, 0.1, 0.06, 0.03, 0.015
 
 
 class Neighbourhood:
@@ -51,6 +54,7 @@ class Neighbourhood:
         self._scales: dict[str, float] = {}  # of the cost model's time for that group
         self._trials: dict[Decisions, Trial | None] = {}
         self._prices: dict[tuple[Setting, Fusion, GroupDecision], tuple[float, float]] = {}
+        self._ways: dict[Hashable, list[InnerLoops]] = {}
         self._tilings, self._held = cache(self._all_tilings), cache(self._held_bytes)
 
     def space(self, decisions: Decisions) -> Space:
@@ -123,6 +127,7 @@ class Neighbourhood:
     def around(self, start: Decisions) -> Iterator[Decisions]:
         """Yields neighbours, taking turns among the kinds of change and drawing the groups by their time."""
         streams = {at: _in_turns(self.other_loops(start, at), self._moved(start, at)) for at in start.roots}
+        yield from self._restricted(start)
         while streams:
             [output] = self._random.choices(list(streams), [self.share(name) + 1e-3 for name in streams])
             if found := next(streams[output], None):
@@ -156,20 +161,22 @@ class Neighbourhood:
         space, old = self.space(start), dict(start.groups)[fusion.output]
         if not isinstance(backend := space.backend_of(fusion), CpuBackend) or not old.inner_loops:
             return
-        ways = {}
+        ways, chooser = {}, BolderChooser.beside(space, backend)
         for at, name in enumerate(fusion.funcs):
             for stage in definitions(space.facts, fusion, name):
                 is_shared = not at and stage.number > 0 and space.facts.case.threads > 1
-                found = backend.chooser.candidates(stage, dict(fusion.innermost), is_shared)
-                ways[at, stage.number] = [cost.loops for cost in found]
+                if (key := (start.setting, stage, fusion.innermost, is_shared)) not in self._ways:
+                    self._ways[key] = [cost.loops for cost in chooser.candidates(stage, dict(key[2]), is_shared)]
+                ways[at, stage.number] = self._ways[key]
         now = {(at, number): old.inner_loops[at][number] for at, number in ways}
         singles = [{place: loops} for place in ways for loops in ways[place] if loops != now[place]]
         self._random.shuffle(singles)
-        # The stages of a group are often alike, so a width that suits one suits them all.
-        widths = [
-            {at: way for at in ways for way in ways[at] if _is_scaled(way, now[at], factor)} for factor in (2, 0.5)
-        ]
-        for changes in filter(None, [*widths, *singles]):
+        # The stages of a group are often alike, so a change that suits one suits them all.
+        by_change: dict[Hashable, dict[tuple[int, int], InnerLoops]] = {}
+        for at, way in (item for single in singles for item in single.items()):
+            by_change.setdefault(_change(now[at], way), {})[at] = way
+        alike = sorted((changes for changes in by_change.values() if len(changes) > 1), key=len, reverse=True)
+        for changes in _in_turns(iter(alike), iter(singles)):
             loops = tuple(
                 tuple(changes.get((at, number), each) for number, each in enumerate(stages))
                 for at, stages in enumerate(old.inner_loops)
@@ -184,18 +191,41 @@ class Neighbourhood:
         names = [near, *space.reached(start, near)]
         moves = [(rule, site) for rule in _RULES for site in rule.sites(space, names)]
         self._random.shuffle(moves)
-        kept = {space.fusion(start, output): loops for output, loops in start.groups}
+        old, kept = dict(start.groups), {space.fusion(start, output): loops for output, loops in start.groups}
         for moved in (each for rule, site in moves for each in rule.neighbours(space, start, site)):
             fusions = [space.fusion(moved, output) for output in moved.roots]
             if not all(each in kept or space.options(each) for each in fusions):
                 continue
-            groups = {
-                each.output: kept.get(each)
-                or self._best_loops(start, each, space.backend_of(each).inner_loops(each), near)
-                for each in fusions
-            }
-            if all(groups.values()):
-                yield replace(moved, groups=tuple(groups.items()))  # type: ignore[arg-type]
+            new = {each.output: (each, self._carried(start, each)) for each in fusions if each not in kept}
+            best = {at: found for at, pair in new.items() if (found := self._best_loops(start, *pair, near))}
+            if best.keys() != new.keys():
+                continue
+            moved = replace(moved, groups=tuple((each.output, kept.get(each) or best[each.output]) for each in fusions))
+            yield moved
+            # With the tiles that it had, the run shows what the move itself does.
+            tiled = {at: GroupDecision(old[at].tilings, best[at].inner_loops) for at in best.keys() & old.keys()}
+            if tiled and all(map(_suits, tiled.values(), (best[at] for at in tiled))):
+                yield with_loops(moved, tiled)
+
+    def _carried(self, start: Decisions, fusion: Fusion) -> Loops:
+        """Returns the cost model's inner loops for a new group, but for the stages that `start` has just as they are."""
+        space, loops = self.space(start), self.space(start).backend_of(fusion).inner_loops(fusion)
+        had = {
+            (name, *_stage_context(old, name)): stages
+            for output, decided in start.groups
+            for old in [space.fusion(start, output)]
+            for name, stages in zip(old.funcs, decided.inner_loops, strict=False)
+        }
+        pairs = zip(fusion.funcs, loops, strict=False)
+        return tuple(had.get((name, *_stage_context(fusion, name)), stages) for name, stages in pairs)
+
+    def _restricted(self, start: Decisions) -> Iterator[Decisions]:
+        """Yields the same schedule with one way of writing its loops turned on or off."""
+        restrictions = start.setting.restrictions
+        for name, value in vars(restrictions).items():
+            if isinstance(value, bool) and name not in _CHANGE_THE_FUNCS:
+                changed = replace(restrictions, **{name: not value})  # type: ignore[arg-type]
+                yield replace(start, setting=replace(start.setting, restrictions=changed))
 
     def _best_loops(self, start: Decisions, fusion: Fusion, loops: Loops, near: str) -> GroupDecision | None:
         room = self._room(start, fusion.output if fusion.output in start.roots else near)
@@ -237,7 +267,7 @@ class Neighbourhood:
 
     def _described(self, decisions: Decisions) -> tuple[float, Traits]:
         space, cycles = self.space(decisions), 0.0
-        traits: dict[Hashable, float] = {decisions.setting: _OWN, "bare": 1.0 * self.is_bare}
+        traits: dict[Hashable, float] = {decisions.setting: _SHARING, "bare": 1.0 * self.is_bare}
         for output, loops in decisions.groups:
             fusion, share = space.fusion(decisions, output), self.share(output)
             cycles += self._scales.get(output, 1.0) * self._price(space, fusion, loops)[0]
@@ -271,15 +301,32 @@ def _traits_of(tiling: object) -> Iterator[tuple[Hashable, float]]:
     yield from ((item, _SHARING) for item in msgspec.structs.asdict(tiling).items() if item[0] != "sizes")
 
 
-def _is_scaled(loops: InnerLoops, other: InnerLoops, factor: float) -> bool:
-    return loops.lanes == other.lanes * factor and other == loops._replace(
-        lanes=other.lanes, is_guarded=other.is_guarded
+def _change(old: InnerLoops, new: InnerLoops) -> Hashable:
+    """Describes a change of inner loops in terms that other stages can share."""
+    added = tuple(loop.copies for loop in new.unrolled if loop not in old.unrolled)
+    return (
+        new.lanes / old.lanes,
+        added,
+        len(new.unrolled) - len(old.unrolled),
+        new.vector == old.vector,
+        new.reduces_inside == old.reduces_inside,
     )
+
+
+def _stage_context(fusion: Fusion, name: str) -> tuple[object, ...]:
+    """Returns all that decides which inner loops a Func may have in a group."""
+    return fusion.funcs[name], name in fusion.wrapped, name == fusion.output, fusion.innermost
+
+
+def _suits(loops: GroupDecision, other: GroupDecision) -> bool:
+    """Returns whether old tiles suit the inner loops of a group for which `other` was chosen."""
+    has_same_stages = len(loops.tilings) == len(other.tilings) and bool(loops.inner_loops)
+    return has_same_stages and all(map(_divides, loops.inner_loops[0], loops.tilings))
 
 
 def _divides(loops: InnerLoops, tiling: object) -> bool:
     return isinstance(tiling, Tiling) and all(size % loops.block.get(var, 1) == 0 for var, size in tiling.sizes)
 
 
-def _in_turns(*streams: Iterator[Decisions]) -> Iterator[Decisions]:
+def _in_turns(*streams: Iterator[_T]) -> Iterator[_T]:
     return (item for items in zip_longest(*streams) for item in items if item)
