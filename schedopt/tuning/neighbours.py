@@ -13,7 +13,6 @@ from functools import cache
 from itertools import count, zip_longest
 from typing import Any, TypeVar
 
-import msgspec
 import numpy as np
 
 from schedopt.analysis.bodies import TooLarge
@@ -32,6 +31,7 @@ from schedopt.moves.place.space import Space
 from schedopt.problem.problem import Candidate
 from schedopt.tuning.bolder_loops import BolderChooser
 from schedopt.tuning.competing import OpenMove
+from schedopt.tuning.traits import traits_of
 from schedopt.tuning.trials import Traits, Trial
 
 Loops = tuple[tuple[InnerLoops, ...], ...]
@@ -40,8 +40,6 @@ _RULES = tuple(dict.fromkeys((STEP, *FOR_SPEED, *FOR_MEMORY)))
 _TILE_NOISES = (0.0, 0.05, 0.05, 0.15, 0.15, 0.15, 0.4, 0.4)  # A tiling is drawn by its price, times such a factor.
 _TILE_DRAWS = 12
 _CHANGE_THE_FUNCS = ("sliding", "clones", "helper_funcs")  # The groups of a schedule depend on these Restrictions.
-# How far each kind of trait may move the time of what it touches, beyond what the cost model says.
-_PLACE, _INNER_LOOPS, _SHARING, _DOUBLING, _OWN = 0.16, 0.1, 0.06, 0.03, 0.015
 
 
 class Neighbourhood:
@@ -127,9 +125,10 @@ class Neighbourhood:
     def around(self, start: Decisions) -> Iterator[Decisions]:
         """Yields neighbours, taking turns among the kinds of change and drawing the groups by their time."""
         streams = {at: _in_turns(self.other_loops(start, at), self._moved(start, at)) for at in start.roots}
+        cycles = self._cycles(start)
         yield from self._restricted(start)
         while streams:
-            [output] = self._random.choices(list(streams), [self.share(name) + 1e-3 for name in streams])
+            [output] = self._random.choices(list(streams), [cycles[name] + 1 for name in streams])
             if found := next(streams[output], None):
                 yield found
             else:
@@ -208,7 +207,7 @@ class Neighbourhood:
                 yield with_loops(moved, tiled)
 
     def _carried(self, start: Decisions, fusion: Fusion) -> Loops:
-        """Returns the cost model's inner loops for a new group, but for the stages that `start` has just as they are."""
+        """Returns the cost model's inner loops for a new group, but for the stages that `start` already has."""
         space, loops = self.space(start), self.space(start).backend_of(fusion).inner_loops(fusion)
         had = {
             (name, *_stage_context(old, name)): stages
@@ -265,22 +264,22 @@ class Neighbourhood:
                     self._prices[key] = cycles, max(float(stage.scratch.min()) for stage in stages)
         return self._prices[key]
 
+    def _cycles(self, decisions: Decisions) -> dict[str, float]:
+        """Returns the time of each group, by the cost model and the profile."""
+        space = self.space(decisions)
+        return {
+            output: self._scales.get(output, 1.0) * self._price(space, space.fusion(decisions, output), loops)[0]
+            for output, loops in decisions.groups
+        }
+
     def _described(self, decisions: Decisions) -> tuple[float, Traits]:
-        space, cycles = self.space(decisions), 0.0
-        traits: dict[Hashable, float] = {decisions.setting: _SHARING, "bare": 1.0 * self.is_bare}
-        for output, loops in decisions.groups:
-            fusion, share = space.fusion(decisions, output), self.share(output)
-            cycles += self._scales.get(output, 1.0) * self._price(space, fusion, loops)[0]
-            traits[fusion, loops] = _OWN * share
-            each = share / math.sqrt(len(fusion.funcs))  # A Func's own part of its group's time is not known.
-            for name, stages in zip(fusion.funcs, loops.inner_loops, strict=False):
-                traits |= {(name, *item): _INNER_LOOPS * each / math.sqrt(len(stages)) for item in enumerate(stages)}
-            for number, tiling in enumerate(loops.tilings):
-                weight = share / math.sqrt(len(loops.tilings))
-                traits |= {(output, number, trait): weight * size for trait, size in _traits_of(tiling)}
-        for name, decision in decisions.funcs:
-            traits[name, decision] = _PLACE * self.share(name) / len(decisions.funcs) ** 0.25
-        return cycles, {(self.is_bare, trait): size for trait, size in traits.items()}
+        cycles = self._cycles(decisions)
+        total = sum(cycles.values())
+        if not math.isfinite(total):
+            return total, {}
+        shares = {output: each / (total or 1) for output, each in cycles.items()}
+        traits = traits_of(self.space(decisions), decisions, shares, self.share) | {"bare": 1.0 * self.is_bare}
+        return total, {(self.is_bare, trait): size for trait, size in traits.items()}
 
     def _candidate(self, decisions: Decisions) -> Candidate:
         space = self.space(decisions)
@@ -289,16 +288,6 @@ class Neighbourhood:
 
 def with_loops(start: Decisions, changes: Mapping[str, GroupDecision]) -> Decisions:
     return replace(start, groups=tuple((output, changes.get(output, loops)) for output, loops in start.groups))
-
-
-def _traits_of(tiling: object) -> Iterator[tuple[Hashable, float]]:
-    """A size has a trait for each halving that leads to it, so that near sizes share most of theirs."""
-    if not isinstance(tiling, Tiling):
-        yield tiling, _INNER_LOOPS
-        return
-    for var, size in tiling.sizes:
-        yield from (((var, power), _DOUBLING) for power in range(round(math.log2(size)), 11))
-    yield from ((item, _SHARING) for item in msgspec.structs.asdict(tiling).items() if item[0] != "sizes")
 
 
 def _change(old: InnerLoops, new: InnerLoops) -> Hashable:
