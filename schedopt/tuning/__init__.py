@@ -1,6 +1,6 @@
 """The search by measurement. `tuner.py` is the loop.
 
-neighbours.py proposes trials --> model.py picks some --> judge.py has bench.py time them --> records.py keeps the times
-      ^                                  ^                                  |
-      +------- the fastest so far -------+------------- corrects ----------+--> final.py: a rematch, and verifying
+changes.py proposes trials --> model.py picks some --> judge.py has bench.py time them --> records.py keeps the times
+      ^                               ^                                 |
+      +----- the fastest so far ------+----------- corrects ------------+--> final.py: a rematch, and verifying
 """

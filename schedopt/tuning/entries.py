@@ -29,7 +29,7 @@ class Entries:
             decisions = around.move.decisions_of(favourite)
             if decisions and (trial := around.trial(decisions)):
                 # The search's own figure for a plan that fits may be above the limit.
-                self.untuned, around.room = trial, max(around.room, around.peak(decisions))
+                self.untuned, around.prices.room = trial, max(around.prices.room, around.prices.peak(decisions))
         self.weigh({})
 
     @property
@@ -55,7 +55,7 @@ class Entries:
         return next((each.recalled(decisions) for each in self.neighbourhoods if each.is_bare == is_bare), None)
 
     def may_fit(self, trial: Trial) -> bool:
-        return bool(trial.decisions and self.around(trial).may_fit(trial.decisions))
+        return bool(trial.decisions and self.around(trial).prices.may_fit(trial.decisions))
 
     def checked(self, trial: Trial) -> Attempt | None:
         """Returns the trial as a plan, or None if its lowered code is too large or fails a check."""
@@ -80,7 +80,7 @@ class Entries:
 
     def _by_group(self, around: Neighbourhood, decisions: Decisions, shares: Mapping[str, float]) -> dict[str, float]:
         """The profile names clones and wrappers, whose time belongs to the group whose loops they are in."""
-        candidate, labels = self.favourite.result.candidate, around.space(decisions).start.labels.of
+        candidate, labels = self.favourite.result.candidate, around.prices.space(decisions).start.labels.of
         outputs, graph, found = {labels[name]: name for name in decisions.roots}, candidate.graph, Counter[str]()
         for name in shares.keys() & graph.funcs.keys():
             hosts = [name, *(level.func for level, _ in levels_around(graph, name))]

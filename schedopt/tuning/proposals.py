@@ -8,8 +8,9 @@ from itertools import islice
 import numpy as np
 
 from schedopt.moves.place.decisions import Decisions, GroupDecision
+from schedopt.tuning.changes import with_loops
 from schedopt.tuning.model import Corrected
-from schedopt.tuning.neighbours import Neighbourhood, with_loops
+from schedopt.tuning.neighbours import Neighbourhood
 from schedopt.tuning.trials import Trial
 
 _POOL, _VARIANTS = 400, 40
@@ -70,7 +71,7 @@ class Proposals:
         for other in ranked[1 : 1 + _CROSSED]:
             if ranked[0].decisions and other.decisions and other.is_bare == ranked[0].is_bare:
                 around = self.neighbourhoods[other.is_bare]
-                for decisions in around.crossed(ranked[0].decisions, other.decisions):
+                for decisions in around.changes.crossed(ranked[0].decisions, other.decisions):
                     self._offer(around, decisions)
         self._leap()
         while not self._pool and self._leaps and self._idle_leaps < _MOST_IDLE_LEAPS:
@@ -88,7 +89,7 @@ class Proposals:
         while left.any():
             left[index := int(np.argmin(np.where(left, model.hopes(), math.inf)))] = False
             self.take(trial := pool[index])
-            if trial.decisions and self.neighbourhoods[trial.is_bare].may_fit(trial.decisions):
+            if trial.decisions and self.neighbourhoods[trial.is_bare].prices.may_fit(trial.decisions):
                 model.foresee(index)
                 yield trial
 
@@ -96,20 +97,22 @@ class Proposals:
         """Returns the trials that have not run, and differ from `parent` only in the loops of one group."""
         assert parent.decisions is not None
         around = self.neighbourhoods[parent.is_bare]
-        for decisions in islice(around.other_loops(parent.decisions, output), _VARIANTS):
+        for decisions in islice(around.changes.other_loops(parent.decisions, output), _VARIANTS):
             self._offer(around, decisions)
         return [trial for trial in self._pool if list(_other_loops(trial, parent)) == [output]]
 
     def combined(self, parent: Trial) -> Trial | None:
         """Returns `parent` with the loops that runs speak for in each group, if that has not been run whole."""
+        if not parent.decisions:
+            return None
         single = [trial for trial in self.timed if len(_other_loops(trial, parent)) == 1]
         changes: dict[str, GroupDecision] = {}
         for trial in sorted(single, key=lambda each: -each.ratio):
             changes |= _other_loops(trial, parent) if trial.ratio < parent.ratio else {}
         around = self.neighbourhoods[parent.is_bare]
-        made = around.trial(with_loops(parent.decisions, changes)) if parent.decisions and changes else None
+        made = around.trial(with_loops(parent.decisions, changes)) if changes else None
         is_new = made and (made.is_guess or made not in self._taken)
-        return made if is_new and made and made.decisions and around.may_fit(made.decisions) else None
+        return made if is_new and made and made.decisions and around.prices.may_fit(made.decisions) else None
 
     def _model(self, trials: Sequence[Trial]) -> Corrected:
         return Corrected(self.fastest(with_guesses=True)[:_MOST_MODELLED], trials)

@@ -83,7 +83,7 @@ class Shortcuts:
     def _heat_for(self, heat: Heat, leader: Trial, output: str, count: int, run_seconds: float) -> PartHeat | None:
         decisions, around = leader.decisions, self._proposals.neighbourhoods[leader.is_bare]
         assert decisions is not None
-        space, stored = around.space(decisions), len(decisions.funcs) - len(decisions.inlined)
+        space, stored = around.prices.space(decisions), len(decisions.funcs) - len(decisions.inlined)
         if len(space.fusion(decisions, output).funcs) > _LARGEST_PART * stored or not can_cut(space, decisions, output):
             return None
         trials = list(islice(self._proposals.picks(self._proposals.variants(leader, output)), count))

@@ -13,7 +13,6 @@ from itertools import chain, islice
 from schedopt.driver.measuring import job_for
 from schedopt.errors import PipelineError, ScheduleError
 from schedopt.moves.attempt import Attempt
-from schedopt.moves.place.features import features
 from schedopt.results.tuning import Processor
 from schedopt.tuning.bench import lane_count
 from schedopt.tuning.competing import OpenCompetition
@@ -228,8 +227,7 @@ class Tuner:
         for trial, timing in timings.items():
             if trial.decisions:
                 untuned = timing.yardstick_seconds if is_whole else self.run_seconds
-                counts = features(self.entries.around(trial).space(trial.decisions), trial.decisions)
-                counts = {name: count for name, count in counts.items() if count and math.isfinite(count)}
+                counts = self.entries.around(trial).counts(trial.decisions)
                 seconds = untuned * (1 if trial is self.untuned else timing.ratio)
                 facts = (seconds, self._untuned_name, untuned, trial.is_bare, trial.decisions, counts)
                 records.append(Record(FORMAT, self._file.problem, processor, *facts))

@@ -7,8 +7,10 @@ from dataclasses import replace
 
 import pytest
 from support.fake_bench import PROCESSOR, SETTING, FakeBench, likes_serial_loops, likes_whole_buffers, two_blurs
+from support.halide_runs import x, y
 
 import schedopt
+from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.tuning.model import Corrected
 from schedopt.tuning.trials import Trial
 
@@ -117,15 +119,27 @@ def test_times_from_another_kind_of_machine_are_left_out():
 
 def test_a_hand_schedule_is_replaced_only_if_that_is_allowed():
     def by_hand():
-        return (out := two_blurs()).parallel(out.args()[1])
+        return two_blurs().reorder(y, x)
 
-    def likes_vectors(graph):
-        return 0.001 if graph.funcs[graph.outputs[0]].stages[0].has_loops("vectorized") else 0.002
+    def likes_rows(graph):
+        return 0.001 if graph.funcs[graph.outputs[0]].stages[0].loops[0].var.startswith("x") else 0.002
 
-    assert tuned(FakeBench(likes_vectors), by_hand(), replace_schedule="if faster").replaces_schedule
-    kept = tuned(FakeBench(likes_vectors), by_hand(), candidates=4)
+    assert tuned(FakeBench(likes_rows), by_hand(), replace_schedule="if faster").replaces_schedule
+    kept = tuned(FakeBench(likes_rows), by_hand())
     assert not kept.replaces_schedule
     kept.schedule.apply(by_hand())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"moves": "order,recompute"}, {"schedule": "out.parallel(y)"}, {"target": "x86-64-linux-opencl"}],
+    ids=["no placing", "partial schedule", "GPU"],
+)
+def test_tuning_keeps_to_what_it_is_allowed(options, tmp_path):
+    plan = tuned(bench := FakeBench(likes_whole_buffers), candidates=6, cache=tmp_path, **options)
+    assert plan.tuning.candidates == (1 if "moves" in options else 6)
+    for graph in (Snapshot.load(entrant.data).graph for entrant in bench.entered):
+        assert graph.funcs[graph.outputs[0]].stages[0].has_loops("gpu_block" if "target" in options else "parallel")
 
 
 def test_a_run_corrects_every_trial_that_shares_its_trait():
