@@ -60,10 +60,8 @@ class Changes:
 
     def _retiled(self, start: Decisions, fusion: Fusion) -> Iterator[Decisions]:
         old = dict(start.groups)[fusion.output]
-        stages, room = (
-            self._prices.tilings(start.setting, fusion, old.inner_loops),
-            self._prices.room_for(start, fusion.output),
-        )
+        stages = self._prices.tilings(start.setting, fusion, old.inner_loops)
+        room = self._prices.room_for(start, fusion.output)
         for spread in _TILE_NOISES * _TILE_DRAWS if stages else ():
             [number] = self._random.choices(range(len(stages)), [float(each.cycles.min()) + 1 for each in stages])
             tilings = (*old.tilings[:number], self._drawn(stages[number], room, spread), *old.tilings[number + 1 :])
@@ -85,8 +83,8 @@ class Changes:
         self._random.shuffle(singles)
         # The stages of a group are often alike, so a change that suits one suits them all.
         by_change: dict[Hashable, dict[tuple[int, int], InnerLoops]] = {}
-        for at, way in (item for single in singles for item in single.items()):
-            by_change.setdefault(_change(now[at], way), {})[at] = way
+        for place, way in (item for single in singles for item in single.items()):
+            by_change.setdefault(_change(now[place], way), {})[place] = way
         alike = sorted((changes for changes in by_change.values() if len(changes) > 1), key=len, reverse=True)
         for changes in _in_turns(iter(alike), iter(singles)):
             loops = tuple(
@@ -136,7 +134,7 @@ class Changes:
         restrictions = start.setting.restrictions
         for name, value in vars(restrictions).items():
             if isinstance(value, bool) and name not in _CHANGE_THE_FUNCS:
-                changed = replace(restrictions, **{name: not value})  # type: ignore[arg-type]
+                changed = replace(restrictions, **{name: not value})
                 yield replace(start, setting=replace(start.setting, restrictions=changed))
 
     def _best_loops(self, start: Decisions, fusion: Fusion, loops: Loops, near: str) -> GroupDecision | None:

@@ -29,7 +29,8 @@ class Proposals:
         self._taken: set[Trial] = set()
         self._streams: dict[Trial, Iterator[Decisions]] = {}
         self._leaps = {each: each.leaps() for each in neighbourhoods}
-        self._started, self._leaping_seconds, self._idle_leaps = time.monotonic(), 0.0, 0
+        self._leaping_seconds = dict.fromkeys(neighbourhoods, 0.0)
+        self._started, self._idle_leaps = time.monotonic(), 0
 
     def observe(self, trial: Trial, ratio: float, error: float = 0.0, *, is_guess: bool = False) -> None:
         """A whole run takes the place of guesses. A trial that has only those may still be picked."""
@@ -124,12 +125,12 @@ class Proposals:
         return is_new
 
     def _leap(self, *, is_needed: bool = False) -> None:
-        """A leap is a whole search, so they get only a share of the time. The first needs none."""
+        """A leap is a whole search, so they get only a share of the time."""
         for around, leaps in self._leaps.items():
             started = time.monotonic()
-            if is_needed or self._leaping_seconds <= _LEAPING_SHARE * (started - self._started):
+            if is_needed or self._leaping_seconds[around] <= _LEAPING_SHARE * (started - self._started):
                 self._idle_leaps = 0 if self._offer(around, next(leaps)) else self._idle_leaps + 1
-                self._leaping_seconds += time.monotonic() - started
+                self._leaping_seconds[around] += time.monotonic() - started
 
 
 def _placement(trial: Trial) -> object:

@@ -142,6 +142,22 @@ def test_tuning_keeps_to_what_it_is_allowed(options, tmp_path):
         assert graph.funcs[graph.outputs[0]].stages[0].has_loops("gpu_block" if "target" in options else "parallel")
 
 
+@pytest.mark.parametrize("is_faithful", [True, False])
+def test_slow_runs_are_cropped_only_if_the_time_shrinks_in_step(is_faithful):
+    def rows_of(heat):
+        return next(iter(heat.yardstick.case.outputs.values()))[1][1]
+
+    class Slow(FakeBench):
+        def submit(self, run, heat):
+            self.scale = rows_of(heat) / 8192 if is_faithful else 1
+            return super().submit(run, heat)
+
+    bench = Slow(lambda _: 0.8 * bench.scale)
+    plan = tuned(bench, sizes=(512, 8192))
+    assert [rows_of(bench.heats[at]) for at in (0, 1, -1)] == [8192, 1024, 1024 if is_faithful else 8192]
+    assert plan.measured.seconds == 0.8
+
+
 def test_a_run_corrects_every_trial_that_shares_its_trait():
     def trial(*traits, ratio=None):
         return Trial(100, dict.fromkeys(traits, 0.2), None, None, ratios=[ratio] if ratio else [])
