@@ -20,7 +20,8 @@ from schedopt.verify import verify
 _CLEAR_GAIN = 0.97  # A smaller gain may be noise, and the untuned plan stands.
 _HOPEFUL = 0.99
 _FINALISTS, _MOST_CHECKED = 3, 8
-_REMATCH_SHARE, _LONGEST_REMATCH = 0.012, 3.0  # for each finalist: of the time, and in seconds
+_REMATCH_SHARE = 0.012  # of the time, for each finalist
+_SHORTEST_REMATCH, _LONGEST_REMATCH = 0.2, 3.0  # seconds
 _FINALISTS_SHARE = 0.15  # of the time, beyond what the first takes
 _LOWERING, _VERIFYING, _VERIFYING_SECONDS = 0.6, 2.0, 1.5  # The first two are multiples of the time to compile.
 _RUNS_IN_A_REMATCH = 14
@@ -44,6 +45,10 @@ class Final:
 
     def outcome(self) -> Outcome:
         tuner, favourite = self._tuner, self._tuner.entries.favourite
+        # After Ctrl-C, or a few candidates, the rematch is as short as the search was.
+        self._seconds_each = min(
+            self._seconds_each, max(_SHORTEST_REMATCH, _REMATCH_SHARE * (tuner.seconds - tuner.left))
+        )
         timings = self._rematch(list(islice(self._finalists(), self._finalist_count)))
         winner, timing = favourite, None
         for attempt, found in sorted(timings, key=lambda pair: pair[1].ratio):
