@@ -120,17 +120,30 @@ def _labels(signature: Signature, axes: Any) -> list[Any]:
 
 
 def _named_dims(signature: Signature, name: str, labels: list[Any], is_own: bool) -> _Dims:
-    """The output's Vars come first. Other names fill an input's further dimensions, and the rest are mapped over."""
-    item, outputs = signature.buffer(name), [output.vars for output in signature.outputs]
-    fitting, rank = [names for names in outputs if set(names) <= set(labels)], item.rank or 0
-    if not is_own and not any(fitting) and any(outputs):
-        listed = " or ".join(dict.fromkeys(", ".join(names) for names in outputs if names))
-        raise UsageError(f"axes should name each of the output's Vars, which are {listed}, but it has only {labels}")
-    own = item.vars if isinstance(item, Output) else max(fitting or outputs, key=len)
-    known = [var for var in own if var in labels]
-    others = [label for label in reversed(labels) if label not in own and label is not None]
+    """Names that are no output's Vars fill an input's further dimensions, and the rest of them are mapped over."""
+    item, outputs = signature.buffer(name), signature.outputs
+    fitting, rank = [output for output in outputs if set(output.vars) <= set(labels)], item.rank or 0
     ranks = [rank] if is_own else [each.rank or 0 for each in signature.inputs if (each.rank or 0) <= len(labels)]
-    used = [*known, *others][: max([len(known), *ranks])]
-    if rank != len(known) and (isinstance(item, Output) or rank != len(used)):
+    if not is_own and not fitting and max(output.rank for output in outputs) >= max(ranks, default=0):
+        listed = " or ".join(dict.fromkeys(", ".join(output.vars) for output in outputs))
+        raise UsageError(f"axes should name each of the output's Vars, which are {listed}, but it has only {labels}")
+    model = item if isinstance(item, Output) else max(fitting or outputs, key=lambda output: output.rank)
+    known = [var for var in model.vars if var in labels]
+    others = [label for label in reversed(labels) if label not in model.vars and label is not None]
+    further, mapped = (
+        (others[:count], others[count:]) if (count := max([len(known), *ranks]) - len(known)) else ([], others)
+    )
+    if rank == len(known) and (model is item or not further or _is_read_along(model, name, known)):
+        dims = {var: dim for dim, var in enumerate(known)}
+    elif model is not item and rank == len(known) + len(further):
+        # An output that leaves out some dimensions says nothing of their places, so the reads must.
+        read = {var: each.dim for var in known for each in model.followers[model.vars.index(var)] if each.input == name}
+        rest = [*(var for var in known if var not in read), *further]
+        dims = read | dict(zip(rest, (dim for dim in range(rank) if dim not in read.values()), strict=False))
+    else:
         return []
-    return [used.index(label) if label in used else None for label in labels if label not in used[rank:]]
+    return [dims.get(label) for label in labels if label in dims or label is None or label in mapped]
+
+
+def _is_read_along(output: Output, name: str, variables: Sequence[str]) -> bool:
+    return all(any(each.input == name for each in output.followers[output.vars.index(var)]) for var in variables)

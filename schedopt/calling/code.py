@@ -17,6 +17,7 @@ from schedopt.ir.expr import Type
 _BUFFER = "QQQQBBHiQQ"
 _HOST = 2  # its place among those fields
 _HOST_DIRTY = 1
+_MOST_QUERIES = 16
 _DEVICE_FREE, _COPY_TO_HOST = 1, 4  # their places in a halide_device_interface_t
 _DEVICE_FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
 _TYPE_CODES = ("int", "uint", "float", "handle", "bfloat")
@@ -114,11 +115,11 @@ def bounds_query(code: Code, arguments: Sequence[Buffer | Type], values: Sequenc
     The outputs may have to be larger than they are. The inputs are then asked about again, for those larger outputs.
     """
     arguments, first = list(arguments), len(arguments) - code.outputs
-    while True:
+    for _ in range(_MOST_QUERIES):
         (call := Call(code, arguments))(values)
         boxes = call.boxes()
         asked = {at: item for at, item in enumerate(arguments) if at >= first and isinstance(item, Buffer)}
         if all(boxes[at] == item.box for at, item in asked.items()):
             return boxes
-        grown = {item.box: boxes[at] for at, item in asked.items() if boxes[at] != item.box}
-        arguments[first:] = [Buffer(item.type, grown.get(item.box, item.box)) for item in asked.values()]
+        arguments[first:] = [Buffer(item.type, boxes[at]) for at, item in asked.items()]
+    raise RunError("the pipeline's outputs read one another, and need more of each other at every size")

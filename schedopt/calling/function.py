@@ -13,6 +13,7 @@ import numpy as np
 from schedopt.calling.arguments import array_of, scalar_of
 from schedopt.calling.jobs import address_of
 from schedopt.calling.library import packed
+from schedopt.calling.mapped_files import overlap_in_memory
 from schedopt.calling.preparing import Preparation, Prepared, Source
 from schedopt.calling.variants import Variant
 from schedopt.errors import UsageError
@@ -121,10 +122,10 @@ class Function:
             is_view = view is array or np.shares_memory(view, array_of("out", array)) or not view.size
             if not is_view or not view.flags.writeable:
                 raise UsageError(f"out should be an array that can be written, and this {type(array).__name__} is not")
-        if any(np.shares_memory(*pair) for pair in itertools.combinations(outs, 2)):
+        if any(overlap_in_memory(*pair) for pair in itertools.combinations(outs, 2)):
             raise UsageError("two arrays in out overlap; give each output its own")
         for at, array in enumerate(inputs):
-            if any(np.shares_memory(array, view) for view in outs):
+            if any(overlap_in_memory(array, view) for view in outs):
                 if self._has_limit:
                     raise UsageError(
                         f"out overlaps {self._names[at]}, and a copy of that would not keep the memory limit; "

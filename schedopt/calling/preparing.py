@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -10,7 +11,7 @@ from schedopt.calling.arguments import check_arrays, check_constraints, stated_s
 from schedopt.calling.axes import Order, orders_of
 from schedopt.calling.code import Buffer, Code, bounds_query
 from schedopt.calling.jobs import Job, Passage, address_of
-from schedopt.calling.shapes import output_boxes
+from schedopt.calling.shapes import Required, output_boxes
 from schedopt.calling.signature import Signature, dtype_of
 from schedopt.calling.variants import Situation, Variant, situation_of
 from schedopt.errors import MemoryLimitError, RunError, UsageError
@@ -25,6 +26,7 @@ class Source(Protocol):
     """Where a Function gets its code: from a pipeline and the cache, or from a saved library."""
 
     signature: Signature
+    has_own_schedule: bool  # An author's schedule may round its loops up, and so read more than the algorithm does.
 
     def any_code(self, situation: Situation) -> Code | None:
         """Returns code that is at hand and can answer the call's bounds query."""
@@ -95,15 +97,16 @@ class Preparation:
         if any(0 in shape for shape in self._shapes.values()):
             return self._for_nothing()
         rough = self._situation(output_boxes(self._signature, self._inputs, self._params, self._sides, None))
-        at_hand = self._source.any_code(rough)
-
-        def required(outputs: Mapping[str, Box]) -> Mapping[str, Box]:
-            return self._query(at_hand, outputs) if at_hand else self._source.required(rough._replace(outputs=outputs))
-
-        situation = self._situation(output_boxes(self._signature, self._inputs, self._params, self._sides, required))
+        situation, required = rough, self._asker(rough)
+        if not self._holds(required(rough.outputs)):
+            bare = self._asker(rough._replace(is_bare=True)) if self._source.has_own_schedule else required
+            situation = self._situation(output_boxes(self._signature, self._inputs, self._params, self._sides, bare))
+            self._check_constraints(situation)
+            self._check_holds(bare(situation.outputs))
+            # Where only the author's schedule would read past an edge, one of our own does the call.
+            situation = situation._replace(is_bare=not self._holds(required(situation.outputs)))
         arrays = self._arrays(situation.outputs)
-        check_constraints(self._signature, situation, {name: array.shape for name, array in arrays.items()})
-        self._check_holds(required(situation.outputs))
+        self._check_constraints(situation)
         try:
             variant, code = self._source.variant_for(situation)
             job = self._job(variant, code, situation)
@@ -115,6 +118,19 @@ class Preparation:
         except MemoryLimitError as error:
             return Prepared(self._source.streaming(situation, self._orders, error), self._results(arrays), None)
         return Prepared(job, self._results(arrays), variant)
+
+    def _asker(self, situation: Situation) -> Required:
+        """Returns what answers bounds queries about a call like this one."""
+        if (code := self._source.any_code(situation)) is not None:
+            return partial(self._query, code)
+        return lambda outputs: self._source.required(situation._replace(outputs=outputs))
+
+    def _check_constraints(self, situation: Situation) -> None:
+        shapes = {name: array.shape for name, array in self._arrays(situation.outputs).items()}
+        check_constraints(self._signature, situation, shapes)
+
+    def _holds(self, needed: Mapping[str, Box]) -> bool:
+        return all(contains(box, needed.get(name, box)) for name, box in self._inputs.items())
 
     def _by_dim(self, owner: str, by_axis: Sequence[int]) -> tuple[int, ...]:
         return tuple(by_axis[axis] for axis in self._orders[owner][::-1][: self._signature.buffer(owner).rank])

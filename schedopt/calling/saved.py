@@ -41,6 +41,7 @@ class SavedSource:
         self._data, self._name = data, name
         self._code, self.manifest = unpacked(data, name)
         self.signature = Signature.of_data(self.manifest["signature"])
+        self.has_own_schedule = any(item["is_bare"] for item in self.manifest["variants"].values())
         least = self.manifest["targets"][-1]
         machine = platform.machine().lower()
         here = f"{_MACHINES.get(machine, machine)}-{_SYSTEMS.get(sys.platform, sys.platform)}"

@@ -20,7 +20,14 @@ class Argument(NamedTuple):
     rank: int | None
     estimates: Sizes = ()  # of its extents
     decides_regions: bool = False  # whether its value, or one fixed element of it, decides which points are read
-    image_rank: int = 0  # the dimensions in which its reads follow the output's; a kernel or a table has none
+
+
+class Follower(NamedTuple):
+    """A dimension of an input that is read along a dimension of an output."""
+
+    input: str
+    dim: int
+    slope: float | None  # its points for each of the output's, or None if that is not a constant
 
 
 class Output(NamedTuple):
@@ -29,6 +36,8 @@ class Output(NamedTuple):
     vars: tuple[str, ...]
     estimates: Sizes
     keeps_contents: bool  # It is undef in places, which keep what the array held.
+    followers: tuple[tuple[Follower, ...], ...]  # of each dimension
+    scattered: tuple[int, ...]  # the dimensions in which data chooses where it is written, as in a histogram
 
     @property
     def rank(self) -> int:
@@ -67,7 +76,13 @@ class Signature(NamedTuple):
     @classmethod
     def of_data(cls, data: Mapping[str, Any]) -> "Signature":
         arguments = (Argument(**item | {"type": Type(*item["type"])}) for item in data["arguments"])
-        outputs = (Output(**item | {"types": tuple(Type(*kind) for kind in item["types"])}) for item in data["outputs"])
+        outputs = (
+            Output(**item)._replace(
+                types=tuple(Type(*kind) for kind in item["types"]),
+                followers=tuple(tuple(Follower(*each) for each in dim) for dim in item["followers"]),
+            )
+            for item in data["outputs"]
+        )
         fields = {name: _expr_of(tree) for name, tree in data["fields"].items()}
         return cls(tuple(arguments), tuple(outputs), Constraints(fields, {}, data["alignments"]))
 

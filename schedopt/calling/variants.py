@@ -24,6 +24,7 @@ class Situation(NamedTuple):
     params: Mapping[str, Scalar]
     layout: Mapping[str, int]  # the strides and extents that make its buffers planar or interleaved
     is_large: bool
+    is_bare: bool = False  # whether it asks for the algorithm without its author's schedule
 
     @property
     def points(self) -> int:
@@ -40,6 +41,10 @@ class Cover(NamedTuple):
     and_smaller: bool = False
     peak: int = 0
     limit: int = 0
+
+    def is_within(self, situation: Situation) -> bool:
+        """Returns whether the other call is at least as large as this one."""
+        return Cover(*situation[:3], self.deciding, and_smaller=True).includes(Situation(*self[:3], {}, False))
 
     def includes(self, situation: Situation) -> bool:
         own, asked = ({**each.inputs, **each.outputs} for each in (self, situation))
@@ -59,6 +64,7 @@ class Variant(NamedTuple):
     before_bytes: int  # the same for the pipeline as written, or with every Func stored if it had no schedule
     first_call: Cover
     covers: Sequence[Cover] = ()  # the calls in which it is known to keep the memory limit
+    is_bare: bool = False
 
     @classmethod
     def of_data(cls, data: Mapping[str, Any]) -> "Variant":
@@ -70,6 +76,8 @@ class Variant(NamedTuple):
 
     def accepts(self, situation: Situation) -> bool:
         """Returns whether it can do the call at all, if need be on copies of the arrays."""
+        if self.is_bare != situation.is_bare:
+            return False
         fields = fields_of({**situation.inputs, **situation.outputs})
         # The buffers of a Tuple, such as out.1, have the box of their output.
         return all(fields.get(re.sub(r"\.\d+(?=\.)", "", name), value) == value for name, value in self.layout.items())
@@ -78,7 +86,8 @@ class Variant(NamedTuple):
         """Returns whether no new variant would be worth its planning and compiling."""
         if situation.points < _FEW_POINTS and not situation.is_large:
             return self.accepts(situation)
-        return all(self.merit(situation)[:2]) and self.points >= min(_MANY_POINTS, situation.points / _GROWTH)
+        is_sized = self.points >= min(_MANY_POINTS, situation.points / _GROWTH)
+        return is_sized and self.accepts(situation) and all(self.merit(situation)[:2])
 
     def merit(self, situation: Situation) -> tuple[bool, bool, int]:
         return self.is_large >= situation.is_large, self.layout == situation.layout, self.points

@@ -51,12 +51,13 @@ def compile(
     defaults. The machine code is kept in `cache`, by default the user's cache folder; False keeps nothing. The other
     options are those of optimize_schedule, and `memory_limit` holds at every size.
     """
+    has_own_schedule = True
     if (candidate := getattr(pipeline, "candidate", None)) is not None:
         memory_limit = getattr(pipeline, "memory_limit", None) if memory_limit is None else memory_limit
         moves = () if moves is None and memory_limit is None else moves
         target = candidate.problem.target if target is None else target
         threads = candidate.problem.threads if threads is None else threads
-        pipeline = candidate.snapshot
+        pipeline, has_own_schedule = candidate.snapshot, candidate.problem.is_author_scheduled
     options = Options(memory_limit, moves, locality, effort, verify, reassociate, replace_schedule)
     snapshot = pipeline if isinstance(pipeline, Snapshot) else Snapshot.of(pipeline)
     graph, hints, target = snapshot.graph, snapshot.hints(), target_name(target)
@@ -83,6 +84,7 @@ def compile(
         target=target,
         threads=read_threads(threads_for(target, threads), default_threads(), MAX_THREADS),
         keeps_threads=threads is not None or memory_limit is not None,
+        has_own_schedule=(has_own_schedule and graph.is_scheduled) or schedule is not None,
         schedule=text_of(schedule),
         sizes=None if sizes is None else stated,
         params=values,

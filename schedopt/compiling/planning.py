@@ -38,13 +38,12 @@ class Planner:
     def __init__(self, source: "PipelineSource") -> None:
         self._source, self._request = source, source.request
         self._halide_names = {own: name for name, own in source.names.items()}
-        self._schedule = Schedule.parse(self._request.schedule)
         self._problems: dict[str, Problem] = {}
         self._candidates: dict[tuple[str, str, str], Candidate] = {}
 
     @deep
     def required(self, situation: Situation) -> Mapping[str, Box]:
-        problem = self._problem(situation.layout, self._source.target_of(situation))
+        problem = self._problem(situation, self._source.target_of(situation))
         needed = problem.as_written.lowered.required(self._case(situation))
         return {self._source.names.get(name, name): box for name, box in needed.items()}
 
@@ -66,9 +65,11 @@ class Planner:
         sizes: Any = [{**case.outputs, **case.inputs}]
         if request.sizes and not self._source.variants:
             sizes = [*self._stated_sizes(), *sizes * (request.options.memory_limit is not None)]
-        base = self._problem(situation.layout, target)
-        problem = Problem(base.snapshot, sizes, case.params, target, request.threads, self._schedule.directives)
-        plan = plan_for(problem, request.options)
+        base = self._problem(situation, target)
+        problem = Problem(
+            base.snapshot, sizes, case.params, target, request.threads, self._partial(situation).directives
+        )
+        plan = plan_for(problem, replace(request.options, moves=None) if situation.is_bare else request.options)
         points = max(
             math.prod(extents(box)) for each in problem.cases for box in (*each.inputs.values(), *each.outputs.values())
         )
@@ -80,6 +81,7 @@ class Planner:
             plan.after.peak_bytes,
             plan.before.peak_bytes,
             Cover(*situation[:3]),
+            is_bare=situation.is_bare,
         )
         self._candidates[self._key(variant, target)] = plan.candidate
         if request.options.memory_limit is None:
@@ -92,14 +94,12 @@ class Planner:
     def recipe(self, variant: Variant) -> Recipe:
         """The code takes every argument of the signature, in its order, even one that the schedule has left unused."""
         target = self._source.target_of(variant)
-        parameters = self._problem(variant.layout, target).snapshot.parameters
+        parameters = self._problem(variant, target).snapshot.parameters
         declared = [parameters[self._halide_names[item.name]] for item in self._source.signature.arguments]
         return Recipe.of(self._candidate(variant, target).snapshot, declared)
 
-    def streaming(self, situation: Situation, orders: Mapping[str, Order], error: MemoryLimitError) -> Run:
+    def streaming(self, situation: Situation, orders: Mapping[str, Order]) -> Run:
         signature, request, names = self._source.signature, self._request, self._halide_names
-        if is_gpu(request.target) or request.options.moves is not None or request.schedule:
-            raise error  # Tiles would get schedules of their own, on a CPU.
         owners = [item.name for item in signature.inputs] + [
             item.name for item in signature.outputs for _ in item.types
         ]
@@ -126,9 +126,13 @@ class Planner:
         source, request = self._source, self._request
         if not source.variants:
             source.keep(self.variant_for(self._usual_situation(request.axes)))
-        if all(any(".extent." in field for field in variant.layout) for variant in source.variants):
-            # Any other layout can be copied into a planar one.
-            source.keep(self._planned(self._usual_situation(None, source.variants[-1].first_call)))
+        # Any other layout can be copied into a planar one, and the bare algorithm serves where an author's cannot.
+        for is_bare in dict.fromkeys([False, source.has_own_schedule]):
+            if all(
+                item.is_bare != is_bare or any(".extent." in field for field in item.layout) for item in source.variants
+            ):
+                planar = self._usual_situation(None, source.variants[-1].first_call)
+                source.keep(self._planned(planar._replace(is_bare=is_bare)))
         targets = [request.target] if target is None else read_targets(target)
         if any(variant.is_large for variant in source.variants):
             targets = list(map(with_large_buffers, targets))
@@ -169,7 +173,9 @@ class Planner:
         """Another processor has other vectors, and so other peaks."""
         covers = []
         for old in variant.covers:
-            situation = Situation(old.inputs, old.outputs, old.params, variant.layout, variant.is_large)
+            situation = Situation(
+                old.inputs, old.outputs, old.params, variant.layout, variant.is_large, variant.is_bare
+            )
             if not (cover := self._cover(variant, situation, targets)):
                 raise MemoryLimitError(
                     f"on {','.join(targets)} the schedule passes the limit of {format_bytes(old.limit)}; "
@@ -178,27 +184,33 @@ class Planner:
             covers.append(cover)
         return variant._replace(covers=covers)
 
-    def _problem(self, layout: Mapping[str, int], target: str) -> Problem:
+    def _problem(self, like: Situation | Variant, target: str) -> Problem:
         """Returns the pipeline with the constraints of a layout. It is for lowering, and has no sizes of its own."""
-        if (key := repr((sorted(layout.items()), target))) not in self._problems:
+        layout = like.layout
+        if (key := repr((sorted(layout.items()), like.is_bare, target))) not in self._problems:
             fields = {}
             for field, value in layout.items():
                 head, _, rest = field.partition(".")
                 fields[f"{self._halide_names[head]}.{rest}"] = value
-            snapshot = self._schedule.base_of(Snapshot.load(self._request.data, self._request.settings))
-            self._schedule.check_base(snapshot)
+            schedule, snapshot = self._partial(like), Snapshot.load(self._request.data, self._request.settings)
+            snapshot = snapshot.unscheduled() if like.is_bare else schedule.base_of(snapshot)
+            schedule.check_base(snapshot)
+            threads = self._request.threads
             self._problems[key] = Problem(
-                snapshot.constrained(fields), None, None, target, self._request.threads, self._schedule.directives
+                snapshot.constrained(fields), None, None, target, threads, schedule.directives
             )
         return self._problems[key]
 
+    def _partial(self, like: Situation | Variant) -> Schedule:
+        return Schedule.parse("" if like.is_bare else self._request.schedule)
+
     def _key(self, variant: Variant, target: str) -> tuple[str, str, str]:
-        return repr(sorted(variant.layout.items())), variant.schedule, target
+        return repr((sorted(variant.layout.items()), variant.is_bare)), variant.schedule, target
 
     def _candidate(self, variant: Variant, target: str) -> Candidate:
         if (key := self._key(variant, target)) not in self._candidates:
             schedule = Schedule.parse(variant.schedule)
-            snapshot = schedule.base_of(self._problem(variant.layout, target).snapshot)
+            snapshot = schedule.base_of(self._problem(variant, target).snapshot)
             directives = replayed(snapshot, schedule.directives, strict=True, target=target).applied
             self._candidates[key] = Candidate(Problem(snapshot, None, None, target, self._request.threads), directives)
         return self._candidates[key]
@@ -210,7 +222,7 @@ class Planner:
     def _limit(self, situation: Situation, target: str) -> int:
         limit = self._request.options.memory_limit
         if isinstance(limit, str):  # a share of what the pipeline as written takes at this size
-            reference = self._problem(situation.layout, target).reference
+            reference = self._problem(situation, target).reference
             return parse_limit(limit, reference.lowered.trace(self._case(situation)).peak_bytes)
         return limit or 0
 

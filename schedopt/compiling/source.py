@@ -17,7 +17,7 @@ from schedopt.cache.store import Store, digest_of
 from schedopt.calling.axes import Order
 from schedopt.calling.code import Code
 from schedopt.calling.preparing import Run
-from schedopt.calling.variants import Situation, Variant
+from schedopt.calling.variants import Cover, Situation, Variant
 from schedopt.errors import MemoryLimitError
 from schedopt.ir.case import Box
 from schedopt.ir.graph import Graph
@@ -39,6 +39,7 @@ class Request(NamedTuple):
     target: str
     threads: int
     keeps_threads: bool  # whether a saved library uses this many threads on any machine
+    has_own_schedule: bool  # an author's; a Plan for the bare algorithm serves every size
     schedule: str  # a partial schedule that every plan keeps
     sizes: Any  # to plan for, in place of the first call's
     params: Mapping[str, Any]  # the defaults, by the names that a caller uses
@@ -60,7 +61,9 @@ class PipelineSource:
         self.signature = signature._replace(constraints=signature.constraints.fixing(request.origins))
         problem = (request.options, request.target, request.threads, request.schedule, request.sizes)
         self._key = digest_of(fingerprint(snapshot, with_pixels=True).digest, extern_digests(snapshot.graph), problem)
+        self.has_own_schedule = request.has_own_schedule
         self.variants: list[Variant] = []
+        self._too_large: list[Cover] = []  # the calls for which no plan was found that keeps the limit
         self._codes: dict[str, Code] = {}
         self._read_variants()
 
@@ -81,11 +84,13 @@ class PipelineSource:
         variant = self._suiting(situation)
         if variant is None:
             self._read_variants()  # Another process may have planned it since.
-            variant = self._suiting(situation) or self.keep(self.planner.variant_for(situation))
+            variant = self._suiting(situation) or self._planned(situation)
         return variant, self._code(variant)
 
     def streaming(self, situation: Situation, orders: Mapping[str, Order], error: MemoryLimitError) -> Run:
-        return self.planner.streaming(situation, orders, error)
+        if not self.can_stream:
+            raise error
+        return self.planner.streaming(situation, orders)
 
     def library(self, name: str, target: str | None) -> tuple[bytes, dict[str, Any]]:
         return self.planner.library(name, target)
@@ -93,7 +98,7 @@ class PipelineSource:
     def keep(self, variant: Variant) -> Variant:
         """Adds a variant, or replaces the one that differs from it only in what it covers."""
         self.variants = [*(old for old in self.variants if self._code_key(old) != self._code_key(variant)), variant]
-        self.store.write(self._key, json.dumps([item._asdict() for item in self.variants]).encode())
+        self._write_variants()
         return variant
 
     def target_of(self, variant: Variant | Situation) -> str:
@@ -108,12 +113,36 @@ class PipelineSource:
             able = [variant for variant in able if variant.cover_of(situation)]
         return max(able, key=lambda variant: variant.merit(situation), default=None)
 
+    def _planned(self, situation: Situation) -> Variant:
+        if self.can_stream and any(known.is_within(situation) for known in self._too_large):
+            raise MemoryLimitError("no plan was found that keeps the limit")
+        try:
+            return self.keep(self.planner.variant_for(situation))
+        except MemoryLimitError:
+            params = [
+                item.name
+                for item in self.signature.arguments
+                if item.rank is None and (item.decides_regions or not item.type.is_float)
+            ]
+            self._too_large.append(Cover(*situation[:3], params))
+            self._write_variants()
+            raise
+
+    @property
+    def can_stream(self) -> bool:
+        """Tiles get schedules of their own, on a CPU."""
+        return not is_gpu(self.request.target) and self.request.options.moves is None and not self.request.schedule
+
+    def _write_variants(self) -> None:
+        self.store.write(self._key, json.dumps([[item._asdict() for item in self.variants], self._too_large]).encode())
+
     def _read_variants(self) -> None:
-        kept = map(Variant.of_data, json.loads(self.store.read(self._key) or "[]"))
+        variants, too_large = json.loads(self.store.read(self._key) or "[[], []]")
+        kept, self._too_large = map(Variant.of_data, variants), [Cover(*item) for item in too_large] or self._too_large
         self.variants = list({self._code_key(variant): variant for variant in [*self.variants, *kept]}.values())
 
     def _code_key(self, variant: Variant) -> str:
-        return digest_of(self._key, sorted(variant.layout.items()), variant.is_large, variant.schedule)
+        return digest_of(self._key, sorted(variant.layout.items()), variant.is_large, variant.is_bare, variant.schedule)
 
     def _code(self, variant: Variant) -> Code:
         if (key := self._code_key(variant)) not in self._codes:

@@ -169,9 +169,16 @@ def _images(graph: Graph, inputs: Sequence[str]) -> set[str]:
 
 def _shrunk_to_inputs(case: Case, names: set[str], inputs: Mapping[str, Box], required: Required) -> Case:
     """Shrinks the named outputs until they read nothing past the edges of the inputs whose size they borrowed."""
-    dims = {(name, dim) for name in names for dim in range(len(case.outputs[name]))}
-    outputs = within_inputs(case.outputs, inputs, lambda boxes: required(replace(case, outputs=boxes)), dims, dims)
-    return replace(case, outputs=outputs)
+
+    def needed(boxes: Mapping[str, Box]) -> Mapping[str, Box]:
+        return required(replace(case, outputs={**case.outputs, **boxes}))
+
+    boxes = {name: case.outputs[name] for name in sorted(names)}
+    for dim in range(max(map(len, boxes.values()))):
+        boxes = within_inputs(
+            boxes, dim, inputs, [(name, dim) for name, box in inputs.items() if dim < len(box)], needed
+        )
+    return replace(case, outputs={**case.outputs, **boxes})
 
 
 def _constant(ranges: Sequence[Range], var: str) -> _Known:

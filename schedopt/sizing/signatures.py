@@ -5,13 +5,13 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from schedopt.calling.signature import Argument, Output, Signature
+from schedopt.calling.signature import Argument, Follower, Output, Signature
 from schedopt.ir.case import Hints
 from schedopt.ir.constraints import Constraints, names_in, value_of
 from schedopt.ir.expr import Expr, postorder
 from schedopt.ir.graph import Graph, depth_first
 from schedopt.schedule.names import label_funcs, label_inputs
-from schedopt.sizing.images import image_ranks
+from schedopt.sizing.images import following
 
 _RESERVED = ("out", "shape")
 
@@ -41,7 +41,7 @@ def signature_of(graph: Graph, hints: Hints, names: Mapping[str, str] | None = N
             expr, name=renamed(expr.name) if expr.op == "param" else expr.name, args=tuple(map(renamed_in, expr.args))
         )
 
-    fields, outputs = dict(hints.constraints.fields), []
+    fields, outputs, follows = dict(hints.constraints.fields), [], following(graph)
     for name in graph.outputs:
         func = graph.funcs[name]
         for bound, buffer in ((bound, buffer) for bound in func.bounds for buffer in graph.buffers_of(name)):
@@ -49,18 +49,37 @@ def signature_of(graph: Graph, hints: Hints, names: Mapping[str, str] | None = N
             fields |= {f"{buffer}.{part}.{func.args.index(bound.var)}": expr for part, expr in parts.items() if expr}
         estimates = {item.var: extent for item in func.estimates if (extent := value_of(item.extent, hints.values))}
         keeps = any(node.name == "undef" for node in func.stages[0].nodes) if func.stages else False
-        outputs.append(Output(renamed(name), func.types, func.args, tuple(map(estimates.get, func.args)), keeps))
+        followers = tuple(
+            tuple(
+                Follower(renamed(image), at, slopes[name, dim] and abs(slopes[name, dim] or 0))
+                for (image, at), slopes in follows.items()
+                if image in graph.inputs and (name, dim) in slopes
+            )
+            for dim in range(len(func.args))
+        )
+        sizes = tuple(map(estimates.get, func.args))
+        outputs.append(Output(renamed(name), func.types, func.args, sizes, keeps, followers, _scattered(graph, name)))
     deciding = _deciding_regions(graph) | {name for expr in fields.values() for name in names_in(expr)}
-    arguments, ranks = [], image_ranks(graph)
+    arguments = []
     for name, item in graph.inputs.items():
         rank, sides = (item.dimensions, hints.estimated[name]) if item.is_buffer else (None, ())
-        arguments.append(
-            Argument(renamed(name), item.type, rank, tuple(n for _, n in sides), name in deciding, ranks[name])
-        )
+        arguments.append(Argument(renamed(name), item.type, rank, tuple(n for _, n in sides), name in deciding))
     arguments.sort(key=lambda item: (item.rank is None, [part.zfill(9) for part in re.split(r"(\d+)", item.name)]))
     alignments = {renamed(name): alignment for name, alignment in hints.constraints.alignments.items()}
     constraints = Constraints({renamed(name): renamed_in(expr) for name, expr in fields.items()}, {}, alignments)
     return Signature(tuple(arguments), tuple(outputs), constraints)
+
+
+def _scattered(graph: Graph, output: str) -> tuple[int, ...]:
+    """Returns the dimensions that data indexes in an update of the output, or of a Func of its rank that it reads."""
+    rank = len(graph.funcs[output].args)
+    alike = depth_first(
+        [output], lambda name: [read for read in graph.funcs[name].reads if len(graph.funcs[read].args) == rank]
+    )
+    places = [pair for name in alike for stage in graph.funcs[name].stages for pair in enumerate(stage.args)]
+    return tuple(
+        sorted({dim for dim, index in places if any(node.op in ("func", "image") for node in postorder([index]))})
+    )
 
 
 def _deciding_regions(graph: Graph) -> set[str]:

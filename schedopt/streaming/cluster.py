@@ -16,12 +16,12 @@ from typing import Any
 import numpy as np
 
 from schedopt.bridge.environment import default_threads
+from schedopt.calling.mapped_files import mapping_of
 from schedopt.errors import UsageError
 from schedopt.ir.case import Box
 from schedopt.streaming.binding import Element
 from schedopt.streaming.boxes import shape_of
 from schedopt.streaming.handles import Handle
-from schedopt.streaming.mapped_files import mapping_of
 from schedopt.streaming.passes import PassTile, StreamPass, TileProgram
 from schedopt.streaming.reading import seen_through
 from schedopt.streaming.running import Traffic, call_for, run_tiles

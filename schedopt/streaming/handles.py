@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from schedopt.calling.jobs import address_of
+from schedopt.calling.mapped_files import file_under, mapping_of
 from schedopt.errors import UsageError
-from schedopt.streaming.mapped_files import file_under, mapping_of
 from schedopt.streaming.places import Parts, is_zarr, parts_of, zarr_location
 from schedopt.streaming.storage import ArrayAccess
 
@@ -114,7 +114,9 @@ def witnesses_of(parts: Parts) -> tuple[Witness, ...]:
 
 def _is_shared(array: Any) -> bool:
     location = zarr_location(array) if is_zarr(array) else 0
-    return isinstance(location, Path) or (isinstance(location, str) and not location.startswith(("memory", "zip")))
+    return isinstance(location, Path) or (
+        isinstance(location, str) and "://" in location and not location.startswith(("memory", "zip"))
+    )
 
 
 def _is_light(array: Any) -> bool:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from schedopt.streaming.mapped_files import byte_range, file_under, mapping_of
+from schedopt.calling.mapped_files import byte_range, file_under, mapping_of
 
 # Their objects lead to everything that a process holds, and say nothing about one array.
 _MACHINERY = {"asyncio", "concurrent", "distributed", "logging", "threading", "weakref", "_pytest", "zarr", "h5py"}
@@ -54,6 +54,7 @@ def parts_of(array: Any) -> Parts:
         seen[id(item)] = item
         if isinstance(item, np.ndarray) or is_zarr(item) or _is_hdf5(item):
             arrays.append(item)
+            pending += _store_parts(item)
         elif isinstance(item, str | Path):
             texts.add(str(item).removeprefix("file://"))
         elif isinstance(item, types.FunctionType):
@@ -62,6 +63,12 @@ def parts_of(array: Any) -> Parts:
             is_computed |= hasattr(type(item), "__dask_graph__")
             pending += gc.get_referents(item)
     return Parts(arrays, texts, is_computed)
+
+
+def _store_parts(array: Any) -> list[Any]:
+    """Another library's store, such as one that shows a TIFF file as Zarr, says only inside itself what it reads."""
+    is_foreign = is_zarr(array) and not type(array.store_path.store).__module__.startswith("zarr.")
+    return gc.get_referents(array.store_path.store) if is_foreign else []
 
 
 def _captured_by(function: Any) -> list[Any]:
@@ -119,6 +126,7 @@ def zarr_location(array: Any) -> Path | str | int:
 def _places(array: Any) -> Iterator[_Place]:
     if is_zarr(array):
         location = zarr_location(array)
+        yield from (_Place(_identity(text)) for text in parts_of(_store_parts(array)).texts if _is_file(text))
         yield _Place(_identity(location) if isinstance(location, Path) else (location, array.path))
     elif _is_hdf5(array):
         yield from _hdf5_places(array)
@@ -144,6 +152,10 @@ def _hdf5_places(dataset: Any) -> Iterator[_Place]:
             else:
                 with h5py.File(path.parent / source.file_name, "r") as file:
                     yield from list(_hdf5_places(file[source.dset_name]))
+
+
+def _is_file(text: str) -> bool:
+    return len(text) < _LONGEST_PATH and os.path.isfile(text)  # noqa: PTH113
 
 
 def _identity(path: str | Path) -> object:

@@ -15,10 +15,10 @@ from numpy.typing import DTypeLike
 
 from schedopt.calling.conversion import check_values, holds_every_value
 from schedopt.calling.jobs import copy_pixels
+from schedopt.calling.mapped_files import mapping_of, release_pages
 from schedopt.errors import SchedoptError
 from schedopt.ir.case import Box, contains, extents
 from schedopt.streaming.boxes import crop, index_of, overlap, points, shape_of, with_dim
-from schedopt.streaming.mapped_files import mapping_of, release_pages
 from schedopt.streaming.places import is_zarr, parts_of
 from schedopt.units import format_bytes
 
@@ -132,11 +132,10 @@ class ArrayAccess:
     def layout(self) -> ArrayLayout:
         array, box, itemsize = self.array, self.box, self.dtype.itemsize
         widening = np.dtype(array.dtype).itemsize / itemsize
-        checking = widening + 1 + 4 / itemsize if self.may_lose_values else 0
         working = int(getattr(array, "working_bytes", 0))
         if chunks := self._by_dim(_extents_in(getattr(array, "chunks", None), len(box))):
             shards = self._by_dim(_extents_in(getattr(array, "shards", None), len(box)))
-            copies = (1 if hasattr(array, "working_bytes") else _chunk_copies(array)) * widening + checking
+            copies = (1 if hasattr(array, "working_bytes") else _chunk_copies(array)) * widening
             return ArrayLayout("chunked", box, itemsize, chunks, shards or chunks, copies, working)
         if isinstance(array, np.ndarray):
             strides, is_in_memory = self._by_dim(array.strides), mapping_of(array) is None
@@ -146,7 +145,7 @@ class ArrayAccess:
             strides, is_in_memory, is_direct = self._by_dim(range(len(box), 0, -1)), False, False
         innermost_first = sorted(range(len(box)), key=lambda dim: abs(strides[dim]))
         grain = _grain(box, innermost_first, (_LINE_GRAIN if is_in_memory else _PAGE_GRAIN) // itemsize)
-        copies = checking + (0 if is_in_memory else widening)
+        copies = 0 if is_in_memory else widening
         return ArrayLayout("direct" if is_direct else "copied", box, itemsize, grain, grain, copies, working)
 
     def _pieces(self, box: Box | None, transfer: int, *, writes: bool) -> Iterator[Box]:
@@ -184,7 +183,7 @@ class ArrayAccess:
         if mapping_of(self.array) is not None:
             steps = tuple(map(abs, self._by_dim(self.array.strides)))
             mapped = sum(step * (extent - 1) for step, extent in zip(steps, extents(box), strict=True))
-            fits = mapped <= max(transfer, _LEAST_MAPPED_BYTES) and (fits or not self.may_lose_values)
+            fits = mapped <= max(transfer, _LEAST_MAPPED_BYTES)
         if fits:
             return None
         dim = max((dim for dim, (_, extent) in enumerate(box) if extent > 1), key=steps.__getitem__)

@@ -1,7 +1,7 @@
 """The compiled pipeline of one pass: what a tile needs, and the run of a tile."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from schedopt.calling.jobs import address_of
 from schedopt.ir.case import Box, Scalar
 from schedopt.ir.expr import Type
 from schedopt.ir.graph import Input
+from schedopt.streaming.boxes import enclosing
 
 if TYPE_CHECKING:
     from schedopt.bridge.runtime.aot import Recipe
@@ -56,8 +57,12 @@ class TileCode:
             Buffer(item.type, ((0, 1),) * item.dimensions) if item.is_buffer else item.type for item in self._inputs
         ]
         values = [0 if item.is_buffer else params[item.name] for item in self._inputs] + [0] * len(self._outputs)
-        boxes = bounds_query(self._code, [*inputs, *(Buffer(kind, box) for kind in self._outputs)], values)
-        return boxes[len(inputs)], {item.name: boxes[at] for at, item in enumerate(self._inputs) if item.is_buffer}
+        while True:
+            boxes = bounds_query(self._code, [*inputs, *(Buffer(kind, box) for kind in self._outputs)], values)
+            grown = {found for at, found in boxes.items() if at >= len(inputs)}
+            box = reduce(enclosing, grown)
+            if len(grown) == 1:
+                return box, {item.name: boxes[at] for at, item in enumerate(self._inputs) if item.is_buffer}
 
     def run(self, inputs: Mapping[str, Crop], outputs: Sequence[Crop], params: Mapping[str, Scalar]) -> None:
         """Fills the outputs. Halide checks that the inputs hold all that it reads."""

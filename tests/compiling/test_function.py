@@ -167,10 +167,42 @@ def test_a_scalar_result_a_read_index_and_exact_params():
     assert (found.shape, found) == ((), 15 - 1700000001.5)
 
 
-def test_an_authors_vectors_serve_an_output_that_is_too_narrow_for_them():
+def test_an_authors_vectors_serve_any_width(tmp_path):
     edged = hl.BoundaryConditions.repeat_edge(image())
     out = func("out", (x, y), edged[x + 1, y]).vectorize(x, 16)
     assert_array_equal(schedopt.compile(out, threads=1)(pixels((5, 3))), pixels((5, 3))[:, [1, 2, 2]])
+    twice = func("twice", (x, y), hl.u8(0))
+    twice[x, y] += image()[x, y] * 2
+    twice.update().vectorize(x, 8)
+    function = schedopt.compile(twice, threads=1)
+    for width in (16, 21, 1):
+        assert_array_equal(function(pixels((3, width))), pixels((3, width)) * 2)
+        assert function.variant.is_bare == (width != 16)
+    function.save(tmp_path / "f.so")
+    assert_array_equal(schedopt.load(tmp_path / "f.so")(pixels((3, 29))), pixels((3, 29)) * 2)
+
+
+def test_two_maps_of_one_file_count_as_an_overlap(tmp_path):
+    source, path = image(), tmp_path / "a.npy"
+    np.save(path, values := pixels((9, 70)))
+    flip = schedopt.compile(func("flip", (x, y), source[x, source.height() - 1 - y]), threads=1)
+    flip(np.load(path, "r"), out=np.load(path, "r+"))
+    assert_array_equal(np.load(path), values[::-1])
+
+
+def test_an_output_may_be_a_stencil_of_another():
+    half = func("half", (x, y), hl.BoundaryConditions.repeat_edge(image())[x, y] / 2)
+    found = schedopt.compile([half, func("edge", (x, y), half[x + 1, y] - half[x, y])], threads=1)(
+        values := pixels((5, 9))
+    )
+    assert_array_equal(found, [values // 2, np.diff(values // 2, append=values[:, -1:] // 2)])
+
+
+def test_sums_of_channels_take_the_axes_from_their_reads():
+    source = image(3)
+    r = hl.RDom([(0, source.width()), (0, source.height())])
+    totals, photo = func("totals", c, hl.sum(hl.i32(source[r.x, r.y, c]))), pixels((5, 6, 3))
+    assert_array_equal(schedopt.compile(totals, "yxc", threads=1)(photo), photo.sum((0, 1)))
 
 
 def test_a_plan_keeps_its_schedule_and_a_bound_input_is_a_default():
@@ -219,6 +251,8 @@ def test_the_limit_holds_at_every_size_without_a_linker(monkeypatch):
         assert heap.peak_bytes <= 64 << 10
         streamed.append(function.variant is None)
     assert streamed == [False, False, False, True]
+    monkeypatch.setattr("schedopt.compiling.planning.plan_for", None)  # A larger call would not fit either.
+    assert function(pixels((401, 300), np.int32)).shape == (401, 300)
 
 
 def test_a_grey_filter_is_mapped_over_channels():

@@ -49,7 +49,7 @@ def test_files_with_no_inode_are_told_apart_by_their_paths(tmp_path, monkeypatch
     first, again, other = (np.memmap(tmp_path / name, np.uint8, "w+", shape=99) for name in "aab")
     stat = os.stat
     with monkeypatch.context() as patch:
-        patch.setattr("schedopt.streaming.mapped_files._MAPS", tmp_path / "absent")
+        patch.setattr("schedopt.calling.mapped_files._MAPS", tmp_path / "absent")
         patch.setattr(os, "stat", lambda *args, **more: os.stat_result((stat(*args, **more).st_mode, *[0] * 9)))
         found = [overwrites(first, parts_of(each)) for each in (again, other)]
     assert found == [True, False]

@@ -8,6 +8,7 @@ import dask.array
 import h5py
 import numpy as np
 import pytest
+import tifffile
 import xarray
 import zarr
 from support.far_reaching import func, image, pixels, x, y
@@ -90,6 +91,12 @@ def test_only_the_input_itself_is_refused_as_the_output(folder, way):
     output("result")[:] = 0
     schedopt.stream(COPY, source, output("result"))
     assert np.array_equal(output("result")[:], np.asarray(source[:, :]))
+
+
+def test_a_tiff_is_found_under_a_zarr_store(tmp_path):
+    tifffile.imwrite(path := tmp_path / "a.tif", VALUES)
+    with pytest.raises(schedopt.UsageError, match="same place"):
+        schedopt.stream(COPY, zarr.open(tifffile.imread(path, aszarr=True), mode="r"), tifffile.memmap(path))
 
 
 def test_memory_is_compared_element_by_element():

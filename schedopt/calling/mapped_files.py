@@ -59,6 +59,20 @@ def _file_at(address: int) -> MappedFile | None:
     return None
 
 
+def overlap_in_memory(first: np.ndarray, second: np.ndarray) -> bool:
+    """Returns whether two arrays share elements, even through two maps of one file."""
+    if np.shares_memory(first, second):
+        return True
+    maps = mapping_of(first), mapping_of(second)
+    if maps[0] is None or maps[1] is None or maps[0] is maps[1]:
+        return False
+    one, other = file_under(first), file_under(second)
+    if one is None or other is None or one.identity != other.identity:
+        return False
+    (low, high), (other_low, other_high) = byte_range(first, one.origin), byte_range(second, other.origin)
+    return low < other_high and other_low < high
+
+
 def byte_range(array: np.ndarray, origin: int) -> tuple[int, int]:
     """Returns where an array's bytes start and end, counted from the address `origin`."""
     first = address_of(array) - origin
