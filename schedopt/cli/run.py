@@ -30,7 +30,7 @@ _SIZE = "Output extents, or NAME=WxH,NAME=WxH. Default: as the pipeline fixes th
 def run(
     pipeline: flags.Pipeline,
     output: Annotated[list[str], typer.Option("--output", "-o", metavar="[NAME=]FILE", help=_OUTPUT)],
-    more: Annotated[list[str] | None, typer.Argument(metavar="[FILE]...", help=_MORE, show_default=False)] = None,
+    more: Annotated[list[str] | None, typer.Argument(metavar="FILE", help=_MORE, show_default=False)] = None,
     inputs: Annotated[list[str] | None, typer.Option("--input", metavar="[NAME=]FILE", help=_INPUT)] = None,
     axes: Annotated[list[str] | None, typer.Option(metavar="[NAME=]AXES", help=_AXES)] = None,
     as_stored: Annotated[bool, typer.Option("--as-stored", help=_AS_STORED)] = False,
