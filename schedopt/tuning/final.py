@@ -76,7 +76,10 @@ class Final:
         return min(_FINALISTS, 1 + int(_FINALISTS_SHARE * self._tuner.seconds / self._finalist_seconds))
 
     def _finalists(self) -> Iterator[Attempt]:
-        hopeful = [trial for trial in self._tuner.proposals.fastest() if trial.ratio < _HOPEFUL]
+        """The first is the leader with the gains of other runs added, if there are any."""
+        proposals = self._tuner.proposals
+        hopeful = [combined for leader in proposals.fastest()[:1] if (combined := proposals.combined(leader))]
+        hopeful += [trial for trial in proposals.fastest() if trial.ratio < _HOPEFUL]
         return filter(None, map(self._tuner.entries.checked, hopeful[:_MOST_CHECKED]))
 
     def _rematch(self, finalists: list[Attempt]) -> list[tuple[Attempt, Timing]]:

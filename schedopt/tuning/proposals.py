@@ -109,7 +109,7 @@ class Proposals:
         single = [trial for trial in self.timed if len(_other_loops(trial, parent)) == 1]
         changes: dict[str, GroupDecision] = {}
         for trial in sorted(single, key=lambda each: -each.ratio):
-            changes |= _other_loops(trial, parent) if trial.ratio < parent.ratio else {}
+            changes |= _other_loops(trial, parent) if trial.ratio * math.exp(trial.error) < parent.ratio else {}
         around = self.neighbourhoods[parent.is_bare]
         made = around.trial(with_loops(parent.decisions, changes)) if changes else None
         is_new = made and (made.is_guess or made not in self._taken)

@@ -24,11 +24,14 @@ _PARTS_IN_A_ROW, _TRIALS_A_LANE = 2, 3
 _LARGEST_PART = 0.5  # of the stored Funcs
 _LEAST_SHARE = 0.04  # of the time
 
+# This turns the times of a part into ratios for the whole pipeline, each with its error.
+WholeRatios = Callable[[dict[Trial, Timing]], dict[Trial, tuple[float, float]]]
+
 
 class PartHeat(NamedTuple):
     heat: Heat
     trials: list[Trial]
-    whole_ratios: Callable[[dict[Trial, Timing]], dict[Trial, float]]  # what the part's times mean for the whole
+    whole_ratios: WholeRatios
 
 
 class Shortcuts:
@@ -64,10 +67,13 @@ class Shortcuts:
 
         return replace(heat, yardstick=job, entrants=(None,)), ended
 
-    def part_heat(self, heat: Heat, most: float, compile_seconds: float, run_seconds: float) -> PartHeat | None:
+    def part_heat(
+        self, heat: Heat, most: float, compile_seconds: float, run_seconds: float, is_hurried: bool
+    ) -> PartHeat | None:
         """Returns a heat of other loops for one hot group of the leader, or None if it is the turn of whole runs."""
         leader, self._parts_in_a_row = self._proposals.fastest()[0], self._parts_in_a_row + 1
-        if compile_seconds > _QUICK_COMPILE and self._parts_in_a_row <= _PARTS_IN_A_ROW and leader.decisions:
+        is_their_turn = is_hurried or self._parts_in_a_row <= _PARTS_IN_A_ROW
+        if compile_seconds > _QUICK_COMPILE and is_their_turn and leader.decisions:
             around = self._proposals.neighbourhoods[leader.is_bare]
             hot = [name for name in leader.decisions.roots if around.share(name) >= _LEAST_SHARE]
             for output in sorted(set(hot) - self._unfaithful, key=lambda at: (1 + self._visits[at]) / around.share(at)):
@@ -96,12 +102,16 @@ class Shortcuts:
         except SchedoptError:
             return None
 
-        def whole_ratios(timings: dict[Trial, Timing]) -> dict[Trial, float]:
+        def whole_ratios(timings: dict[Trial, Timing]) -> dict[Trial, tuple[float, float]]:
             share = min(each.yardstick_seconds for each in timings.values()) / (leader.ratio * run_seconds)
             if not _agree(share, around.share(output), _PART_AGREES):
                 return {}
             self._unfaithful.discard(output)
-            return {trial: leader.ratio * (1 + min(1, share) * (each.ratio - 1)) for trial, each in timings.items()}
+            share = min(1, share)
+            return {
+                trial: (leader.ratio * (1 + share * (each.ratio - 1)), share * each.error)
+                for trial, each in timings.items()
+            }
 
         heat = replace(heat, yardstick=job, entrants=tuple(entrants), seconds_each=heat.seconds_each / 2, to_beat=1.0)
         return PartHeat(heat, trials, whole_ratios) if trials else None

@@ -22,13 +22,15 @@ from schedopt.tuning.judge import Judge
 from schedopt.tuning.progress import Display
 from schedopt.tuning.proposals import Proposals
 from schedopt.tuning.records import FORMAT, Record, RecordFile
-from schedopt.tuning.shortcuts import Shortcuts
+from schedopt.tuning.shortcuts import Shortcuts, WholeRatios
 from schedopt.tuning.trials import Trial
 
 _SECONDS_EACH, _SHARE_EACH = 0.2, 0.01  # for timing one trial: at most so long, and at most this share of the time
 _PROPOSING_SHARE = 0.06  # of the time that the last heat took
 _RECALLED, _RETIMED = 300, 2  # records that the model learns from, and the best of them that are run again
 _MOST_FAILURES_IN_A_ROW = 24
+_MANY_STORED = 12  # Funcs
+_PART_SECONDS, _ROUNDS_WORTH_STARTING = 1.0, 4
 _LARGEST_RESERVE = 0.45  # of the time
 
 
@@ -104,21 +106,14 @@ class Tuner:
             return False
         self.proposals.refill(min(spare, _PROPOSING_SHARE * self._heat_seconds), [self.untuned])
         heat = Heat(self.yardstick, (), each, self.left)
-        if self.first_timing and not self._waiting:
-            if crop := self._shortcuts.crop_heat(heat, self.run_seconds):
-                self.judge.start(*crop)
-                return True
-            # What parts show must be confirmed by a whole run, so time and a candidate are kept for that.
-            has_room = spare > 2 * round_seconds and allowed > 1
-            if has_room and (
-                part := self._shortcuts.part_heat(heat, allowed - 1, self.compile_seconds, self.run_seconds)
-            ):
-                self._submit(part.heat, part.trials, partial(self._part_ended, part.whole_ratios))
-                return True
+        if self.first_timing and not self._waiting and self._start_shortcut(heat, allowed, spare, round_seconds):
+            return True
         if spare < round_seconds / 2:
             return False
         is_quick = self.first_timing and 2 * round_seconds < min(spare, self.seconds / 12)
         count = int(min(allowed, lanes * (2 if is_quick or not self.judge.is_local else 1)))
+        if not self._started and len(self.footprint.steps) > _MANY_STORED:
+            count = 1  # This may be slow to compile, so the other cores are left to the profiler's build.
         if not (entrants := dict(islice(self._entrants(), count))):
             return False
         best = self.proposals.fastest()
@@ -131,6 +126,19 @@ class Tuner:
         )
         self._submit(heat, list(entrants), self._whole_ended)
         return True
+
+    def _start_shortcut(self, heat: Heat, allowed: float, spare: float, round_seconds: float) -> bool:
+        if crop := self._shortcuts.crop_heat(heat, self.run_seconds):
+            self.judge.start(*crop)
+            return True
+        if spare < _PART_SECONDS or allowed < 2:
+            return False
+        # Whole runs confirm what parts show. When there is no time for them, the rematch does.
+        is_hurried = spare < _ROUNDS_WORTH_STARTING * round_seconds
+        part = self._shortcuts.part_heat(heat, allowed - 1, self.compile_seconds, self.run_seconds, is_hurried)
+        if part:
+            self._submit(part.heat, part.trials, partial(self._part_ended, part.whole_ratios))
+        return bool(part)
 
     def _entrants(self) -> Iterator[tuple[Trial, Entrant | None]]:
         def waiting() -> Iterator[Trial]:
@@ -196,11 +204,9 @@ class Tuner:
             else:
                 self.proposals.observe(trial, timing.ratio, timing.error)
 
-    def _part_ended(
-        self, whole_ratios: Callable[[dict[Trial, Timing]], dict[Trial, float]], timings: dict[Trial, Timing]
-    ) -> None:
-        for trial, ratio in whole_ratios(timings).items():
-            self.proposals.observe(trial, ratio, timings[trial].error / 2, is_guess=True)
+    def _part_ended(self, whole_ratios: WholeRatios, timings: dict[Trial, Timing]) -> None:
+        for trial, (ratio, error) in whole_ratios(timings).items():
+            self.proposals.observe(trial, ratio, error, is_guess=True)
 
     def _recall(self) -> None:
         """Learns from the records of this kind of machine. Their best are run again before they are believed."""
