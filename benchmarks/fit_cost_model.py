@@ -103,7 +103,10 @@ def fit(samples: list[Sample]) -> np.ndarray:
 
 def matrix(samples: list[Sample]) -> np.ndarray:
     return np.array(
-        [[0 if name in NOT_FITTED else sample.features[name] for name in CPU_WEIGHTS.flattened()] for sample in samples]
+        [
+            [0 if name in NOT_FITTED else sample.features.get(name, 0) for name in CPU_WEIGHTS.flattened()]
+            for sample in samples
+        ]
     )
 
 

@@ -51,6 +51,17 @@ class Body:
                 dim[base] = (min(low, offset), max(high, offset))
         return {name: [[(base, *span) for base, span in dim.items()] for dim in dims] for name, dims in spans.items()}
 
+    def loops_of(self, term: Term) -> frozenset[str]:
+        """Returns the loops that a Term is evaluated in: its own, and those around each reduction that it is in."""
+        found, around = term.vars, self._loops_around
+        while around and not (outer := found.union(*(around.get(var, ()) for var in found))) <= found:
+            found = outer
+        return found
+
+    @cached_property
+    def _loops_around(self) -> dict[str, frozenset[str]]:
+        return {loop: term.vars for term in self.terms if term.op == "reduce" for loop in term.factors}
+
     @cached_property
     def has_scattered_reduction(self) -> bool:
         """Halide computes an inline Func with updates over the box around all its uses, so there must be one.

@@ -96,9 +96,11 @@ def _group(facts: PipelineFacts, trace: Trace, inlined: set[str], output: str) -
         for name, computed in tile.computed.items():
             points[name] += count * sum(map(_stores, stages[name], computed.loops))
     times, cycles = trace.realizations.get(output, 1), defaultdict[str, float](float)
-    live = sum(each.bytes / each.copies for each in trace.allocations().values() if each.func in members)
+    held = [each.bytes / each.copies for each in trace.allocations().values() if each.func in members]
     for tile, count, tasks_of_stage in tiles:
-        work = {output: count * (tile.cycles - sum(tile.work.values()) + costs.buffers(tile, min(live, tile.live)))}
+        live = min(sum(held), tile.live)
+        memory = costs.scratch(tile, live) + (costs.page_faults(tile, held, live) if tile.stored else 0)
+        work = {output: count * (tile.cycles - sum(tile.work.values()) + memory)}
         work[output] *= trace.points[output] / points[output]
         for name, each in tile.work.items():
             step = costs.weights.realization if funcs[name].store == INLINE else costs.weights.sliding_step

@@ -69,7 +69,7 @@ class OperationCounter:
         for term in terms:
             if term.op in _FREE or not term.vars or steady(term) is not term:
                 continue
-            times = repeats(self._facts, term.vars)
+            times = repeats(self._facts, body.loops_of(term))
             is_uniform = self._var is not None and self._var not in term.vars
             if is_uniform and hoisted and times == 1:
                 times /= _HOISTED_ITERATIONS

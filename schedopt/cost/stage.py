@@ -126,7 +126,7 @@ def stage_cost(
     clamped = clamped_loads(block, loops.vector) if loops.vector else []
     if clamped and loops.vector:
         at_edges = min(1, 2 * loops.lanes / extents[loops.vector])
-        counts["edge_lane"] += at_edges * loops.lanes * sum(repeats(facts, load.vars) for load in clamped)
+        counts["edge_lane"] += at_edges * loops.lanes * sum(repeats(facts, block.loops_of(load)) for load in clamped)
     rows_read = {(load.name, *(index for index in load.args if loops.vector not in index.vars)) for load in block.loads}
     counts["address_spill"] += max(0, len(rows_read) - _ADDRESS_REGISTERS)
     counts["spill"] += max(0, _reused_vectors(machine, block, loops) - machine.vector_registers)

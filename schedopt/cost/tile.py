@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from schedopt.cost.weights import PREFERENCES, CpuWeights, on_curve
 
 _FRESH_BUFFER_KNOTS = (256 << 10, 2 << 20, 16 << 20, 32 << 20)  # glibc maps the largest afresh for every call.
 _LARGE_TILE_KNOTS = (2 << 20, 16 << 20, 32 << 20)
+_MALLOC_PADDING = 128 << 10  # glibc always keeps this much at the top of a heap.
 _ROUGH_CYCLES_PER_NODE = 0.02
 _REMEMBERED_PARTS = 3000
 _PAGE_BYTES = 4096  # The system scatters pages, so only the address within one decides the cache set.
@@ -39,14 +40,15 @@ class Tile:
     stored: dict[str, End]  # their bytes
     live: End  # the most of those bytes that are live at once
     work: dict[str, End]  # the share of `cycles` that goes to the loops of each member
+    beside: float  # the largest whole buffer of the pipeline's own that the tile touches, and that malloc learns from
 
-    def live_with(self, windows: Mapping[str, tuple[int, int]]) -> End:
-        """Returns the bytes that are live when some members keep only so many rows of one dimension."""
-        live = sum(size for name, size in self.stored.items() if name not in windows) if windows else self.live
+    def held(self, windows: Mapping[str, tuple[int, int]]) -> dict[str, End]:
+        """Returns the bytes of each member's buffer, when some keep only so many rows of one dimension."""
+        held = dict(self.stored)
         for name, (dim, rows) in windows.items():
             low, high = self.computed[name].stored[dim]
-            live = live + self.stored[name] / (high - low + 1) * rows
-        return live
+            held[name] = held[name] / (high - low + 1) * rows
+        return held
 
 
 class _Part(NamedTuple):
@@ -88,7 +90,9 @@ class CpuCosts:
             stored[name] = 0 if name in unstored else part.bytes
         for name, region in needs.items():
             cycles = cycles + self._reading(name, region, group.innermost)
-        return Tile(cycles, computed, stored, _most_live(stored, last_reader), work)
+        wholes = [self._facts.buffer_bytes[name] for name in (output, *needs) if name not in self._facts.boxes]
+        beside = max((size for size in wholes if size <= _FRESH_BUFFER_KNOTS[-1]), default=0)
+        return Tile(cycles, computed, stored, _most_live(stored, last_reader), work, beside)
 
     def _remembered(
         self,
@@ -159,16 +163,21 @@ class CpuCosts:
         ]
         return math.prod(blocks) * self._priced(cost)[2]
 
-    def buffers(self, tile: Tile, live: End, sliding: Collection[str] = (), steps: End = 0) -> End:
-        """Prices what a tile stores, given its working set: the trip through the caches, windows and page faults."""
-        weights = self.weights
-        cycles = sum(tile.stored.values()) * self._cache_curve(live, weights.scratch)
-        # Members as large as whole images fault their pages in. Smaller ones reuse their memory.
-        large = [
-            size for name, size in tile.stored.items() if name not in sliding and np.max(size) > _LARGE_TILE_KNOTS[0]
-        ]
-        faults = sum(size * on_curve(size, _LARGE_TILE_KNOTS, (0.0, *weights.large_tile)) for size in large)
-        return cycles + steps * len(sliding) * weights.sliding_step + faults
+    def scratch(self, tile: Tile, live: End) -> End:
+        """Prices the trip through the caches of what a tile stores, given its working set."""
+        return sum(tile.stored.values()) * self._cache_curve(live, self.weights.scratch)
+
+    def page_faults(self, tile: Tile, held: Collection[End], live: End) -> End:
+        """Prices allocating a tile's buffers once, and freeing them.
+
+        glibc keeps freed memory only up to twice the largest buffer that it has freed, and gives the rest back.
+        """
+        largest = reduce(np.maximum, held, 0)
+        trimmed = np.where(
+            live + _MALLOC_PADDING > 2 * np.maximum(largest, tile.beside), np.maximum(0, live - _MALLOC_PADDING), 0
+        )
+        mapped = live * on_curve(largest, _LARGE_TILE_KNOTS, (0.0, *self.weights.large_tile))
+        return mapped + trimmed * self.weights.trimmed_byte
 
     def whole_buffer(self, name: str) -> End:
         """Prices the allocation of a group's output."""

@@ -68,6 +68,7 @@ class CpuWeights:
     scratch: tuple[Weight, ...]  # a byte that is stored for a tile, by the tile's working set
     fresh_buffer: tuple[Weight, ...]  # a byte of a newly allocated buffer, by its size: large ones fault pages in
     large_tile: tuple[Weight, ...]  # the same for a buffer that each tile allocates anew
+    trimmed_byte: Weight  # a byte of a tile's buffers that malloc gives back to the system, and then faults in again
     # These are not times on a CPU, so they are not fitted.
     code: Weight = 1.0  # a cycle that is charged for generated code, at the prices in Preferences
     device_cycle: Weight = 10.0  # of a GPU, scaled to about the CPU's cycles, for which the prices of memory are set
@@ -121,8 +122,9 @@ class Preferences:
     cpu_code_share: float  # or this share of the whole pipeline's time, if that is more
     gpu_code_term: float
     device_buffer_moves: float  # Device memory is scarce, so a buffer is charged as if it were moved this often.
-    memory_exponent: float  # With no limit, the plan with the least time * peak ** this is chosen,
-    most_slowdown: float  # among those within this factor of the fastest.
+    same_speed: float  # With no limit, the smallest plan within this factor of the fastest is chosen,
+    memory_exponent: float  # unless the plan with the least time * peak ** this is smaller still,
+    most_slowdown: float  # and is within this factor of the fastest.
 
 
 def disturbed(weights: CpuWeights, seed: int, spread: float) -> CpuWeights:

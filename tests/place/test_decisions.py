@@ -8,7 +8,7 @@ from msgspec.structs import replace as with_fields
 
 from schedopt.cost.weights import CPU_WEIGHTS
 from schedopt.moves.place import rules
-from schedopt.moves.place.decisions import Decisions, Restrictions, Tiling
+from schedopt.moves.place.decisions import Decisions, Restrictions
 from schedopt.moves.place.features import features
 from schedopt.moves.place.move import PlaceMove
 from schedopt.problem.options import Options
@@ -60,7 +60,7 @@ def test_a_changed_tile_is_written_and_priced():
     move = move_for()
     decisions = move.proposal(Restrictions(), None).decisions
     *others, (output, group) = decisions.groups
-    serial = with_fields(group, tilings=tuple(Tiling(each.sizes, each.row) for each in group.tilings))
+    serial = with_fields(group, tilings=tuple(with_fields(each, parallel=False) for each in group.tilings))
     changed = replace(decisions, groups=(*others, (output, serial)))
 
     def parallel_loops(each):

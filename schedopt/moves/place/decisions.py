@@ -24,6 +24,8 @@ class Restrictions:
     helper_funcs: bool = True  # wrappers, staged inputs, register tiles, rfactor and compute_with
     shared_memory: float = 0.9  # the share of a GPU block's that may be planned; Halide's regions may be larger
     most_block_points: int | None = None  # of one iteration of a CPU's innermost loops, which no tile can be less than
+    hoisting: bool = True
+    fusing_loops: bool = True
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,9 @@ class Decisions:
     def changing(self, changes: Mapping[str, FuncDecision]) -> "Decisions":
         """Returns these with other decisions for some Funcs, and with the loops open again."""
         return Decisions(self.setting, self.var_names, tuple({**self.of, **changes}.items()))
+
+    def restricted(self, **changes: Any) -> "Decisions":
+        return replace(self, setting=replace(self.setting, restrictions=replace(self.setting.restrictions, **changes)))
 
     def to_json(self) -> str:
         return msgspec.json.encode(self).decode()

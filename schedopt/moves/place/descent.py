@@ -13,20 +13,27 @@ _FIRST_PRICE = 0.1  # cycles a byte
 _PRICE_GROWTH = 3
 _PATIENCE = 10  # In this many rounds with no lower peak, the prices grow sixty thousand times.
 _ROUNDS = 150
-_BALANCING_BUDGET = 1800  # groups priced, of which a few hundred take a second
-_SMALL_BYTES = 192 << 10  # Below this, a lower peak is worth no time.
+_BALANCING_BUDGET = 2400  # groups priced, of which a few hundred take a second
+_SMALL_BYTES = 64 << 10  # Below this, a lower peak is worth no time.
+_SAME_SIZE = 1.1  # Nor is a peak that is lower by less than this.
+_MODEST_BYTES = 192 << 10
 _ROOM_KIB = [round(16 * 1.5**step) for step in range(24)]
 
 
 def best_of(proposals: Sequence[Proposal], limit: float | None) -> Proposal:
-    """Returns the fastest that fits. With no limit, a little time is given up where that saves much memory."""
+    """Returns the fastest that fits.
+
+    With no limit, it is the smallest of those that are nearly the fastest, unless a slower one is far smaller still.
+    """
     if limit is not None:
         return min(proposals, key=lambda proposal: (max(proposal.peak, limit), proposal.cycles))
-    slowest = PREFERENCES.most_slowdown * min(proposal.cycles for proposal in proposals)
-    return min(
-        (proposal for proposal in proposals if proposal.cycles <= slowest),
-        key=lambda proposal: proposal.cycles * (proposal.peak + _SMALL_BYTES) ** PREFERENCES.memory_exponent,
+    fastest = min(proposal.cycles for proposal in proposals)
+    smallest = min(each.peak for each in proposals if each.cycles <= PREFERENCES.same_speed * fastest)
+    far_smaller = min(
+        (each for each in proposals if each.cycles <= PREFERENCES.most_slowdown * fastest),
+        key=lambda each: each.cycles * (each.peak + _MODEST_BYTES) ** PREFERENCES.memory_exponent,
     )
+    return best_of(proposals, max(_SAME_SIZE * min(smallest, far_smaller.peak), _SMALL_BYTES))
 
 
 class Descent:
@@ -52,25 +59,30 @@ class Descent:
                 self._found.append((priced, grouping))
                 yield grouping
 
-    def best(self, limit: float | None, lean: float = 0.0) -> Proposal:
-        """Returns the fastest that fits, or the smallest found if none does. `lean` is that of Grouping.within."""
+    def best(self, limit: float | None) -> Proposal:
+        """Returns the fastest that fits, or the smallest found if none does."""
         if limit is None:
             return self._balanced()
         tried = []
         for grouping in self.groupings():
-            tried.append(grouping.within(limit, lean))
+            tried.append(grouping.within(limit))
             if grouping.peak <= limit:
                 break
         return best_of(tried, limit)
 
     def _balanced(self) -> Proposal:
-        tried: list[Proposal] = []
+        tried, slowest = list[Proposal](), math.inf
         for grouping in self.groupings(_BALANCING_BUDGET * self._effort):
             floor = max(grouping.held.values())
-            tried += (ways := [grouping.within(floor + (room << 10)) for room in _ROOM_KIB])
-            slowest = PREFERENCES.most_slowdown * min(way.cycles for way in tried)
-            if min(way.cycles for way in ways) > slowest or floor < _SMALL_BYTES:
+            ways = [grouping.within(floor + (room << 10)) for room in _ROOM_KIB]
+            if min(way.cycles for way in ways) > slowest:
                 break
+            tried += ways
+            if best_of(tried, None).peak <= _SMALL_BYTES:
+                break
+            # Only the end of large whole buffers is worth a slower grouping.
+            slowdown = PREFERENCES.same_speed if floor < _MODEST_BYTES else PREFERENCES.most_slowdown
+            slowest = slowdown * min(way.cycles for way in tried)
         return best_of(tried, None)
 
     def _descend(self) -> Iterator[Grouping]:

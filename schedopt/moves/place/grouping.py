@@ -59,15 +59,12 @@ class Grouping:
             peak = max(peak, self.held[name] + int(max(stage.scratch[at] for stage, at in picks)))
         return Proposal(replace(self._decisions, groups=tuple(groups)), cycles * self._space.facts.slices, peak)
 
-    def within(self, limit: float, lean: float = 0.0) -> Proposal:
-        """Takes the fastest tiles that fit beside the whole buffers, or else the smallest.
-
-        A positive `lean` favours smaller tiles than the cost model would, and a negative one larger.
-        """
+    def within(self, limit: float) -> Proposal:
+        """Takes the fastest tiles that fit beside the whole buffers, or else the smallest."""
 
         def price(output: str, stage: Options) -> np.ndarray:
             room = max(limit - self.held[output], stage.scratch[stage.cycles < np.inf].min())
-            return np.where(stage.scratch <= room, stage.cycles * (stage.scratch + 1) ** lean, np.inf)
+            return np.where(stage.scratch <= room, stage.cycles, np.inf)
 
         return self.choosing(price)
 

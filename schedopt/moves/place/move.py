@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache
 
 from schedopt.analysis.gpu_support import check_limits
-from schedopt.cost.weights import CPU_WEIGHTS, CpuWeights, disturbed
+from schedopt.cost.weights import CPU_WEIGHTS, CpuWeights
 from schedopt.errors import PipelineError, ScheduleError
 from schedopt.ir.gpu import gpu_api
 from schedopt.ir.graph import INLINE
@@ -31,15 +31,15 @@ from schedopt.solvers.tightening import Shot, tightened
 RESTRICTIONS = (
     Restrictions(),
     Restrictions(shifting_inwards=False, shared_memory=0.5),
-    Restrictions(sliding=False, shifting_inwards=False, helper_funcs=False, shared_memory=0.5),
-    Restrictions(False, False, False, False, False, 0.0),
-    Restrictions(False, False, False, False, False, 0.0, most_block_points=1),
+    Restrictions(sliding=False, shifting_inwards=False, helper_funcs=False, shared_memory=0.5, hoisting=False),
+    Restrictions(False, False, False, False, False, 0.0, hoisting=False),
+    Restrictions(False, False, False, False, False, 0.0, most_block_points=1, hoisting=False),
 )
 _NARROW_BLOCKS = (16, 8, 4, 1)
-_ALTERNATIVE_SEARCHES = 60
 _LEAST_TIGHTENING = 0.1
 _MOST_EXCESS = 1.1  # of the lowered peak over the search's own estimate
 _MOST_EXCESS_FOR_REGISTER_TILES = 2.0
+_INFLATED, _NEGLIGIBLE_EXCESS = 1.25, 16 << 10
 _NEGLIGIBLE_BYTES = 256 << 10
 _WORTH_SLICING = 2 << 20
 
@@ -92,19 +92,6 @@ class PlaceMove:
         picks = {round(index * (len(groupings) - 1) / max(1, count - 1)) for index in range(count)}
         return (self.within(groupings[pick].peak) if pick else self.balanced() for pick in sorted(picks))
 
-    def alternatives(self, limit: int | None) -> Iterator[Attempt]:
-        """Yields other plans that may be the fastest, for runs to decide among.
-
-        The first have other tile sizes. The rest are what the search finds if the machine is somewhat unlike the cost
-        model's, which varies the fusion, the layouts, the vectors and the register tiles too.
-        """
-        for seed in range(_ALTERNATIVE_SEARCHES):
-            setting, spread = self.setting(Restrictions(sliding=seed % 3 != 1)), min(1.0, seed / 4)
-            descent = Descent(self.space(setting, disturbed(CPU_WEIGHTS, seed, spread)), self._options.effort)
-            for lean in (0.0,) if seed else (0.0, -0.1, 0.1):
-                with contextlib.suppress(RejectedPlan):
-                    yield self.attempt(descent.best(math.inf if limit is None else limit, lean).decisions)
-
     def setting(self, restrictions: Restrictions) -> Setting:
         return Setting(restrictions, self._factorings if restrictions.helper_funcs else ())
 
@@ -152,9 +139,22 @@ class PlaceMove:
         with contextlib.suppress(RejectedPlan):
             sliced = self._sliced(whole, limit)
             # Halide may find that a slice needs more than our own regions say.
-            if (attempt := self.attempt(sliced.decisions)).peak <= _MOST_EXCESS * whole.peak:
-                return Shot(attempt, sliced.peak, attempt.peak)
-        return Shot(attempt := self.attempt(whole.decisions), whole.peak, attempt.peak)
+            if (shot := self._deflated(sliced)).measured <= _MOST_EXCESS * whole.peak:
+                return shot
+        return self._deflated(whole)
+
+    def _deflated(self, proposal: Proposal) -> Shot[Attempt]:
+        """Halide may lose the bounds of hoisted storage or of a fused loop. The same plan is then tried without."""
+        decisions, most = proposal.decisions, _INFLATED * proposal.peak + _NEGLIGIBLE_EXCESS
+        try:
+            best = self.attempt(decisions)
+        except RejectedPlan:
+            best = self.attempt(decisions.restricted(hoisting=False))
+        for plainer in (decisions.restricted(hoisting=False), decisions.restricted(hoisting=False, fusing_loops=False)):
+            with contextlib.suppress(RejectedPlan):
+                if best.peak > most and _MOST_EXCESS * (other := self.attempt(plainer)).peak < best.peak:
+                    best = other
+        return Shot(best, proposal.peak, best.peak)
 
     def _first_sound(self, limit: int | None, ladder: tuple[Restrictions, ...]) -> Shot[Attempt]:
         """Returns the best plan of the first restrictions that give one."""

@@ -77,7 +77,8 @@ class StripBackend:
         launches = sum(
             _is_parallel(graph.funcs[name]) or not self._roles[name].authored for name in (func.name, *moved)
         )
-        each = (tile.cycles + costs.buffers(tile, tile.live / busy)) / busy + launches * costs.weights.launch
+        memory = costs.scratch(tile, tile.live / busy) + costs.page_faults(tile, tile.stored.values(), tile.live)
+        each = (tile.cycles + memory) / busy + launches * costs.weights.launch
         return Options(
             each * extents[row] / rows + fixed,
             tile.live + inner + 0 * rows,

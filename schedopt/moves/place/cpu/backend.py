@@ -66,7 +66,7 @@ class CpuBackend:
     def _options(self, group: GroupLoops, stage: int, decided: object) -> Options:
         """Prices the tile shapes of one stage, with members for each tile and with windows along each row."""
         output, *members = group.stages
-        cost, threads = group.stages[output][stage], self._machine.threads
+        cost, costs, threads = group.stages[output][stage], self.costs, self._machine.threads
         if isinstance(decided, Tiling):
             grid = self._grid(output, stage, cost, [dict(decided.sizes)], [decided.row] if decided.row else [])
             rows, sharings = [decided.row], [decided.parallel]
@@ -83,11 +83,13 @@ class CpuBackend:
             windows = sliding_members(self._facts, self._restrictions, group, row)
             if row and not windows:
                 continue
-            live = tile.live_with({name: (window.dim, window.folded_rows) for name, window in windows.items()})
-            each = tile.cycles + self.costs.buffers(tile, live, windows, grid.rows[row] if row else 0)
+            held = tile.held({name: (window.dim, window.folded_rows) for name, window in windows.items()})
+            live = sum(held.values()) if windows else tile.live
+            each = tile.cycles + costs.scratch(tile, live) + costs.page_faults(tile, held.values(), live)
+            each = each + (grid.rows[row] * len(windows) * costs.weights.sliding_step if row else 0)
             for parallel in sharings:
                 ways.append((row, parallel))
-                cycles.append(ones * self.costs.on_the_clock(each * grid.tiles, grid.tasks if parallel else None))
+                cycles.append(ones * costs.on_the_clock(each * grid.tiles, grid.tasks if parallel else None))
                 scratch.append(ones * live * (np.minimum(grid.tasks, threads) if parallel else 1))
         has_no_loop = tile.computed and not self._facts.extents(output, stage)  # for the members to be computed at
         return Options(

@@ -28,6 +28,7 @@ class TileLoops(NamedTuple):
     threads: int = 1
     holds_members: bool = False
     parallel_rows: bool = False  # for a stage that has no tiles, whether its outermost loop is parallel
+    fuses: bool = True  # whether several loops over tiles may be fused into the parallel one
 
 
 def write_loops(
@@ -80,7 +81,7 @@ def write_loops(
     for var in unrolled_rvars:
         stage.add("unroll", stage.names[var])
 
-    for left in range(shared - 1, 0, -1):
+    for left in range(len(shared) - 1, 0, -1):
         fused = stage.fresh("", "tile" if len(outer) == 2 else f"tasks{left if left > 1 else ''}")
         stage.add("fuse", outer[-2], outer[-1], fused)
         outer[-2:] = [fused]
@@ -98,12 +99,16 @@ def write_loops(
 
 def _split_tiles(
     stage: StageLoops, sizes: Mapping[str, int], tiles: TileLoops, vector: str | None
-) -> tuple[list[str], int]:
-    """Returns the loops over tiles, innermost first, and how many of the outermost are shared among threads."""
+) -> tuple[list[str], list[str]]:
+    """Returns the loops over tiles, innermost first, and the Vars of the outermost ones, which threads share."""
     order = sorted(sizes, key=lambda var: (var not in stage.rvars, var != vector, var != tiles.row))
+    pure = [var for var in reversed(order) if var in stage.pure] if tiles.threads > 1 else []
+    if pure and not tiles.fuses:
+        pure = [max(pure, key=tiles.counts.__getitem__)]
+        order.sort(key=pure.__contains__)
     shared: list[str] = []
-    for var in reversed(order) if tiles.threads > 1 else ():
-        if var in stage.pure and math.prod(map(tiles.counts.__getitem__, shared)) < _TASKS_PER_THREAD * tiles.threads:
+    for var in pure:
+        if math.prod(map(tiles.counts.__getitem__, shared)) < _TASKS_PER_THREAD * tiles.threads:
             shared.append(var)
     outer: list[str] = []
     for var in order:
@@ -121,4 +126,4 @@ def _split_tiles(
         factor, tail = (tiles.capped or sizes[var], SHIFT_INWARDS) if var == tiles.shifted else (sizes[var], GUARD)
         tile, stage.names[var] = stage.split(var, name, inner, factor, tail)
         outer.append(tile)
-    return outer, len(shared)
+    return outer, shared

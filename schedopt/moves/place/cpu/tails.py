@@ -35,6 +35,8 @@ class Tails:
             return Tail()
         if stage.name not in facts.graph.outputs and self._looks_up_with_garbage(stage):
             return Tail()
+        if self._reads_in_blocks(stage, block):
+            return Tail()
         found = [facts.least_extents.conditions(stage.name, var, size) for var, size in block.items()]
         if (
             None in found
@@ -52,6 +54,11 @@ class Tails:
             and not any(facts.graph.funcs[reader].extern for reader in facts.graph.consumers[stage.name])
             and facts.can_round_up(facts.bodies.of(*stage), block)
         )
+
+    def _reads_in_blocks(self, stage: Definition, block: Mapping[str, int]) -> bool:
+        """A load at x % 16 is dense only if Halide knows that the vector starts at a multiple, which shifting hides."""
+        indices = (load.args for load in self._facts.bodies.of(*stage).loads)
+        return any(index.op == "mod" and index.args[0].name in block for args in indices for index in args)
 
     def _looks_up_with_garbage(self, stage: Definition) -> bool:
         """A shifted vector may read points of a producer that were never computed. They must not become addresses."""

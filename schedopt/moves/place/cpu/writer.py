@@ -15,6 +15,8 @@ from schedopt.moves.place.backend import Fusion, Written
 from schedopt.moves.place.cpu.accumulators import Accumulator, accumulators
 from schedopt.moves.place.cpu.inner_loops import InnerLoopChooser, definitions
 from schedopt.moves.place.cpu.loops import TileLoops, write_loops
+from schedopt.moves.place.cpu.packed_sums import packed_steps
+from schedopt.moves.place.cpu.selectors import selecting_rvars
 from schedopt.moves.place.cpu.siblings import siblings
 from schedopt.moves.place.cpu.sliding import Window, windows
 from schedopt.moves.place.cpu.tails import Tail
@@ -166,9 +168,8 @@ class GroupWriter:
             last = row or [var for var in extents if var not in block or len(block) == len(extents)][-1]
             sizes[last] = -(-extents[last] // block.get(last, 1)) * block.get(last, 1)
         counts = {var: -(-extents[var] // size) for var, size in sizes.items()}
-        tiles = TileLoops(
-            sizes, counts, row, threads=facts.case.threads if tiling.parallel else 1, holds_members=bool(tiling.members)
-        )
+        threads, fuses = facts.case.threads if tiling.parallel else 1, self._tails.restrictions.fusing_loops
+        tiles = TileLoops(sizes, counts, row, threads=threads, holds_members=bool(tiling.members), fuses=fuses)
         slides = any(window.rows > 1 for window in tiling.windows.values())
         if not (row and row in sizes and slides and self._tails.restrictions.shifting_inwards):
             return tiles
@@ -182,7 +183,7 @@ class GroupWriter:
         facts, number, label = self._facts, stage.number, self.stored_as[stage.name]
         func = facts.func(stage.name, stage.name in self._fusion.wrapped)
         has_accumulators = self._has_accumulators(stage, cost)
-        rvars = list(short_rvars(facts, stage.name, number)) if cost.loops.unrolls_rvars and number else []
+        rvars = [] if cost.loops.reduces_across_lanes else self._unrolled_rvars(stage, stage.name, number, cost.loops)
         constant = facts.constant[stage.name]
         shape = sorted(cost.conditions) if facts.may_unroll(stage.name, stage.inlined) else []
 
@@ -214,6 +215,12 @@ class GroupWriter:
         self._reductions(stage, cost, label)
         return tile_loop
 
+    def _unrolled_rvars(self, stage: Definition, name: str, number: int, loops: InnerLoops) -> list[str]:
+        """Returns those of the stage itself, or of a stage of a reduction that is inlined into it."""
+        short = short_rvars(self._facts, name, number) if loops.unrolls_rvars else ()
+        inlined = self._facts.bodies.inlined_in(name, stage.inlined)
+        return list(dict.fromkeys([*short, *selecting_rvars(self._facts, name, number, inlined)]))
+
     def _has_accumulators(self, stage: Definition, cost: StageCost) -> bool:
         return bool(cost.loops.unrolled and accumulators(self._facts, stage, cost.loops.block))
 
@@ -228,7 +235,7 @@ class GroupWriter:
                 func = facts.graph.funcs[name]
                 for number in () if func.has_loop_directives else range(1, len(func.stages)):
                     own = StageLoops(func, number, self._labels[name])
-                    for var in short_rvars(facts, name, number) if loops.unrolls_rvars else ():
+                    for var in self._unrolled_rvars(stage, name, number, loops):
                         own.add("unroll", own.names[var])
                     self._add(own.directives)
                 if name == stage.name:
@@ -251,6 +258,8 @@ class GroupWriter:
                 rounds = self._tails.can_round_up(Definition(name, number, inlined), {var: block[var]})
                 inner[var] = own.split(var, None, own.fresh(var, "in"), block[var], ROUND_UP if rounds else GUARD)[1]
             pair = [own.names.pop(facts.dot_products[name])] if number and name in facts.dot_products else []
+            if not pair and vector and (steps := packed_steps(facts, name, number, inlined)):
+                pair = own.split(own.rvars[0], None, "packed", steps)[1:]
             own.reorder([*pair, *inner.values(), *own.names.values()])
             if pair:  # Halide turns a vectorized sum of two products into one instruction, such as pmaddwd.
                 own.add("atomic")
@@ -260,7 +269,7 @@ class GroupWriter:
                 if var == vector and lanes < block[var]:  # LLVM spills a vector whose width is no power of two.
                     own.add("vectorize", loop, lanes, GUARD)
                 own.add("vectorize" if var == vector and lanes == block[var] else "unroll", loop)
-            for var in short_rvars(facts, name, number) if loops.unrolls_rvars and not pair else ():
+            for var in () if pair else self._unrolled_rvars(stage, name, number, loops):
                 own.add("unroll", own.names[var])
             if not pair:  # Its guards go when the consumer's loops are partitioned.
                 own.add("never_partition_all")
@@ -285,6 +294,8 @@ class GroupWriter:
                     folded = arg_label(func, func.args[window.dim])
                     self._add([Directive(label, "fold_storage", (folded, window.folded_rows))])
                 reason = f"a window of {window.rows} rows slides along {level} in each {tiling.name} of {output}"
+            elif self._tails.restrictions.hoisting:  # Halide would allocate it again for each step.
+                self._add([Directive(label, "hoist_storage", (output, tile_loop))])
         self._add([Directive(label, "compute_at", (output, level))])
         self.written.reasons[label] = reason
 
