@@ -39,7 +39,7 @@ class Entries:
     def others(self) -> Iterator[Trial]:
         """Yields the plans of the other moves, which a run may show to be faster than the cost model thought."""
         competition = self.competition
-        attempts = [competition.reordered] if competition.baseline is competition.problem.given else []
+        attempts = [competition.reordered] if competition.problem.is_author_scheduled else []
         if (
             "recompute" in competition.allowed
             and competition.limit is not None
