@@ -1,7 +1,6 @@
 """Runs heats on this machine. It compiles on several cores at once, and times only while nothing is compiled."""
 
 import contextlib
-import getpass
 import math
 import os
 import platform
@@ -50,7 +49,8 @@ def lane_count() -> int:
 def run_on_worker(heat: Heat) -> HeatResult:
     """Runs one heat for an executor. Workers on one machine take turns, or they would spoil each other's times."""
     deadline = time.monotonic() + heat.seconds_in_all
-    with FileLock(Path(tempfile.gettempdir(), f"schedopt-timing-{getpass.getuser()}.lock")), Bench() as bench:
+    user = os.getuid() if hasattr(os, "getuid") else ""  # On Windows each user has a temporary folder.
+    with FileLock(Path(tempfile.gettempdir(), f"schedopt-timing{user}.lock")), Bench() as bench:
         return bench.run(heat, deadline)
 
 

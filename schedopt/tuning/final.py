@@ -13,6 +13,7 @@ from schedopt.moves.attempt import Attempt
 from schedopt.results.measurement import Measurement
 from schedopt.results.tuning import Tuning
 from schedopt.tuning.heats import Entrant, Heat, HeatResult, Timing
+from schedopt.tuning.trials import Trial
 from schedopt.tuning.tuner import Tuner
 from schedopt.units import format_seconds
 from schedopt.verify import verify
@@ -49,7 +50,7 @@ class Final:
         self._seconds_each = min(
             self._seconds_each, max(_SHORTEST_REMATCH, _REMATCH_SHARE * (tuner.seconds - tuner.left))
         )
-        timings = self._rematch(list(islice(self._finalists(), self._finalist_count)))
+        timings = self._rematch(dict(islice(self._finalists(), self._finalist_count)))
         winner, timing = favourite, None
         for attempt, found in sorted(timings, key=lambda pair: pair[1].ratio):
             if attempt is not favourite and _is_clearly_faster(found) and (sound := self._sound(attempt, found)):
@@ -75,21 +76,24 @@ class Final:
     def _finalist_count(self) -> int:
         return min(_FINALISTS, 1 + int(_FINALISTS_SHARE * self._tuner.seconds / self._finalist_seconds))
 
-    def _finalists(self) -> Iterator[Attempt]:
+    def _finalists(self) -> Iterator[tuple[Trial, Attempt]]:
         """The first is the leader with the gains of other runs added, if there are any."""
         proposals = self._tuner.proposals
         hopeful = [combined for leader in proposals.fastest()[:1] if (combined := proposals.combined(leader))]
-        hopeful += [trial for trial in proposals.fastest() if trial.ratio < _HOPEFUL]
-        return filter(None, map(self._tuner.entries.checked, hopeful[:_MOST_CHECKED]))
+        hopeful += [trial for trial in proposals.fastest(with_guesses=True) if trial.ratio < _HOPEFUL]
+        checked = (
+            (trial, self._tuner.entries.checked(trial)) for trial in list(dict.fromkeys(hopeful))[:_MOST_CHECKED]
+        )
+        return ((trial, attempt) for trial, attempt in checked if attempt)
 
-    def _rematch(self, finalists: list[Attempt]) -> list[tuple[Attempt, Timing]]:
+    def _rematch(self, finalists: dict[Trial, Attempt]) -> list[tuple[Attempt, Timing]]:
         """Times each finalist in turns with the untuned plan. With none, that plan is timed for its own figures."""
         tuner, results = self._tuner, list[HeatResult | str]()
         if tuner.judge.is_busy:
             tuner.judge.abandon()
         if not tuner.first_timing or (not finalists and tuner.first_timing.yardstick_heap_bytes is not None):
             return []
-        entrants = tuple(Entrant.of(each.result.candidate.snapshot) for each in finalists) or (None,)
+        entrants = tuple(Entrant.of(each.result.candidate.snapshot) for each in finalists.values()) or (None,)
         seconds = _GRACE_SECONDS + 4 * self.seconds_needed()
         tuner.judge.start(Heat(tuner.yardstick, entrants, self._seconds_each, seconds, is_rematch=True), results.append)
         if tuner.judge.is_busy:
@@ -97,7 +101,10 @@ class Final:
         result = results[0] if results else "it did not end in time"
         outcomes = [result] if isinstance(result, str) else result.outcomes
         self._notes += [f"a rematch could not be run: {why}" for why in dict.fromkeys(outcomes) if isinstance(why, str)]
-        pairs = zip(finalists or [tuner.entries.favourite], outcomes, strict=False)
+        if not isinstance(result, str):
+            timed = zip(finalists, outcomes, strict=False)
+            tuner.keep({trial: each for trial, each in timed if isinstance(each, Timing)}, result.processor, True)
+        pairs = zip(finalists.values() or [tuner.entries.favourite], outcomes, strict=False)
         return [(attempt, outcome) for attempt, outcome in pairs if isinstance(outcome, Timing)]
 
     def _sound(self, attempt: Attempt, timing: Timing) -> Attempt | None:

@@ -4,7 +4,6 @@ import hashlib
 import math
 import statistics
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -28,6 +27,7 @@ from schedopt.tuning.trials import Trial
 _SECONDS_EACH, _SHARE_EACH = 0.2, 0.01  # for timing one trial: at most so long, and at most this share of the time
 _PROPOSING_SHARE = 0.06  # of the time that the last heat took
 _RECALLED, _RETIMED = 300, 2  # records that the model learns from, and the best of them that are run again
+_RECALLING_SHARE = 0.1  # of the time
 _MOST_FAILURES_IN_A_ROW = 24
 _MANY_STORED = 12  # Funcs
 _PART_SECONDS, _ROUNDS_WORTH_STARTING = 1.0, 4
@@ -182,7 +182,7 @@ class Tuner:
                 self.proposals.observe(self.untuned, 1.0)
                 self._recall()
             if is_whole:
-                self._keep(timings, result.processor, heat.yardstick is self.yardstick)
+                self.keep(timings, result.processor, heat.yardstick is self.yardstick)
             if result.processor != self.processor:
                 self.unlike += len(timings)
                 return
@@ -216,17 +216,17 @@ class Tuner:
                 record.untuned_seconds if record.untuned == self._untuned_name else self.run_seconds
             )
 
-        recalled = Counter[Trial]()
+        recalled, end = dict[Trial, None](), time.monotonic() + _RECALLING_SHARE * self.seconds
         for record in sorted((each for each in self._records if each.machine == self.processor), key=ratio)[:_RECALLED]:
-            trial = self.entries.recalled(record.decisions, record.is_bare) if self.left > self.seconds / 2 else None
+            trial = self.entries.recalled(record.decisions, record.is_bare) if time.monotonic() < end else None
             if trial and trial is not self.untuned:
                 self.proposals.observe(trial, ratio(record), is_guess=True)
-                recalled[trial] += 1
+                recalled[trial] = None
         self.resumed = len(recalled)
         hopeful = (trial for trial in sorted(recalled, key=lambda each: each.ratio) if trial.ratio < 1)
         self._waiting += islice(filter(self.entries.may_fit, hopeful), _RETIMED)
 
-    def _keep(self, timings: dict[Trial, Timing], processor: Processor, is_whole: bool) -> None:
+    def keep(self, timings: dict[Trial, Timing], processor: Processor, is_whole: bool) -> None:
         if not self._file or not (is_whole or processor == self.processor):
             return
         records = []

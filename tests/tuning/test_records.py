@@ -21,13 +21,16 @@ def tuned(folder, candidates, processor=PROCESSOR, **options):
 
 
 def test_a_second_call_runs_only_new_plans_and_the_best_old_ones(tmp_path):
-    assert tuned(tmp_path, 10).tuning.resumed == 0
+    plan = tuned(tmp_path, 10)
+    assert plan.tuning.resumed == 0
+    graph = plan.candidate.problem.graph
     [path] = tmp_path.iterdir()
-    assert len(first := list(read_records(path))) == 10
+    first = list(read_records(path))
+    assert len(known := {each.decisions for each in first}) == 10
     assert tuned(tmp_path, 20).tuning.resumed == 9
-    first_heat = 4  # It starts before the machine is known.
-    later = list(read_records(path))[10 + first_heat :]
-    assert len({each.decisions.groups for each in later} & {each.decisions.groups for each in first}) <= 2
+    later = {each.decisions.renamed_for(graph) for each in list(read_records(path))[len(first) :]}
+    # The first heat, of four, starts before the machine is known. Then the two best are run again.
+    assert len(later - {each.renamed_for(graph) for each in known}) >= 20 - 4 - 2
 
 
 def test_records_of_format_1_open_whole_and_are_gone_on_from(tmp_path):
@@ -56,7 +59,7 @@ def test_damaged_lines_cost_only_themselves(tmp_path):
     path.write_bytes("\r\n".join(["\ufeff" + line, "", later, foreign, line[:90]]).encode())
     with pytest.warns(schedopt.SchedoptWarning) as told:
         assert tuned(tmp_path, 1).tuning.resumed == 1
-        assert len(list(read_records(path))) == 2
+        assert len(list(read_records(path))) == 3  # with the untuned plan, and the old one's rematch
     assert "2 are damaged" in str(told[0].message) and "1 are of a later format" in str(told[1].message)
     path.write_text(illegal, encoding="utf-8")
     assert tuned(tmp_path, 1).tuning.resumed == 0

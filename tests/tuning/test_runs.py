@@ -37,7 +37,7 @@ def test_the_command_saves_a_schedule_that_fits(tmp_path, monkeypatch):
     assert 0 < data["tuning"]["after"]["peak_bytes"] <= 32 << 10
     assert Path("best.sched").read_text(encoding="utf-8") == data["schedule"]
     assert command("check", "blur", "best.sched").status == 0
-    assert len(next(Path("runs").iterdir()).read_text(encoding="utf-8").splitlines()) == 3
+    assert len(next(Path("runs").iterdir()).read_text(encoding="utf-8").splitlines()) >= 3
 
 
 def test_tune_runs_on_a_dask_cluster():
