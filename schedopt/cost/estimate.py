@@ -23,6 +23,7 @@ from schedopt.ir.graph import INLINE, ROOT, depth_first
 from schedopt.ir.trace import Trace
 
 _GPU_LOOPS = ("gpu_block", "gpu_thread")
+_TINY_BYTES = 1024
 
 
 def estimate_cycles(facts: PipelineFacts, trace: Trace) -> dict[str, float]:
@@ -80,7 +81,10 @@ def _group(facts: PipelineFacts, trace: Trace, inlined: set[str], output: str) -
         ]
         for name in (output, *members)
     }
-    levels = {level.var for name in members if (level := graph.storage_level(name)).func == output}
+    buffers = [each for each in trace.allocations().values() if each.func in members]
+    # A few values on the stack have constant bounds and no allocation, so their loop is no tile.
+    tiny = {each.func for each in buffers if each.memory == "stack" and each.bytes <= _TINY_BYTES * each.copies}
+    levels = {level.var for name in set(members) - tiny if (level := graph.storage_level(name)).func == output}
     tiles, points = [], defaultdict[str, float](float)
     for number, whole in enumerate(facts.regions.whole[output].loops):
         nest = nest_of(facts, output, number)
@@ -96,7 +100,7 @@ def _group(facts: PipelineFacts, trace: Trace, inlined: set[str], output: str) -
         for name, computed in tile.computed.items():
             points[name] += count * sum(map(_stores, stages[name], computed.loops))
     times, cycles = trace.realizations.get(output, 1), defaultdict[str, float](float)
-    held = [each.bytes / each.copies for each in trace.allocations().values() if each.func in members]
+    held = [each.bytes / each.copies for each in buffers]
     for tile, count, tasks_of_stage in tiles:
         live = min(sum(held), tile.live)
         memory = costs.scratch(tile, live) + (costs.page_faults(tile, held, live) if tile.stored else 0)
@@ -104,6 +108,7 @@ def _group(facts: PipelineFacts, trace: Trace, inlined: set[str], output: str) -
         work[output] *= trace.points[output] / points[output]
         for name, each in tile.work.items():
             step = costs.weights.realization if funcs[name].store == INLINE else costs.weights.sliding_step
+            step = costs.weights.iteration if name in tiny else step
             further = max(0, trace.realizations.get(name, 1) - count * times) / len(tiles)
             work[name] = count * each * trace.points[name] / points[name] + further * step
         total = sum(work.values())

@@ -101,6 +101,14 @@ def test_the_estimate_for_whole_plans_ranks_plain_schedules(target):
     assert both < min(half, scalar / 2)
 
 
+def test_a_few_values_on_the_stack_are_priced_about_as_if_they_were_inlined():
+    def cycles(text):
+        directives = schedopt.Schedule.parse(text).directives
+        return sum(Problem(blur()[0], (640, 480), None, AVX2, 1, directives).given.cycles.values())
+
+    assert cycles("rows.compute_at(out, x)") < 2 * cycles("rows.compute_inline()")
+
+
 @pytest.mark.parametrize("side", [777, 2048, 4096])
 def test_a_large_matrix_product_packs_a_panel_in_parallel_and_keeps_its_sums_in_whole_registers(side):
     pipeline = EXAMPLES["matmul"].build((side, side), scheduled=False).pipeline

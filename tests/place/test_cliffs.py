@@ -68,6 +68,17 @@ def test_each_tile_frees_no_more_than_glibc_keeps():
     assert 0 < sum(sizes) < 1.5 * max(128 << 10, 2 * max(sizes))
 
 
+def test_a_long_chain_of_windows_is_folded_along_a_loop_that_is_not_tiled():
+    z, volume = hl.Var("z"), hl.ImageParam(F32, 3, "volume")
+    last = hl.BoundaryConditions.repeat_edge(volume)
+    for step in hl.funcs("a b c d"):
+        step[x, y, z] = sum(last[x + d, y, z] + last[x, y + d, z] + last[x, y, z + d] for d in (-1, 1)) / 6
+        last = step
+    volume.set_estimates([(0, 256), (0, 256), (0, 96)])
+    held = plan_of(last, (256, 256, 96)).candidate.traces[0].allocations().values()
+    assert max(each.bytes for each in held) < 3 * min(each.bytes for each in held)
+
+
 def test_a_fused_loop_that_inflates_its_buffer_is_taken_apart():
     points, axis = hl.ImageParam(F32, 2, "points"), hl.ImageParam(F32, 1, "axis")
     table, out = hl.funcs("table out")

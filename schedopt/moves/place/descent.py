@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 from schedopt.cost.weights import PREFERENCES
+from schedopt.moves.attempt import Attempt
 from schedopt.moves.place.grouping import Grouping, Proposal
 from schedopt.moves.place.rules import FOR_MEMORY, FOR_SPEED
 from schedopt.moves.place.search import LocalSearch
@@ -20,7 +22,10 @@ _MODEST_BYTES = 192 << 10
 _ROOM_KIB = [round(16 * 1.5**step) for step in range(24)]
 
 
-def best_of(proposals: Sequence[Proposal], limit: float | None) -> Proposal:
+Priced = TypeVar("Priced", Proposal, Attempt)
+
+
+def best_of(proposals: Sequence[Priced], limit: float | None) -> Priced:
     """Returns the fastest that fits.
 
     With no limit, it is the smallest of those that are nearly the fastest, unless a slower one is far smaller still.

@@ -24,7 +24,6 @@ from schedopt.moves.place.space import Space
 from schedopt.problem.options import Options
 from schedopt.problem.problem import Candidate
 from schedopt.schedule.directives import Directive
-from schedopt.schedule.stage_loops import ROUND_UP
 from schedopt.solvers.tightening import Shot, tightened
 
 # These are tried in turn, until Halide's lowered code passes the checks.
@@ -38,9 +37,8 @@ RESTRICTIONS = (
 _NARROW_BLOCKS = (16, 8, 4, 1)
 _LEAST_TIGHTENING = 0.1
 _MOST_EXCESS = 1.1  # of the lowered peak over the search's own estimate
-_MOST_EXCESS_FOR_REGISTER_TILES = 2.0
-_INFLATED, _NEGLIGIBLE_EXCESS = 1.25, 16 << 10
-_NEGLIGIBLE_BYTES = 256 << 10
+_GROSS_EXCESS = 2.0
+_NEGLIGIBLE_BYTES = 128 << 10
 _WORTH_SLICING = 2 << 20
 
 
@@ -144,16 +142,20 @@ class PlaceMove:
         return self._deflated(whole)
 
     def _deflated(self, proposal: Proposal) -> Shot[Attempt]:
-        """Halide may lose the bounds of hoisted storage or of a fused loop. The same plan is then tried without."""
-        decisions, most = proposal.decisions, _INFLATED * proposal.peak + _NEGLIGIBLE_EXCESS
+        """Halide may lose a bound, and allocate far more than the search expects. Each likely cause is then dropped."""
+        decisions = proposal.decisions
         try:
             best = self.attempt(decisions)
         except RejectedPlan:
-            best = self.attempt(decisions.restricted(hoisting=False))
-        for plainer in (decisions.restricted(hoisting=False), decisions.restricted(hoisting=False, fusing_loops=False)):
+            best = self.attempt(decisions := decisions.restricted(hoisting=False))
+        for cause in ("rounding_up", "hoisting", "fusing_loops"):
+            # A register tile is allowed more, since a guard inside its reduction can halve its speed.
+            has_register_tile = any(item.name == "bound_storage" for item in best.result.candidate.directives)
+            most_excess = _GROSS_EXCESS if cause == "rounding_up" and has_register_tile else _MOST_EXCESS
             with contextlib.suppress(RejectedPlan):
-                if best.peak > most and _MOST_EXCESS * (other := self.attempt(plainer)).peak < best.peak:
-                    best = other
+                if best.peak > most_excess * proposal.peak + _NEGLIGIBLE_BYTES:
+                    other = self.attempt(plainer := decisions.restricted(**{cause: False}))
+                    best, decisions = (other, plainer) if _MOST_EXCESS * other.peak < best.peak else (best, decisions)
         return Shot(best, proposal.peak, best.peak)
 
     def _first_sound(self, limit: int | None, ladder: tuple[Restrictions, ...]) -> Shot[Attempt]:
@@ -164,26 +166,15 @@ class PlaceMove:
             except RejectedPlan as error:
                 rejection = str(error)
                 continue
-            if _is_inflated_by_rounding(shot):
-                with contextlib.suppress(RejectedPlan):
-                    guarded = self._checked(replace(restrictions, rounding_up=False), limit)
-                    shot = guarded if _MOST_EXCESS * guarded.measured < shot.measured else shot
+            slides = any(item.name == "store_at" for item in shot.result.result.candidate.directives)
+            if slides and shot.measured > _GROSS_EXCESS * shot.predicted + _NEGLIGIBLE_BYTES:
+                with contextlib.suppress(RejectedPlan):  # Halide may have failed to slide or to fold a window.
+                    other = self._checked(replace(restrictions, sliding=False), limit)
+                    shot = shot if best_of([shot.result, other.result], limit) is shot.result else other
             return shot
         fallback = self._start if self._problem.is_author_scheduled else self._problem.reference
         unplaced = Attempt(ordered(fallback, self._options.effort, self._options.locality))
         return Shot(unplaced.noting(f"no Func was moved: {rejection}"), math.inf, unplaced.peak)
-
-
-def _is_inflated_by_rounding(shot: Shot[Attempt]) -> bool:
-    """Halide may lose the bound on a loop that is rounded up, and allocate far more of what that loop reads.
-
-    A register tile is allowed more, since a guard inside its reduction can halve its speed.
-    """
-    written = shot.result.result.candidate.directives
-    rounds_up = any(ROUND_UP in directive.args for directive in written)
-    has_register_tile = any(directive.name == "bound_storage" for directive in written)
-    most_excess = _MOST_EXCESS_FOR_REGISTER_TILES if has_register_tile else _MOST_EXCESS
-    return rounds_up and shot.measured > most_excess * shot.predicted + _NEGLIGIBLE_BYTES
 
 
 def _host_notes(written: Written) -> tuple[str, ...]:

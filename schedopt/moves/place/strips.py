@@ -71,7 +71,8 @@ class StripBackend:
         if on_gpu and not all(self._roles[name].authored for name in moved):
             return None  # the loops that we would write for them are a CPU's
         steps = [count for count in _STEPS if count == 1 or count * rows_per_step < extents[row]]
-        steps = [decided.sizes[0][1] // rows_per_step] if isinstance(decided, Tiling) else steps
+        if isinstance(decided, Tiling):
+            steps = [-(-dict(decided.sizes).get(row, extents[row]) // rows_per_step)]
         rows = np.minimum(np.array(steps, float) * rows_per_step, extents[row])
         tile, busy = self._tile(group, number, {row: rows})[0], np.minimum(speedup, steps)
         launches = sum(

@@ -167,11 +167,14 @@ class GroupWriter:
         if tiling.members and not sizes:  # One tile holds everything, but the members need a loop to be computed at.
             last = row or [var for var in extents if var not in block or len(block) == len(extents)][-1]
             sizes[last] = -(-extents[last] // block.get(last, 1)) * block.get(last, 1)
+        slides = any(window.rows > 1 for window in tiling.windows.values())
+        may_shift = row and slides and self._tails.restrictions.shifting_inwards
+        if row and may_shift and row not in sizes and _unguarded_strip(facts, self.loops, stage.name, row, 2):
+            sizes[row] = extents[row]  # Halide folds a long chain of windows only in a loop of bounded extent.
         counts = {var: -(-extents[var] // size) for var, size in sizes.items()}
         threads, fuses = facts.case.threads if tiling.parallel else 1, self._tails.restrictions.fusing_loops
         tiles = TileLoops(sizes, counts, row, threads=threads, holds_members=bool(tiling.members), fuses=fuses)
-        slides = any(window.rows > 1 for window in tiling.windows.values())
-        if not (row and row in sizes and slides and self._tails.restrictions.shifting_inwards):
+        if not (row and row in sizes and may_shift):
             return tiles
         cap = _unguarded_strip(facts, self.loops, stage.name, row, sizes[row])
         if isinstance(cap, tuple):
