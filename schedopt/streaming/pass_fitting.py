@@ -34,6 +34,7 @@ from schedopt.units import format_bytes
 
 _LEAST_TIGHTENING = 0.1
 _TILES_AT_ONCE = 4096
+_PRICE_OF_THE_LIMIT = 0.25  # the share of time that filling the whole limit must save
 _UNROLLED_EXTENT = 4
 # With so few operations for each Func, a pass is over long before the search for its schedule would be.
 _FEW_OPERATIONS, _MOST_HASTY = 2e7, 1e9
@@ -113,8 +114,9 @@ class PassFitter:
         schedule = "\n".join(format_directives(candidate.directives))
         is_hasty = candidate is self._plain and not request.is_thorough
         return StreamPass(
-            self._name(), program, self._domain, sizes, self._written_boxes(fit.pick), self.tile_graph.ranges,
-            fit.peak, schedule, self._search_seconds * is_hasty, self._skipped,
+            self._name(), program, self._domain, sizes, int(self._tilings.travel[fit.pick]),
+            self._written_boxes(fit.pick), self.tile_graph.ranges, fit.peak, schedule,
+            self._search_seconds if is_hasty else 0, self._skipped,
         )  # fmt: skip
 
     def _written_boxes(self, pick: int) -> np.ndarray | None:
@@ -172,13 +174,17 @@ class PassFitter:
         if fit.peak > limit:
             aim_at(fit, 0)
         if fitting := [item for item in fits.values() if item.peak <= limit]:
-            return min(fitting, key=lambda item: tilings.nanoseconds[item.pick])
+            return min(fitting, key=lambda item: self._price(tilings.nanoseconds[item.pick], item.peak))
         return min(fits.values(), key=lambda item: item.peak)
 
     def _fastest(self, peaks: np.ndarray, limit: float) -> int:
         """Returns the index of the fastest tiling that fits, or if none does, of the fastest among the smallest."""
         fitting = peaks <= (limit if peaks.min() <= limit else peaks.min() * 1.01)
-        return int(np.argmin(np.where(fitting, self._tilings.nanoseconds, np.inf)))
+        return int(np.argmin(np.where(fitting, self._price(self._tilings.nanoseconds, peaks), np.inf)))
+
+    def _price(self, nanoseconds: Any, peak: Any) -> Any:
+        """Memory has a price too, so a tile grows only while that pays, and not with the array."""
+        return nanoseconds * (1 + _PRICE_OF_THE_LIMIT * peak / max(1, self._estimator.limit))
 
     def _measured(self, candidate: Candidate, pick: int, with_scratch: bool = True) -> _TileBytes:
         """Returns the most that any tile takes. It stops early at a tile that passes the whole job's limit."""

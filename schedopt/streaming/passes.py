@@ -57,6 +57,7 @@ class StreamPass:
     program: TileProgram
     domain: Box  # the range of each loop over tiles, innermost first
     sizes: tuple[int, ...]
+    travel: int  # the loop that runs fastest; the others keep their order
     boxes: np.ndarray | None  # For an update, this has the box that each tile writes. Other tiles write their part.
     ranges: Mapping[int, tuple[str, str]]  # the Params for the min and extent of each loop that is an RVar's
     peak_bytes: int  # predicted from Halide's lowered code
@@ -73,8 +74,9 @@ class StreamPass:
             [(start, min(size, low + extent - start)) for start in range(low, low + extent, size)]
             for (low, extent), size in zip(self.domain, self.sizes, strict=True)
         ]
-        for number, outermost_first in enumerate(itertools.product(*axes[::-1])):
-            part = outermost_first[::-1]
+        order = sorted(range(len(axes)), key=lambda loop: (loop == self.travel, -loop))
+        for number, sides in enumerate(itertools.product(*map(axes.__getitem__, order))):
+            part = tuple(side for _, side in sorted(zip(order, sides, strict=True)))
             params = {
                 name: end for loop, names in self.ranges.items() for name, end in zip(names, part[loop], strict=True)
             }

@@ -71,6 +71,7 @@ class Tilings:
 
     sizes: np.ndarray  # the extent of a tile along each loop
     is_roomy: np.ndarray
+    travel: np.ndarray  # the loop along which one tile follows another
     nanoseconds: np.ndarray
     buffer_bytes: np.ndarray  # of the tiles in flight
     scratch_bytes: np.ndarray  # of the Funcs inside a tile
@@ -203,15 +204,19 @@ class Estimator:
         with np.errstate(all="ignore"):
             needs, operations, computing, scratch = self.walk(work, members, tile)
             read, written = self.clipped(work, members, needs)
-            travel = np.argmax(counts > 1, axis=1) if domain else 0
-            modes = []
-            for is_roomy in (False, True) if self._can_be_roomy(work, members) else (False,):
+            across = np.argmax(counts > 1, axis=1) if domain else 0
+            ways, modes = [(False, across), *[(True, across)] * self._can_be_roomy(work, members)], []
+            if len(ways) > 1 and len(domain) > 1 and not work.is_update:  # Going down a band keeps its rows long.
+                ways.append((True, np.where(counts[:, 1] > 1, 1, across)))
+            for is_roomy, travel in ways:
                 moving = sum(self._moving(name, region, travel if is_roomy else -1) for name, region in read.items())
                 moving = moving + sum(self._moving(name, region, -1, writes=True) for name, region in written.items())
                 busy = np.maximum(moving, computing) + _UNHIDDEN * np.minimum(moving, computing)
                 time = busy * calls + moving if is_roomy else (moving + computing) * calls
                 time = (time + _TILE * tiles) * (1 + 2 * self.request.workers / tiles)
-                modes.append((is_roomy, time, self.buffer_bytes(read, written, is_roomy), scratch, operations * calls))
+                modes.append(
+                    (is_roomy, travel, time, self.buffer_bytes(read, written, is_roomy), scratch, operations * calls)
+                )
         worthwhile = (tiles <= _MOST_TINY_TILES) | (operations >= _LEAST_OPERATIONS) | (tiles == tiles.min())
         columns = (
             np.concatenate([np.broadcast_to(part, tiles.shape)[worthwhile] for part in parts])
