@@ -94,9 +94,12 @@ def compile_pipeline(
 
 
 @contextlib.contextmanager
-def compiler(targets: Sequence[str]) -> Iterator[Child]:
-    """Yields a child to compile in. If that fails, the error has what Halide or LLVM printed."""
-    with borrowed("the compiler", _COMPILE_SECONDS) as child:
+def compiler(targets: Sequence[str], *, is_fresh: bool = True) -> Iterator[Child]:
+    """Yields a child to compile in. If that fails, the error has what Halide or LLVM printed.
+
+    LLVM reads its options once in a process, so only a caller that sets none can do without a fresh child.
+    """
+    with (Child if is_fresh else borrowed)("the compiler", _COMPILE_SECONDS) as child:
         try:
             yield child
         except RunError as error:

@@ -34,7 +34,7 @@ def linker() -> list[str]:
 
 def runtime_object(target: str) -> bytes:
     """Returns Halide's runtime. It runs on any processor of the target's kind, so it can tell what one lacks."""
-    with temporary_folder() as folder, compiler([target]) as child:
+    with temporary_folder() as folder, compiler([target], is_fresh=False) as child:
         child.call(_write_runtime, without_processor_features(target), folder / "runtime.o")
         return read_code(folder / "runtime.o")
 
@@ -48,7 +48,7 @@ def linked(recipes: Mapping[str, Recipe], targets: Sequence[str], runtime: bytes
     words = linker()
     bare = [hl.Target(target).with_feature(hl.TargetFeature.NoRuntime).to_string() for target in targets]
     with temporary_folder() as folder:
-        with compiler(targets) as child:
+        with compiler(targets, is_fresh=False) as child:
             for number, (name, recipe) in enumerate(recipes.items()):
                 child.call(write_code, dict.fromkeys(bare, recipe), name, "object", folder / f"code{number}")
         (folder / "runtime.o").write_bytes(runtime)
