@@ -57,7 +57,7 @@ def _resampled(metadata: Metadata, samplings: Mapping[str, Sampling | None], pat
     lost = [f"spacing along {name}" for name in metadata.spacing if name in samplings.keys() - {*spacing, "c", "s"}]
     x, y, resolution, geo = samplings.get("x"), samplings.get("y"), metadata.resolution, metadata.geo
     if x is None or y is None:
-        lost += ["resolution"] * bool(resolution) + ["map position"] * bool(geo)
+        lost += [what for what, value in (("resolution", resolution), ("map position", geo)) if value]
         resolution, geo = None, {}
     elif not x == y == Sampling():
         lost += ["sensor model"] * (RATIONAL_POLYNOMIALS in geo)

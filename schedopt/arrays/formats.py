@@ -181,7 +181,7 @@ def with_picture_axes(path: Path, header: ArrayHeader) -> ArrayHeader:
     free = [at for at, name in enumerate(axes) if name != "s"]
     if len(free) < 2:
         raise UsageError(f"Cannot write {path}: an image cannot have the shape {shape}. Use .npy or .zarr.")
-    axes = [name * (name not in ("x", "y")) for name in axes]
+    axes = ["" if name in ("x", "y") else name for name in axes]
     axes[free[-2]], axes[free[-1]] = "y", "x"
     return header.renamed(axes)
 

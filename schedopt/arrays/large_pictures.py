@@ -141,7 +141,7 @@ def save_large_picture(path: Path, place: Path, suffix: str, samples: np.ndarray
     has_exif = bool(tags or (dpi and suffix != ".png"))
     picture.set_progress(True)
     picture.signal_connect("eval", lambda *_: whole(samples).release(samples))
-    _encode(picture, place, suffix, options | {"keep": "icc|xmp|other" + "|exif" * has_exif})
+    _encode(picture, place, suffix, options | {"keep": "icc|xmp|other|exif" if has_exif else "icc|xmp|other"})
     if suffix == ".png" and not dpi:
         _unset_resolution(place)
     if metadata.profile and not _load(place, "error").get_typeof("icc-profile-data"):

@@ -103,7 +103,7 @@ class Call:
         for number in self._dims:
             device, interface = block[self._offsets[number] // 8 :][:2]
             is_output = number >= self._count - self._code.outputs
-            for place in ([_COPY_TO_HOST] * is_output + [_DEVICE_FREE]) if device else ():
+            for place in ([_COPY_TO_HOST, _DEVICE_FREE] if is_output else [_DEVICE_FREE]) if device else ():
                 function = _DEVICE_FUNCTION(ctypes.c_uint64.from_address(interface + 8 * place).value)
                 status = function(None, ctypes.addressof(block) + self._offsets[number]) or status
         return status

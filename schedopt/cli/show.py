@@ -80,7 +80,7 @@ def show(
         data = [footprint_data(each) | arena_data(arena) for each in found]
         emit_json(data[0] if len(data) == 1 else data)
     elif html != STDOUT:
-        emit(*map(lifetimes, found), *["", offsets(arena)] * bool(found[0].lifetimes and not found[0].gpu))
+        emit(*map(lifetimes, found), *(["", offsets(arena)] if found[0].lifetimes and not found[0].gpu else []))
     if not draws:
         setting = {"size": size, "param": param, "target": target, "threads": threads, "unscheduled": unscheduled}
         if not as_json:

@@ -218,7 +218,8 @@ class Problem:
     def _resized(self, resize: Callable[[int], int], shift: int = 0) -> Case:
         first = self.cases[0]
         outputs = {
-            name: tuple((low + shift * (n > 4), resize(n)) for low, n in box) for name, box in first.outputs.items()
+            name: tuple((low + shift if n > 4 else low, resize(n)) for low, n in box)
+            for name, box in first.outputs.items()
         }
         allowed = self.hints.constraints.settled({**first.inputs, **outputs}, first.params)
         return replace(first, outputs={name: allowed[name] for name in outputs})

@@ -25,7 +25,7 @@ def profiled(candidate: Candidate, timeout: float) -> Profile:
     planned, unseen = Counter[str](), Counter[str]()
     for name, allocation in trace.allocations().items():
         planned[allocation.func] += allocation.bytes
-        unseen[allocation.func] += allocation.bytes * (allocation.memory != "heap" or name in trace.kept)
+        unseen[allocation.func] += allocation.bytes if allocation.memory != "heap" or name in trace.kept else 0
     expected, funcs = seconds_of(candidate), {}
     for name in rows.keys() & candidate.graph.funcs.keys() | set(candidate.cycles):
         row, label = rows.get(name, Sampled()), candidate.labels.of.get(name, name)

@@ -183,7 +183,7 @@ def printable(text: str) -> str:
 
 
 def threads(count: int) -> str:
-    return f"{count} thread{'s' * (count != 1)}"
+    return f"{count} thread{'' if count == 1 else 's'}"
 
 
 def _size_cases(plan: PlanFacts) -> list[str]:

@@ -55,7 +55,8 @@ class Panel:
         lines = [
             life.name,
             f"{format_bytes(life.bytes)}{copies} on the {life.memory}, stored at {life.level}",
-            f"live from {steps[life.start]} to {steps[life.end]}" + ", and at the peak" * (life.name in self.at_peak),
+            f"live from {steps[life.start]} to {steps[life.end]}"
+            + (", and at the peak" if life.name in self.at_peak else ""),
             self._reasons.get(_func(life.name), ""),
         ]
         return "\n".join(printable(line) for line in lines if line)

@@ -14,7 +14,7 @@ class Processor:
     target: str  # what Halide calls the host
 
     def __str__(self) -> str:
-        return f"{self.name} with {self.cores} core{'s' * (self.cores != 1)}"
+        return f"{self.name} with {self.cores} core{'' if self.cores == 1 else 's'}"
 
 
 @dataclass(frozen=True)

@@ -98,7 +98,7 @@ def matched_axes(array: FileArray, dimensions: Sequence[Dimension], stated: Sequ
     names = [_usual(name) for name in ([""] * (array.ndim - len(stated)) + [*stated] if stated else array.axes)]
     taken: list[int | None] = []
     for var, role, _ in dimensions:
-        wanted = ["s" * (role == CHANNEL), _usual(var), role]
+        wanted = ["s" if role == CHANNEL else "", _usual(var), role]
         taken.append(next((names.index(name) for name in wanted if name and name in names), None))
         if taken[-1] in taken[:-1]:
             taken[-1] = None
@@ -135,7 +135,7 @@ def _check_unnamed(array: FileArray, dimensions: Sequence[Dimension], taken: Seq
         and (is_declared or roles in (["x", "y"], ["x", "y", CHANNEL]))
     ):
         names = [dimension.var or dimension.role for dimension in dimensions]
-        comma = "," * any(len(name) > 1 for name in names)
+        comma = "," if any(len(name) > 1 for name in names) else ""
         raise UsageError(
             f"{array.path} has the shape {shape}, so its last axis would be the pipeline's {names[0]}, but it looks "
             f"like channels; add --axes {comma.join([names[1], names[0], *(names[2:] or 'c')])} if it is, "

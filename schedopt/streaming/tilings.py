@@ -307,7 +307,7 @@ class Estimator:
 
     def _transfer(self, name: str, region: Region, writes: bool) -> Any:
         layout = self.layout_of(name)
-        point_bytes = layout.moving_bytes(region, writes=writes) * (layout.kind != "direct")
+        point_bytes = 0 if layout.kind == "direct" else layout.moving_bytes(region, writes=writes)
         chunk = math.prod(layout.write_grain if writes else layout.grain) if layout.kind == "chunked" else 0
         return np.maximum(chunk * point_bytes, np.minimum(self.transfer_bytes, points(layout.box) * point_bytes))
 
@@ -325,7 +325,7 @@ class Estimator:
                 count = np.minimum(side + size - 1, np.maximum(side, full)) / size
             touched = touched * count
         each = math.prod(grain) * self.graph.funcs[name].point_bytes * _BYTE[layout.kind]
-        return touched * (each + _CHUNK * (layout.kind == "chunked"))
+        return touched * (each + _CHUNK if layout.kind == "chunked" else each)
 
     def _sizes(self, work: PassWork, domain: Box) -> np.ndarray:
         """Returns the tile shapes to try, with one row for each."""

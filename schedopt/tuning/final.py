@@ -151,8 +151,8 @@ def _measurement(attempt: Attempt, times: tuple[float, ...], heap_bytes: int | N
 
 def _summary(tuning: Tuning) -> str:
     before, after = (f"{format_seconds(m.seconds)} ± {format_seconds(m.spread)}" for m in (tuning.before, tuning.after))
-    plans = f"{tuning.candidates} plan{'s' * (tuning.candidates != 1)}"
-    plans += f", after {tuning.resumed} from earlier calls" * bool(tuning.resumed)
+    plans = f"{tuning.candidates} plan{'' if tuning.candidates == 1 else 's'}"
+    plans += f", after {tuning.resumed} from earlier calls" if tuning.resumed else ""
     if tuning.after is tuning.before:
         return f"tuning timed {plans}, and none was clearly faster than the untuned one, which takes {before}"
     return f"tuning timed {plans}, and took the time from {before} to {after} ({tuning.speedup:.2f}x faster)"

@@ -77,7 +77,7 @@ class Part:
             """A condition on a size of the whole pipeline becomes one on the Param that holds that size."""
             if not isinstance(item, Formula) or item.subject not in names:
                 return tuple(map(moved, item)) if type(item) is tuple else item
-            param = self._params.get(names[item.subject] + f".{item.field}.{item.dim}" * bool(item.field))
+            param = self._params.get(names[item.subject] + (f".{item.field}.{item.dim}" if item.field else ""))
             return item._replace(subject=inputs[param.name], field="", dim=0) if param else item
 
         directives = [

@@ -61,7 +61,7 @@ def parameters_of(header: str, name: str) -> str:
 
 def inputs_in(parameters: str, used: Collection[Input], outputs: int) -> list[Input]:
     """Returns the inputs of a prototype, in order. One that the pipeline does not read gets a stand-in of its type."""
-    by_c_name = {_c_name(item.name) + "_buffer" * item.is_buffer: item for item in used}
+    by_c_name = {_c_name(item.name) + ("_buffer" if item.is_buffer else ""): item for item in used}
     inputs = []
     for kind, name in _PARAMETER.findall(parameters)[:-outputs]:
         if name != "__user_context":

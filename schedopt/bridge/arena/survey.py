@@ -147,7 +147,7 @@ def _smaller_calls(
 
     for base, (dim, each), with_inputs in product(bases, enumerate(cuts), (False, True)):
         for points in each:
-            yield smaller(base, [points * (other == dim) for other in range(len(cuts))], with_inputs=with_inputs)
+            yield smaller(base, [points if other == dim else 0 for other in range(len(cuts))], with_inputs=with_inputs)
     for base, (name, tried) in product(bases, values.items()):
         yield from (replace(base, params={**base.params, name: value}) for value in tried)
     for index in range(_MIXED):

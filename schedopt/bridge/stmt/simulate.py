@@ -261,7 +261,7 @@ class Simulation:
         idle = _most(self._totals["stack"]) - sum(held.bytes for held in live if held.memory == "stack")
         idle_before = sum(held.bytes for held in self.live_at_peak if held.name == _IDLE_STACK)
         if together > self.peaks["host"] or idle < idle_before:
-            self.live_at_peak = (*live, *[Allocation(_IDLE_STACK, idle, "stack")] * (idle > 0))
+            self.live_at_peak = (*live, Allocation(_IDLE_STACK, idle, "stack")) if idle > 0 else tuple(live)
         self.peaks["host"] = together
 
     def _free(self, name: str) -> None:

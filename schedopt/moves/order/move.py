@@ -95,7 +95,7 @@ def _held_notes(candidate: Candidate) -> list[str]:
             for leader, reason in steps.held.items():
                 held.setdefault(reason, []).append(candidate.labels.of.get(leader, leader))
     return [
-        f"{first} stays in place: {reason}" + f" (and so for {len(others)} more)" * bool(others)
+        f"{first} stays in place: {reason}" + (f" (and so for {len(others)} more)" if others else "")
         for reason, (first, *others) in held.items()
     ]
 
