@@ -158,9 +158,17 @@ class PipelineFacts:
 
     @cached_property
     def _probes(self) -> list[tuple[Case, Intervals]]:
-        """A clamp that holds for inputs of one pixel too must be a clamp to the input's own size."""
-        tiny = {name: tuple((low, 1) for low, _ in box) for name, box in self.case.inputs.items()}
-        return [(case, Intervals(self.bodies, case)) for case in (self.case, replace(self.case, inputs=tiny))]
+        """A clamp that holds for inputs of one pixel too, and for moved ones, must be to the input's own box."""
+        inputs = self.case.inputs
+        tiny = {name: tuple((low, 1) for low, _ in box) for name, box in inputs.items()}
+        moved = {
+            name: tuple(
+                (low - 1 if self.unless_fixed(name, "min", dim) else low, n) for dim, (low, n) in enumerate(box)
+            )
+            for name, box in inputs.items()
+        }
+        cases = [replace(self.case, inputs=boxes) for boxes in (inputs, tiny, moved)]
+        return [(case, Intervals(self.bodies, case)) for case in cases]
 
 
 class _Trips(Mapping[str, float]):

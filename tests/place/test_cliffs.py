@@ -79,6 +79,18 @@ def test_a_long_chain_of_windows_is_folded_along_a_loop_that_is_not_tiled():
     assert max(each.bytes for each in held) < 3 * min(each.bytes for each in held)
 
 
+def test_a_clamp_that_ignores_the_inputs_min_allows_no_rounding_up():
+    image, (costly, out) = hl.ImageParam(F32, 2, "image"), hl.funcs("costly out")
+    costly[x, y] = hl.exp(image[hl.clamp(x, 0, image.width() - 1), y])
+    out[x, y] = costly[x, y] + costly[x + 1, y + 1] + costly[x, y + 2]
+    image.set_estimates([(0, 1000), (0, 802)])
+    plan = plan_of(out, (1000, 800), target="host")
+    held = hl.Buffer(np.ones((7, 20), np.float32))
+    held.set_min([-6, 0])
+    image.set(held)
+    np.testing.assert_allclose(plan.pipeline.realize([13, 5]), 3 * np.e, rtol=1e-5)
+
+
 def test_a_fused_loop_that_inflates_its_buffer_is_taken_apart():
     points, axis = hl.ImageParam(F32, 2, "points"), hl.ImageParam(F32, 1, "axis")
     table, out = hl.funcs("table out")
