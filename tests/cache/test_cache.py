@@ -163,7 +163,7 @@ def test_an_entry_of_another_version_is_a_miss(tmp_path):
     versions = set()
     for name in ("cache/key.py", "weights.toml", "search.py"):
         (package / name).write_text("changed")
-        with mock.patch.object(key, "__file__", str(package / "cache" / "key.py")):
+        with mock.patch("schedopt.cache.store.__file__", str(package / "cache" / "store.py")):
             versions.add(key.our_version.__wrapped__())
     problem = problem_of(build()[0], SIZE, None, None, None)
     with mock.patch.object(key, "our_version", versions.pop):
