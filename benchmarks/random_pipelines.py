@@ -104,9 +104,13 @@ class Trial:
         promised = min(plan.after.peak_bytes, limit or plan.after.peak_bytes)
         if box is self._planned and heap.peak_bytes > promised:
             return "passed limit", f"halide_malloc held {heap.peak_bytes:,} B, and {promised:,} B were promised"
-        if self._given.is_streamed and box is self._planned and (fault := self._streaming_fault(box, actual)):
+        # Halide binds an empty buffer to an input that it never reads, and stream and compile take no empty array.
+        takes_arrays = box is self._planned and all(
+            np.asarray(image.get()).size for image, _ in self._given.inputs if image.get().defined()
+        )
+        if self._given.is_streamed and takes_arrays and (fault := self._streaming_fault(box, actual)):
             return fault
-        if self._given.is_compiled and box is self._planned and (fault := self._compiled_fault(plan, actual)):
+        if self._given.is_compiled and takes_arrays and (fault := self._compiled_fault(plan, actual)):
             return fault
         return self._in_place_fault(plan, box, actual) if self._given.is_pointwise else None
 
@@ -124,8 +128,6 @@ class Trial:
 
     def _compiled_fault(self, plan: Any, expected: list[np.ndarray]) -> tuple[str, str] | None:
         """The outputs have their outermost dimension innermost in memory, so those of few channels are interleaved."""
-        if not all(np.asarray(image.get()).size for image, _ in self._given.inputs if image.get().defined()):
-            return None  # Halide found that it reads none of an input, and a function takes no empty one.
         outs = [np.moveaxis(np.zeros((*array.shape[1:], len(array)), array.dtype), -1, 0) for array in expected]
         try:
             schedopt.compile(plan, axes=range(self._given.rank)[::-1])(out=outs)

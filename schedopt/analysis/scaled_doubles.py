@@ -4,7 +4,7 @@ Halide narrows both factors of `f64(u16) * 3` to make a widening multiply, and t
 That happens only if the constant is exact as a float16.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +28,7 @@ def scaled_doubles(graph: Graph) -> Iterator[tuple[str, frozenset[str]]]:
         for stage in func.stages:
             found: dict[Expr, _Widened | None] = {}
             summed: dict[Expr, frozenset[Expr]] = {}  # the widened values that each node adds up
+            same = _same_values(stage.nodes)
             for node in stage.nodes:
                 operands = [widened for arg in node.args if (widened := found[arg])]
                 if node.op == "func" and (value := results.get((node.name, int(node.value)))):
@@ -41,12 +42,25 @@ def scaled_doubles(graph: Graph) -> Iterator[tuple[str, frozenset[str]]]:
                 if node.op in ("add", "sub") or _is_unit_scaling(node):
                     left, right = (summed[arg] for arg in node.args)
                     summed[node] = left | right
-                    # Halide makes a product of a value that is added twice.
+                    # Halide makes a product of a value that is added twice, and cancels one that is subtracted again.
                     yield from ((func.name, twice.path) for twice in map(found.__getitem__, left & right) if twice)
                 else:
-                    summed[node] = frozenset([node] if found[node] else [])
+                    summed[node] = frozenset([same[node]] if found[node] else [])
             if len(func.stages) == 1:
                 results |= {(func.name, index): found[value] for index, value in enumerate(stage.values)}
+
+
+def _same_values(nodes: Iterable[Expr]) -> dict[Expr, Expr]:
+    """Maps each node to the first that equals it once added zeros are dropped, as f(y + 0) equals f(y)."""
+    same: dict[Expr, Expr] = {}
+    first: dict[tuple[object, ...], Expr] = {}
+    for node in nodes:
+        args = [same[arg] for arg in node.args]
+        if node.op in ("add", "sub") and args[1].op == "const" and not args[1].value:
+            same[node] = args[0]
+        else:
+            same[node] = first.setdefault((node.op, node.type, node.name, node.value, *args), node)
+    return same
 
 
 def _widened(node: Expr, operands: list[_Widened]) -> _Widened | None:

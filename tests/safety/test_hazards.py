@@ -72,6 +72,14 @@ def test_a_scaled_double_is_kept_scalar_just_where_halide_cannot_compile_it(scal
         assert not found
 
 
+def test_a_sum_whose_terms_cancel_counts_as_one_scaled_double():
+    source, out = image(PIXELS.astype(np.uint8)), hl.Func("out")
+    out[x, y] = (hl.f64(source[x, y + 0]) + hl.f64(source[x + 2, y]) - hl.f64(source[x, y])) / 4
+    assert rules(out)["not_vectorized"] == {"out"}
+    with pytest.raises(hl.HalideError):
+        out.vectorize(x, 8).compile_jit()
+
+
 def test_a_signed_integer_that_is_never_negative_counts_as_unsigned():
     out = hl.Func("out")
     out[x, y] = hl.f64(image(PIXELS.astype(np.int16))[x, y] & 127) * -2
