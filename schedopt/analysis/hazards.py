@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 
 from schedopt.analysis.narrowed_floats import narrowings
 from schedopt.analysis.scaled_doubles import scaled_doubles
+from schedopt.analysis.shifted_tails import input_shields
 from schedopt.ir.expr import Expr, postorder
 from schedopt.ir.graph import INLINE, Graph, depth_first
 
 _FOLD = "Halide merges a float's cast to an integer with a narrower cast that it meets, which changes the result"
 _DOUBLES = "Halide cannot compile a vector that scales a small unsigned integer as a float64"
+_SHIELD = "were it inline, a later ShiftInwards would read before the start of an input on a narrow region"
 _NAMESAKE = "an input has the same name, and Halide cannot store a Func under that; rename the Func"
 _UNREAD = "an element of a Tuple is never read, and Halide must not be made to compute it"
 _UNREAD_STORED = "Halide crashes if it inlines a Tuple whose unread element calls a stored Func"
@@ -32,6 +34,7 @@ def hazards(graph: Graph) -> Hazards:
     _keep_casts_as_they_are(graph, found)
     _keep_unread_elements_dead(graph, found)
     _keep_scaled_doubles_scalar(graph, found)
+    found.stays_stored |= dict.fromkeys(input_shields(graph), _SHIELD)
     found.stays_inline |= dict.fromkeys(graph.funcs.keys() & {*graph.inputs, *graph.embedded}, _NAMESAKE)
     found.stays_inline = {name: why for name, why in found.stays_inline.items() if name not in found.stays_stored}
     return found

@@ -80,6 +80,20 @@ def test_a_sum_whose_terms_cancel_counts_as_one_scaled_double():
         out.vectorize(x, 8).compile_jit()
 
 
+def test_a_func_between_an_input_and_an_authors_shifted_tail_is_not_inlined():
+    source, (copy, shifted, out) = hl.ImageParam(hl.Int(32), 1, "source"), hl.funcs("copy shifted out")
+    copy[x] = source[x] + 1
+    shifted[x] = copy[x] * 2
+    out[x] = shifted[x] + shifted[x + 1]
+    copy.compute_root()
+    shifted.compute_root().vectorize(x, 4, hl.TailStrategy.ShiftInwards)
+    assert rules(out)["stays_stored"] == {"copy"}
+    plan = schedopt.optimize_schedule(out, sizes=(4096,), threads=1, moves={"place", "order"})
+    result = np.zeros(1, np.int32)
+    plan.pipeline.compile_to_callable([source])(np.arange(2, dtype=np.int32), result)
+    assert result.tolist() == [6]
+
+
 def test_a_signed_integer_that_is_never_negative_counts_as_unsigned():
     out = hl.Func("out")
     out[x, y] = hl.f64(image(PIXELS.astype(np.int16))[x, y] & 127) * -2
