@@ -16,7 +16,6 @@ from schedopt.ir.expr import Expr
 from schedopt.ir.graph import INLINE, ROOT, Graph, Stage, depth_first
 
 _MOST_CHANNELS = 4
-_REPEATING_TAILS = ("Auto", "ShiftInwards")  # Auto means ShiftInwards in a pure definition.
 _ORDERED_LOOPS = ("serial", "unrolled", "vectorized")
 
 Site = tuple[str | int | None, ...]  # For each dimension: a Var of the output, a constant, or None for anything else.
@@ -232,7 +231,7 @@ def _loops_around(stage: Stage, loop: str, args: Sequence[str]) -> tuple[set[str
         olds, news = [split.old], [split.outer, split.inner]
         olds, news = (news, olds) if split.kind == "fuse" else (olds, news)
         origins |= {new: set().union(*(origins.get(old, ()) for old in olds)) for new in news}
-        shifts = split.kind == "split" and split.tail in _REPEATING_TAILS and not _is_one(split.factor)
+        shifts = split.shifts_inwards and not _is_one(split.factor)
         if shifts or not repeating.isdisjoint(olds):
             repeating.update(news)
     around = stage.loops[(loop and stage.loop_index(loop)) or 0 :]

@@ -9,8 +9,6 @@ from collections.abc import Iterator
 from schedopt.ir.expr import Expr, postorder
 from schedopt.ir.graph import INLINE, Graph, depth_first
 
-_SHIFTING_TAILS = ("Auto", "ShiftInwards")  # Auto means ShiftInwards in a pure definition.
-
 
 def input_shields(graph: Graph) -> Iterator[str]:
     """Yields each stored Func that reads an input with no clamp, and comes before a Func whose tail shifts."""
@@ -29,8 +27,7 @@ def input_shields(graph: Graph) -> Iterator[str]:
 
 
 def _shifts(graph: Graph, name: str) -> bool:
-    splits = (split for stage in graph.funcs[name].stages[:1] for split in stage.splits)
-    return any(split.kind == "split" and split.tail in _SHIFTING_TAILS for split in splits)
+    return any(split.shifts_inwards for stage in graph.funcs[name].stages[:1] for split in stage.splits)
 
 
 def _unclamped_calls(graph: Graph, name: str) -> list[Expr]:

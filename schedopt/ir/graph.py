@@ -46,6 +46,11 @@ class Split:
     factor: Expr | None
     tail: str
 
+    @property
+    def shifts_inwards(self) -> bool:
+        """Whether its tail shifts inwards in a pure definition, where Auto means ShiftInwards."""
+        return self.kind == "split" and self.tail in ("Auto", "ShiftInwards")
+
 
 @dataclass(frozen=True)
 class Range:
