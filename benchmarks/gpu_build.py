@@ -20,15 +20,16 @@ from benchmarks.gpu_rivals import RIVALS, add_options, apart, rival_schedule
 from benchmarks.tables import finish, progress
 from schedopt.api.optimize import plan_for
 from schedopt.bridge.runtime.aot import compile_library
-from schedopt.bridge.runtime.job import Job, Run
 from schedopt.cli.source import Source
 from schedopt.errors import SchedoptError
+from schedopt.ir.case import dense_strides, extents
 from schedopt.ir.gpu import gpu_api
 from schedopt.problem.options import Options
 from schedopt.problem.problem import Candidate, Problem
 from schedopt_pipelines import EXAMPLES
 
 SCHEDULES = ("auto", "root", *RIVALS)
+CORNER = 200
 
 
 def link(code: bytes, library: Path) -> None:
@@ -48,15 +49,28 @@ def build_runtimes(folder: Path, target: str) -> None:
             link(archive.read_bytes(), folder / f"{name}.so")
 
 
-def save_case(source: Source, bare: Problem, path: Path) -> None:
-    """Returns the arguments, and the outputs of the plain CPU schedule."""
-    plain = Problem(source.snapshot, source.sizes, None, "host", None).given
-    run = Run(Job.of(plain.lowered, "host", bare.cases[0]))
-    run.once()
-    values: dict[str, Any] = dict(source.snapshot.bound_arrays())
-    for name, value in bare.cases[0].params.items():
-        values[name] = np.array(value, str(bare.graph.inputs[name].type))
-    np.savez_compressed(path, *run.outputs(), **values)
+def save_case(source: Source, bare: Problem, name: str, options: argparse.Namespace) -> None:
+    """Saves the arguments, and a plain CPU schedule to check the pixels by.
+
+    Only a corner of each input is kept, which the runner mirrors to full size. The folder then stays small.
+    """
+    on_cpu = "-".join(part for part in options.target.split("-") if not part.startswith(("cuda", "opencl", "cl_")))
+    plain = Problem(source.snapshot, source.sizes, None, on_cpu, None).given
+    link(compile_library(plain.snapshot, "pipeline", f"{on_cpu}-no_runtime", [])[0], options.folder / f"{name}.cpu.so")
+    graph, case, arrays = bare.graph, bare.cases[0], source.snapshot.bound_arrays()
+    values: dict[str, Any] = {key: array[(slice(CORNER),) * array.ndim] for key, array in arrays.items()}
+    values |= {key: np.array(value, str(graph.inputs[key].type)) for key, value in case.params.items()}
+    values |= {key: np.zeros((1,) * len(box), str(graph.funcs[key].types[0])) for key, box in case.outputs.items()}
+    layouts = {
+        key: list(zip(extents(box), case.strides.get(key) or dense_strides(box), strict=True))[::-1]
+        for key, box in {**case.inputs, **case.outputs}.items()
+    }
+    described = {"layouts": layouts, "outputs": list(graph.outputs), "arguments": argument_names(plain)}
+    np.savez_compressed(options.folder / f"{name}.npz", json.dumps(described), **values)
+
+
+def argument_names(candidate: Candidate) -> list[str]:
+    return [argument.name for argument in candidate.snapshot.pipeline().infer_arguments()]
 
 
 def build(name: str, options: argparse.Namespace) -> dict[str, dict[str, Any]]:
@@ -71,7 +85,7 @@ def build(name: str, options: argparse.Namespace) -> dict[str, dict[str, Any]]:
                 bare.reference if schedule == "root" else plan_for(bare, Options(reassociate=True)).candidate
             )
     source.bind_photo()
-    save_case(source, bare, options.folder / f"{name}.npz")
+    save_case(source, bare, name, options)
     return {schedule: entry(name, schedule, candidate, options) for schedule, candidate in made.items()}
 
 
@@ -86,7 +100,7 @@ def entry(name: str, schedule: str, candidate: Candidate | str, options: argpars
         return {"error": str(error)}
     assert use
     link(code, options.folder / f"{name}.{schedule}.so")
-    arguments = [argument.name for argument in candidate.snapshot.pipeline().infer_arguments()]
+    arguments = argument_names(candidate)
     return {"arguments": arguments, "predicted_bytes": candidate.peak, "predicted_pool_bytes": use.pool_bytes}
 
 

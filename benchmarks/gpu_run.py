@@ -54,16 +54,28 @@ class HalideBuffer(ctypes.Structure):
         super().__init__(0, None, array.ctypes.data, host_dirty, *kind, array.ndim, self.dims.ctypes.data, None)
 
 
+def laid_out(corner: np.ndarray, layout: list[list[int]]) -> np.ndarray:
+    """Mirrors a corner to the extents of `layout`, which pairs the extent of each axis with its stride."""
+    if not layout:
+        return corner.copy()
+    whole = np.pad(corner, [(0, extent - n) for (extent, _), n in zip(layout, corner.shape, strict=True)], "symmetric")
+    order = sorted(range(len(layout)), key=lambda axis: -layout[axis][1])
+    return whole.transpose(order).copy().transpose(np.argsort(order))
+
+
 class Pipeline:
-    def __init__(self, name: str, schedule: str, arguments: list[str], runtime: str) -> None:
+    def __init__(self, name: str, schedule: str, arguments: list[str] | None, runtime: str) -> None:
+        """With no `arguments`, the library takes those of the plain CPU schedule."""
         with contextlib.suppress(OSError):  # Halide asks for libcuda.so, which a bare driver may not have
             ctypes.CDLL("libcuda.so.1", ctypes.RTLD_GLOBAL)
         self.runtime = ctypes.CDLL(str(FOLDER / f"{runtime}.so"), ctypes.RTLD_GLOBAL)
         self._entry = ctypes.CDLL(str(FOLDER / f"{name}.{schedule}.so")).pipeline_argv
         saved = np.load(FOLDER / f"{name}.npz")
-        self.expected = [saved[key] for key in saved.files if key.startswith("arr_")]
-        self._inputs = [HalideBuffer(saved[key].copy(), host_dirty=True) for key in arguments]
-        self._outputs = [HalideBuffer(np.zeros(each.shape, each.dtype), host_dirty=False) for each in self.expected]
+        case = json.loads(str(saved["arr_0"]))
+        self._inputs, self._outputs = (
+            [HalideBuffer(laid_out(saved[key], case["layouts"].get(key, [])), is_input) for key in keys]
+            for keys, is_input in ((arguments or case["arguments"], True), (case["outputs"], False))
+        )
         addresses = [ctypes.addressof(each) if each.dimensions else each.host for each in self._inputs]
         addresses += map(ctypes.addressof, self._outputs)
         self._arguments = (ctypes.c_void_p * len(addresses))(*addresses)
@@ -89,10 +101,11 @@ def is_close(expected: np.ndarray, actual: np.ndarray) -> bool:
     return bool(np.all(np.abs(actual.astype(float) - expected) <= allowed))
 
 
-def timed(pipeline: Pipeline, runs: int) -> None:
+def timed(pipeline: Pipeline, on_cpu: Pipeline, runs: int) -> None:
     pipeline.run()
     seconds = median(pipeline.run() for _ in range(runs))
-    print(MARK + json.dumps({"seconds": seconds, "right": all(map(is_close, pipeline.expected, pipeline.outputs()))}))
+    on_cpu.run()
+    print(MARK + json.dumps({"seconds": seconds, "right": all(map(is_close, on_cpu.outputs(), pipeline.outputs()))}))
 
 
 def logged(pipeline: Pipeline) -> None:
@@ -185,7 +198,9 @@ def main() -> None:
         step, name, schedule = options.child
         runtime = "runtime" if step == "time" else "logging_runtime"
         pipeline = Pipeline(name, schedule, results[name][schedule]["arguments"], runtime)
-        return timed(pipeline, options.runs) if step == "time" else logged(pipeline)
+        return (
+            timed(pipeline, Pipeline(name, "cpu", None, runtime), options.runs) if step == "time" else logged(pipeline)
+        )
     for name, rows in results.items():
         for schedule, row in rows.items():
             print(f"{name}: {schedule}", file=sys.stderr, flush=True)
