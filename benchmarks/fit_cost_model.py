@@ -84,7 +84,7 @@ def recorded(folder: Path) -> list[Sample]:
 
 
 def with_random_tiles(grouping: Grouping, noise: np.random.Generator, most: float) -> Proposal:
-    return grouping.choosing(lambda _, stage: stage.cycles * noise.uniform(1, most, len(stage.cycles)))
+    return grouping.choosing(lambda _, stage: np.argmin(stage.cycles * noise.uniform(1, most, len(stage.cycles))))
 
 
 def fit(samples: list[Sample]) -> np.ndarray:

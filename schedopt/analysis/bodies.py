@@ -25,6 +25,18 @@ class Unroll(NamedTuple):
 Unrolled = tuple[Unroll, ...]
 
 
+class Aligned(NamedTuple):
+    """A Var whose blocks never straddle a multiple of `period`, so that `var / period` is one value in each."""
+
+    var: str
+    period: int
+
+    @property
+    def outer(self) -> str:
+        """The variable that stands for `var / period`."""
+        return f"{self.var}/{self.period}"
+
+
 class TooLarge(Exception):
     """Inlining has multiplied a body past MAX_TERMS."""
 
@@ -80,6 +92,11 @@ def _unclamped(index: Term) -> Term:
     return index
 
 
+def inner_loop(name: str, number: int, rvar: str) -> str:
+    """Returns the name that an RVar of an inlined reduction has in a Body."""
+    return f"{name}.{number}.{rvar}"
+
+
 def is_pointwise_reduction(func: Func) -> bool:
     """Every update stays at the point being computed, so that the Func can be inlined as a small loop."""
     return all(len(func.pure_vars(stage)) == len(func.args) for stage in func.stages)
@@ -123,19 +140,20 @@ class Bodies:
         inlined: frozenset[str] = frozenset(),
         is_wrapper: bool = False,
         unrolled: Unrolled = (),
+        aligned: Aligned | None = None,
     ) -> Body:
         """Returns the body of a stage, or of a wrapper that has the whole Func inlined into it.
 
         `inlined` comes from `inlined_in`. Raises TooLarge past the limit.
         """
-        key = (name, stage, inlined, is_wrapper, unrolled)
+        key = (name, stage, inlined, is_wrapper, unrolled, aligned)
         if key not in self._bodies:
             self._bodies[key] = None
             func = self.graph.funcs[name]
             if is_wrapper:
-                self._bodies[key] = self._expand(wrapper_of(func).stages[0], inlined | {name}, unrolled)
+                self._bodies[key] = self._expand(wrapper_of(func).stages[0], inlined | {name}, unrolled, aligned)
             else:
-                self._bodies[key] = self._expand(func.stages[stage], inlined, unrolled)
+                self._bodies[key] = self._expand(func.stages[stage], inlined, unrolled, aligned)
         body = self._bodies[key]
         if body is None:
             raise TooLarge(name)
@@ -145,13 +163,16 @@ class Bodies:
         """Returns the Term of an expression that calls no Func, such as a bound."""
         return _Expansion(self, frozenset()).evaluate(postorder([expr]), {})[expr]
 
-    def _expand(self, stage: Stage, inlined: frozenset[str], unrolled: Unrolled) -> Body:
-        expansion = _Expansion(self, inlined)
+    def _expand(self, stage: Stage, inlined: frozenset[str], unrolled: Unrolled, aligned: Aligned | None) -> Body:
+        expansion, terms = _Expansion(self, inlined), self.terms
         values, places = [], []
-        starts = [self.terms.var(var) if first is None else self.terms.constant(first) for var, _, first in unrolled]
+        starts = {var: terms.var(var) if first is None else terms.constant(first) for var, _, first in unrolled}
+        if aligned:
+            lane = [] if aligned.var in starts else [(terms.lane(*aligned), 1)]
+            starts[aligned.var] = terms.sum([(terms.var(aligned.outer), aligned.period), *lane])
         for point in itertools.product(*(range(loop.copies) for loop in unrolled)):
-            indices = [self.terms.sum([(start, 1)], step) for start, step in zip(starts, point, strict=True)]
-            fixed = {loop.var: index for loop, index in zip(unrolled, indices, strict=True)}
+            steps = zip(unrolled, point, strict=True)
+            fixed = starts | {loop.var: terms.sum([(starts[loop.var], 1)], step) for loop, step in steps}
             made = expansion.evaluate(stage.nodes, fixed)
             values += [made[value] for value in (*stage.values, *filter(None, [stage.predicate]))]
             places.append(tuple(made[arg] for arg in stage.args))
@@ -196,8 +217,8 @@ class _Expansion:
     def _reduction(self, func: Func, bound: dict[str, Term], initial: list[Term]) -> list[Term]:
         parts = [self._terms.raw("site", func.types[0], tuple(bound.values())), *initial]
         loops: list[str] = []
-        for number, stage in enumerate(func.stages[1:]):
-            inner = {rvar.var: f"{func.name}.{number}.{rvar.var}" for rvar in stage.rvars}
+        for number, stage in enumerate(func.stages[1:], 1):
+            inner = {rvar.var: inner_loop(func.name, number, rvar.var) for rvar in stage.rvars}
             for rvar in stage.rvars:
                 assert rvar.min and rvar.extent
                 self._bodies.inner_ranges[inner[rvar.var]] = (

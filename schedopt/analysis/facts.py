@@ -1,7 +1,7 @@
 """What is known about a pipeline at one size, whatever its schedule."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -17,6 +17,7 @@ from schedopt.ir.constraints import Constraints
 from schedopt.ir.graph import INLINE, Func, Graph
 
 PAIR = "pair_of_products"
+MOST_CHANNELS = 4
 
 
 class PipelineFacts:
@@ -26,7 +27,7 @@ class PipelineFacts:
         self.hazards = hazards
         self.unsliced, self.slices = self, 1  # See `one_slice`.
         self.graph, self.case, self.target, self.constraints = graph, case, target, constraints
-        self.bodies = Bodies(graph)
+        self.bodies, self._can_grow = Bodies(graph), dict[tuple[str, str], bool]()
         self.regions = Regions(self.bodies, case)
         self.rank = {name: index for index, name in enumerate(graph.order)}
         self.trips = _Trips(self.bodies, self.regions.intervals)
@@ -77,7 +78,12 @@ class PipelineFacts:
     def short_output_dims(self) -> list[tuple[str, int]]:
         """The dimensions of the outputs that look like colour channels, and so are seldom any other size."""
         images = [name for name in self.graph.outputs if max(extents(self.boxes[name]), default=0) > 32]
-        return [(name, dim) for name in images for dim, (_, extent) in enumerate(self.boxes[name]) if extent <= 4]
+        return [
+            (name, dim)
+            for name in images
+            for dim, (_, extent) in enumerate(self.boxes[name])
+            if extent <= MOST_CHANNELS
+        ]
 
     @cached_property
     def fixed_by_channels(self) -> dict[str, set[str]]:
@@ -146,6 +152,50 @@ class PipelineFacts:
             if term.op == "image" and not all(self._stays_inside(term, probe, variables) for probe in self._probes):
                 return False
         return True
+
+    def can_grow(self, name: str, var: str) -> bool:
+        """Returns whether a Func can be asked for more along `var`, at either end, with no need for a larger input."""
+        if (name, var) not in self._can_grow:
+            func = self.graph.funcs[name]
+            self._can_grow[name, var] = True  # An update may read the Func itself.
+            is_held = name in self.graph.outputs or func.extern or any(bound.var == var for bound in func.bounds)
+            inlined = self.bodies.inlined_in(name, self._aliases)  # A boundary condition may clamp a call to one.
+            terms = (term for body in self.stage_bodies(name, inlined) for term in body.terms)
+            self._can_grow[name, var] = not is_held and all(self._follows_growth(term, var) for term in terms)
+        return self._can_grow[name, var]
+
+    @cached_property
+    def _aliases(self) -> set[str]:
+        """The Funcs that only pass an input on."""
+        found: set[str] = set()
+        for func in map(self.graph.funcs.__getitem__, self.graph.order):
+            if len(func.stages) == len(func.types) == 1 and not func.bounds and func.name not in self.graph.outputs:
+                [value] = func.stages[0].values
+                if value.args == func.stages[0].args and (value.op == "image" or value.name in found):
+                    found.add(func.name)
+        return found
+
+    def _follows_growth(self, term: Term, var: str) -> bool:
+        if term.op == "image":
+            return all(self._stays_inside(term, probe, [var]) for probe in self._probes)
+        if term.op == "func":
+            pairs = zip(self.graph.funcs[term.name].args, term.args, strict=True)
+            return all(self.can_grow(term.name, arg) for arg, index in pairs if var in index.vars)
+        return term.op != "effect" and term.name not in ("require", "unsafe_promise_clamped")
+
+    def layout(self, name: str, innermost: Mapping[str, int]) -> Sequence[float]:
+        """Returns the stride of each dimension of a buffer. Those of a Func that depend on its region are infinite."""
+        if name in self.strides:
+            return self.strides[name]
+        extents, first = self.whole_extents[name], innermost.get(name, 0)
+        strides = [1 if dim == first else math.inf for dim in range(len(extents))]
+        if (
+            len(extents) > 1
+            and extents[first] <= MOST_CHANNELS
+            and self.graph.funcs[name].args[first] in self.fixed[name]
+        ):
+            strides[0 if first else 1] = extents[first]
+        return strides
 
     def _stays_inside(self, load: Term, probe: tuple[Case, Intervals], variables: Collection[str]) -> bool:
         case, intervals = probe

@@ -3,7 +3,8 @@
 Halide inlines one Func at a time and merges equal subexpressions, but it simplifies nothing until all are inlined.
 So `f((x + 1) - 1)` and `f(x)` are two copies of f's body, and a chain of 3x3 stencils grows ninefold at each step.
 The count below follows that. From each stored Func, it walks down through the inlined Funcs, numbers each distinct
-index expression, and adds a Func's size once for each distinct list of indices at which it is called.
+index expression, and adds a Func's size once for each distinct list of indices at which it is called. A Func with
+updates is never merged: each stage that calls it gets loops of its own.
 """
 
 import math
@@ -51,9 +52,9 @@ class _Counter:
             if size > most:
                 return True
             for callee, indices in self._sites(caller, stage, bound):
-                if (callee, indices) not in seen:
-                    seen.add((callee, indices))
-                    func = self._graph.funcs[callee]
+                func = self._graph.funcs[callee]
+                if (copy := (callee, indices, size if len(func.stages) > 1 else 0)) not in seen:
+                    seen.add(copy)
                     pending += [(callee, part, dict(zip(func.args, indices, strict=True))) for part in func.stages]
         return False
 

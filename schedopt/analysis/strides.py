@@ -1,6 +1,6 @@
 """How the address of a load or a store moves from one vector lane to the next."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from schedopt.analysis.terms import Term, steady
@@ -42,6 +42,12 @@ def stride(index: Term, var: str, value_of: Callable[[Term], float | None] = lam
         divisor = index.args[1].value if index.args[1].op == "const" else value_of(index.args[1])
         return inner / divisor if divisor else None
     return None
+
+
+def periods(terms: Iterable[Term], var: str) -> set[int]:
+    """Returns the constants by which some Terms divide `var`, or take its remainder."""
+    divisions = (term.args for term in terms if term.op in ("div", "mod") and not term.type.is_float)
+    return {int(by.value) for index, by in divisions if by.op == "const" and by.value > 1 and stride(index, var) == 1}
 
 
 def linear_part(index: Term) -> tuple[str, float] | None:

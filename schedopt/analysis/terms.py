@@ -82,6 +82,10 @@ class Terms:
     def var(self, name: str) -> Term:
         return self.raw("var", INT32, name=name)
 
+    def lane(self, name: str, count: int) -> Term:
+        """Returns a variable that is known to lie from 0 to below `count`."""
+        return self.raw("var", INT32, name=name, value=count)
+
     def make(self, op: str, type_: Type, args: tuple[Term, ...], name: str = "", value: float = 0) -> Term:
         """Returns the Term for an operation, in normal form."""
         if not args:
@@ -133,7 +137,7 @@ class Terms:
         parts = list(zip(term.args, term.factors, strict=True)) if is_sum else [(term, 1)]
         quotient, remainder = divmod(int(term.value) if is_sum else 0, divisor)
         rest = self.sum([(atom, factor) for atom, factor in parts if factor % divisor], remainder)
-        if rest.op != "const":
+        if rest.op != "const" and not (rest.op == "var" and 0 < rest.value <= divisor):
             rest = self.raw(op, INT32, (rest, self.constant(divisor)))
         elif op == "div":
             rest = self.constant(0)

@@ -4,10 +4,11 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from schedopt.analysis.bodies import Body
+from schedopt.analysis.bodies import Aligned, Body
 from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.strides import Condition, stride
 from schedopt.analysis.terms import LIKELY, Term, distinct, steady
+from schedopt.cost.branches import arm_shares, gated_inner_loops
 from schedopt.cost.machine import Machine
 
 Counts = dict[str, float]
@@ -49,32 +50,47 @@ class OperationCounter:
     """
 
     def __init__(
-        self, facts: PipelineFacts, machine: Machine, innermost: Mapping[str, int], var: str | None, lanes: int
+        self,
+        facts: PipelineFacts,
+        machine: Machine,
+        innermost: Mapping[str, int],
+        var: str | None,
+        lanes: int,
+        aligned: Aligned | None = None,
+        channels: int = 1,
     ) -> None:
-        self._facts, self._machine, self._innermost, self._var, self._lanes = facts, machine, innermost, var, lanes
+        """With several `channels`, each step of `var` fills that many lanes."""
+        self._facts, self._machine, self._innermost, self._var = facts, machine, innermost, var
+        self._lanes, self._aligned, self._channels = lanes * channels, aligned, channels
+        self._fetched: set[tuple[object, ...]] = set()
         self.counts: Counts = defaultdict(float)
         self.conditions: set[Condition] = set()
         self.undivided: set[Condition] = set()  # These say that the divisors are 1, where another value is planned.
         self.unmasked_accesses = 0.0  # These go lane by lane in a predicated tail.
         self.crosses_rows = False
 
-    def count(self, name: str, body: Body, hoisted: bool) -> Counts:
-        """With `hoisted`, the loop over `var` is the innermost, so whatever does not depend on it is lifted out."""
+    def count(self, name: str, body: Body, hoisted: bool, shares: Mapping[Term, float] | None = None) -> Counts:
+        """With `hoisted`, the loop over `var` is the innermost, so whatever does not depend on it is lifted out.
+
+        `shares` gives the loads that only a share of the steps make.
+        """
         for place in body.places:
             for element in self._facts.graph.funcs[name].types:
                 self._access(name, place, element.size, 1, is_store=True)
         if (step := self.step(name, body.places[0]) or 0) > 1 and not self._interleaves(name, body, step):
             self.counts["scatter_lane"] += self._lanes * len(body.places)
-        terms = distinct(body.values, self._operands)
-        for term in terms:
+        shares, gated = {**arm_shares(self._facts, name, body), **(shares or {})}, gated_inner_loops(self._facts, body)
+        for term in distinct(body.values, self._operands):
             if term.op in _FREE or not term.vars or steady(term) is not term:
                 continue
-            times = repeats(self._facts, body.loops_of(term))
             is_uniform = self._var is not None and self._var not in term.vars
-            if is_uniform and hoisted and times == 1:
+            times = repeats(self._facts, body.loops_of(term) - (set() if is_uniform else gated))
+            if is_uniform and hoisted and times == 1 and not (self._aligned and self._aligned.outer in term.vars):
                 times /= _HOISTED_ITERATIONS
+            times *= shares.get(term, 1)
             if term.op in ("func", "image"):
                 self._access(term.name, term.args, term.type.size, times, is_store=False)
+                self._count_straddling(term, body, times)
                 continue
             feature, amount = self._operation(term)
             if self._var is None or is_uniform:
@@ -93,16 +109,39 @@ class OperationCounter:
             moved = stride(index, self._var, self._divisor) if self._var else 0
             if moved is None:
                 return None
-            if moved and name in self._facts.strides:
-                total += moved * self._facts.strides[name][dim]
-                relied_on += self._facts.unless_fixed(name, "stride", dim)
-            elif moved:
-                total += moved if dim == self._innermost.get(name, 0) else math.inf
+            if moved:
+                total += moved * self._facts.layout(name, self._innermost)[dim] / self._channels
+                relied_on += self._facts.unless_fixed(name, "stride", dim) if name in self._facts.strides else []
         self.crosses_rows |= not abs(total) <= LONGEST_SHUFFLED_STRIDE
-        if not (-1 <= total <= LONGEST_SHUFFLED_STRIDE and (total % 1 == 0 or total in (0.5, 0.25))):
+        if not -1 <= total <= LONGEST_SHUFFLED_STRIDE or (total % 1 and not self._is_shuffled(1 / total)):
             return None
         self.conditions.update(relied_on)
         return total
+
+    def _is_shuffled(self, divisor: float) -> bool:
+        """Returns whether Halide loads f(x / divisor) as a short vector, and spreads that over the lanes."""
+        is_aligned = self._aligned is not None and self._aligned.period % divisor == 0
+        return divisor % 1 == 0 and divisor > 0 and (is_aligned or (divisor <= 4 and self._lanes % divisor == 0))
+
+    def _count_straddling(self, load: Term, body: Body, times: float) -> None:
+        """A stencil's first tap starts on a vector's boundary. The others often reach into a second cache line."""
+        moving = [dim for dim, index in enumerate(load.args) if self._var in index.vars]
+        if len(moving) == 1 and self.step(load.name, load.args) == 1:
+            index, spans = load.args[moving[0]], body.accesses[load.name][moving[0]]
+            base, offset = self._facts.bodies.terms.split_offset(steady(index))
+            if len(base.vars) > 1 or offset != min(low for _, low, _ in spans):
+                self.counts["straddling_load"] += times * self._lanes * load.type.size / self._machine.cache_line_bytes
+
+    def _is_fetched(self, name: str, indices: Sequence[Term], step: float) -> bool:
+        """Notes a strided load, and returns whether an earlier one has loaded the vectors that it is picked from."""
+        place, offset = [], 0.0
+        for index, apart in zip(indices, self._facts.layout(name, self._innermost), strict=True):
+            base, constant = self._facts.bodies.terms.split_offset(steady(index))
+            place.append(base if abs(apart) <= step else index)
+            offset += constant * apart if abs(apart) <= step else 0
+        is_known = (key := (name, *place, offset // step)) in self._fetched
+        self._fetched.add(key)
+        return is_known
 
     def _conflicts(self, name: str, indices: Sequence[Term]) -> bool:
         """Returns whether the lanes lie a multiple of a large power of two apart, and so compete for one cache set."""
@@ -116,9 +155,10 @@ class OperationCounter:
     def _interleaves(self, name: str, body: Body, step: float) -> bool:
         """Returns whether unrolled copies with constant indices fill the gaps in each other's strided stores."""
         constant = [dim for dim, index in enumerate(body.places[0]) if index.op == "const"]
-        if len(body.places) != step or not constant or name not in self._facts.strides:
+        if len(body.places) != step or not constant:
             return False
-        self.conditions.update(each for dim in constant for each in self._facts.unless_fixed(name, "stride", dim))
+        for dim in constant if name in self._facts.strides else ():
+            self.conditions.update(self._facts.unless_fixed(name, "stride", dim))
         return True
 
     def _divisor(self, term: Term) -> float | None:
@@ -163,7 +203,8 @@ class OperationCounter:
         elif 0 < step < 1:
             counts["upsampled_load"] += vectors
         else:
-            counts["vector_store" if is_store else "vector_load"] += vectors * (1 if is_store else abs(step))
+            loads = 0 if step > 1 and not is_store and self._is_fetched(name, indices, step) else abs(step)
+            counts["vector_store" if is_store else "vector_load"] += vectors * (1 if is_store else loads)
             counts["shuffle"] += 0 if step == 1 else vectors * abs(step)
         if step != 0 and (step != 1 or size < self._machine.narrowest_masked_bytes):
             self.unmasked_accesses += times

@@ -6,12 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from schedopt.analysis.bodies import Body, Unrolled
-from schedopt.analysis.facts import PipelineFacts
+from schedopt.analysis.bodies import Aligned, Body, Unrolled, inner_loop
+from schedopt.analysis.facts import MOST_CHANNELS, PipelineFacts
 from schedopt.analysis.intervals import Ranges
+from schedopt.analysis.packed_sums import packed_steps
 from schedopt.analysis.regions import Needs, lengths
 from schedopt.analysis.strides import Condition
-from schedopt.analysis.terms import distinct
+from schedopt.analysis.terms import Term, distinct
+from schedopt.cost.branches import gated_rvars
 from schedopt.cost.machine import Machine
 from schedopt.cost.operations import Counts, OperationCounter, clamped_loads, repeats
 
@@ -20,6 +22,7 @@ _ADDRESS_REGISTERS = 10
 _FLOAT_LATENCY, _MEMORY_LATENCY = 4, 9  # cycles from one step of a reduction to the next
 _ISSUE_CYCLES = 0.4  # An instruction fills about this much of such a wait.
 _OVERLAPPED_STEPS = 16  # The processor overlaps this many steps of one point's reduction with the next point's.
+_IN_A_DOT_PRODUCT = ("conversion", "integer_multiply", "integer_op")  # One instruction does these for several steps.
 _WAITS_HIDDEN_BY = ("float_op", "float_multiply", "integer_op", "integer_multiply", "conversion", "gather_lane")
 
 
@@ -30,6 +33,14 @@ class Definition(NamedTuple):
     number: int
     inlined: frozenset[str]
     is_wrapper: bool = False  # whether this is the one stage of `name.in_()`, with all of `name` inlined into it
+
+
+class SharedSteps(NamedTuple):
+    """Steps of an inlined reduction that are unrolled, since the sums of a block share their loads."""
+
+    rvar: int
+    steps: int
+    apart: int = 1
 
 
 class InnerLoops(NamedTuple):
@@ -49,6 +60,9 @@ class InnerLoops(NamedTuple):
     reduces_across_lanes: bool = False  # whether `vector` is an RVar, whose lanes are reduced to one value
     is_atomic: bool = False  # whether that value goes to a buffer that threads share, which takes a locked update
     is_guarded: bool = True  # whether the last vector of a row is predicated
+    aligned: Aligned | None = None
+    joins_channels: bool = False  # whether the one loop of `unrolled` is a part of the vectors instead
+    shared: SharedSteps | None = None
 
     @property
     def block(self) -> dict[str, int]:
@@ -69,6 +83,7 @@ class Operand(NamedTuple):
 class StageCost:
     loops: InnerLoops
     body: Body  # of one point
+    along: str  # the Var of the loop over blocks
     inner_rvars: frozenset[str]  # the stage's own RVars, if they run inside a block
     per_point: Counts
     per_row: Counts  # A row is one run of the loop over blocks.
@@ -96,12 +111,24 @@ def stage_cost(
 ) -> StageCost:
     """Counts the features of a stage under `loops`. Raises TooLarge if inlining and unrolling make too much code."""
     name, number = stage.name, stage.number
-    point, block = facts.bodies.of(*stage), facts.bodies.of(*stage, loops.unrolled)
+    channels, unrolled = (loops.unrolled[0].copies, ()) if loops.joins_channels else (1, loops.unrolled)
+    aligned = loops.aligned if loops.aligned and loops.block[loops.aligned.var] <= loops.aligned.period else None
+    point, block = facts.bodies.of(*stage), facts.bodies.of(*stage, unrolled, aligned)
     extents = facts.extents(name, number)
+    along = _row_var(loops, extents)
     if all(value.name == "undef" for value in point.values):  # Halide drops such a stage.
-        return StageCost(loops, point, frozenset(), {}, {}, {"tail_lane": 0}, (), frozenset(), 0)
-    counter = OperationCounter(facts, machine, innermost, loops.vector, loops.lanes)
-    counts = counter.count(name, block, hoisted=not loops.reduces_inside)
+        return StageCost(loops, point, along, frozenset(), {}, {}, {"tail_lane": 0}, (), frozenset(), 0)
+    packed = (
+        _packed_steps(facts, stage, point) if loops.unrolled and loops.vector and not loops.reduces_across_lanes else 1
+    )
+    counter = OperationCounter(facts, machine, innermost, loops.vector, loops.lanes, loops.aligned, channels * packed)
+    is_hoisted = not loops.reduces_inside and along == (loops.vector or along)
+    counts = counter.count(name, block, is_hoisted, _shared_loads(facts, block, loops))
+    if packed > 1:
+        counts.update({name: count / packed ** (1 + (name in _IN_A_DOT_PRODUCT)) for name, count in counts.items()})
+    if passing := math.prod(extents[var] for var in gated_rvars(facts, name, number)) - 1:
+        counts.update({feature: count / (1 + passing) for feature, count in counts.items()})
+        counts["scalar_op"] += 3 if loops.reduces_inside else 0
     if loops.reduces_across_lanes:
         if any(term.name in facts.dot_products for term in point.terms):
             counts |= _paired(facts, counter, block)
@@ -117,6 +144,7 @@ def stage_cost(
     for term in {term.name: term for term in point.terms if term.op == "reduce" and term.factors}.values():
         steps, unrolling = repeats(facts, {*term.factors, *term.vars}), _unrolling(facts, term.name, 1, loops)
         unrolling *= 2 if term.name in facts.dot_products else 1
+        unrolling = loops.shared.steps if loops.shared else unrolling
         counts["iteration"] += steps / unrolling
         waits += max(0, steps - _OVERLAPPED_STEPS) * (_FLOAT_LATENCY if term.type.is_float else 1)
         most_steps, most_unrolling = max(most_steps, steps), max(most_unrolling, unrolling)
@@ -133,7 +161,7 @@ def stage_cost(
     tail_lanes = counter.unmasked_accesses * loops.lanes
     rereads = most_steps > _LONGEST_UNROLLED_REDUCTION or (loops.reduces_inside and own_steps > 1)
     operands = _operands(facts, machine, innermost, stage, loops) if rereads or counter.crosses_rows else ()
-    points, conditions = math.prod(loops.block.values()), counter.conditions | _channel_conditions(facts, name, loops)
+    points, conditions = math.prod(loops.block.values()), counter.conditions | _conditions(facts, name, point, loops)
     # Halide's own passes cost the same for any width. It writes edges and unmasked tails out lane by lane.
     code = len(block.terms) * math.sqrt(machine.vectors(loops.lanes, 4)) * (1 + most_unrolling) / 2
     code = code * (3 if clamped else 1) + len(clamped) * loops.lanes
@@ -144,6 +172,7 @@ def stage_cost(
     return StageCost(
         loops=loops,
         body=point,
+        along=along,
         inner_rvars=frozenset(extents.keys() - set(facts.graph.funcs[name].args) if loops.reduces_inside else ()),
         per_point={feature: count / points for feature, count in counts.items() if count},
         per_row={"row": 1, "row_address": len(rows_read)},
@@ -153,6 +182,30 @@ def stage_cost(
         code_size=code * (2 if conditions else 1) + 25,
         undivided=frozenset(counter.undivided),
     )
+
+
+def _row_var(loops: InnerLoops, extents: Mapping[str, int]) -> str:
+    """A loop that one vector covers goes away, and the next one takes its place."""
+    if loops.vector and (extents[loops.vector] > min(loops.lanes, MOST_CHANNELS) or len(extents) == 1):
+        return loops.vector
+    long = [var for var in extents if var not in loops.block or (loops.vector and extents[var] > loops.block[var])]
+    return next(iter(long), loops.vector or "")
+
+
+def _packed_steps(facts: PipelineFacts, stage: Definition, body: Body) -> int:
+    names = [term.name for term in body.terms if term.op == "reduce"]
+    return max([1, *(packed_steps(facts, name, 1, facts.bodies.inlined_in(name, stage.inlined)) for name in names)])
+
+
+def _shared_loads(facts: PipelineFacts, block: Body, loops: InnerLoops) -> dict[Term, float]:
+    """Returns the share of each load that is left when `steps` steps of n sums read only n + steps - 1 values."""
+    if not loops.shared:
+        return {}
+    name, (rvar, steps, apart) = next(term.name for term in block.terms if term.op == "reduce"), loops.shared
+    loop = inner_loop(name, 1, facts.graph.funcs[name].stages[1].rvars[rvar].var)
+    var, sums = loops.unrolled[0][:2] if apart == 1 else (loops.vector, loops.lanes // apart)
+    shared = [load for load in block.loads if any({loop, var} <= index.vars for index in load.args)]
+    return dict.fromkeys(shared, (sums + steps - 1) / (sums * steps))
 
 
 def _reused_vectors(machine: Machine, block: Body, loops: InnerLoops) -> int:
@@ -170,15 +223,23 @@ def _paired(facts: PipelineFacts, counter: OperationCounter, block: Body) -> Cou
     return {
         "vector_load": counts["vector_load"] - 1.5 * dense,
         "shuffle": counts["shuffle"] - 2 * dense,
-        **{feature: counts[feature] / 2 for feature in ("conversion", "integer_multiply", "integer_op")},
+        **{feature: counts[feature] / 2 for feature in _IN_A_DOT_PRODUCT},
     }
 
 
-def _channel_conditions(facts: PipelineFacts, name: str, loops: InnerLoops) -> set[Condition]:
-    """Returns what Halide must know to give each unrolled copy a constant index, and to interleave their stores."""
-    if all(loop.first is None or loop.var in facts.fixed[name] for loop in loops.unrolled):
-        return set()
-    fields = [(output, field, dim) for output, dim in facts.short_output_dims for field in ("min", "extent")]
+def _conditions(facts: PipelineFacts, name: str, body: Body, loops: InnerLoops) -> set[Condition]:
+    """Returns what Halide must know to give each channel a constant index, and to see that a block is aligned."""
+    func, extents = facts.graph.funcs[name], facts.whole_extents[name]
+    channels = {loop.var for loop in loops.unrolled if loop.first is not None}
+    channels |= {var for var, n in zip(func.args, extents, strict=True) if var == loops.vector and n == loops.lanes}
+    fields = []
+    if (channels & facts.fixed_by_channels[name]) - facts.fixed[name]:
+        fields += [(output, field, dim) for output, dim in facts.short_output_dims for field in ("min", "extent")]
+    if loops.aligned and name in facts.graph.outputs:
+        fields.append((name, "min", func.args.index(loops.aligned.var)))
+    if loops.joins_channels:
+        packed = [(name, body.places[0]), *((load.name, load.args) for load in body.loads)]
+        fields += [(at, "stride", dim) for at, args in packed for dim, arg in enumerate(args) if arg.vars & channels]
     return {condition for field in fields for condition in facts.unless_fixed(*field)}
 
 
@@ -200,11 +261,10 @@ def _own_wait(facts: PipelineFacts, stage: Definition, loops: InnerLoops, steps:
 def dense_dims(facts: PipelineFacts, machine: Machine, name: str, innermost: Mapping[str, int]) -> list[int]:
     """Returns the dimensions along which a buffer is read in one run. Interleaved channels join the rows."""
     extents = facts.whole_extents[name]
-    if name not in facts.strides:
-        return [innermost.get(name, 0)] if extents else []
-    order = sorted(range(len(extents)), key=lambda dim: abs(facts.strides[name][dim]))
+    strides = facts.layout(name, innermost)
+    order = sorted(range(len(extents)), key=lambda dim: abs(strides[dim]))
     short = 2 * machine.cache_line_bytes / facts.element_bytes(name)
-    return [dim for at, dim in enumerate(order) if not at or abs(facts.strides[name][dim]) <= short]
+    return [dim for at, dim in enumerate(order) if not at or abs(strides[dim]) <= short]
 
 
 def _operands(

@@ -142,14 +142,13 @@ class CpuCosts:
         """
         extents, block = dict(zip(ranges, lengths(ranges.values()), strict=True)), cost.loops.block
         counts = {var: np.ceil(extent / block[var]) if var in block else extent for var, extent in extents.items()}
-        along = cost.loops.vector or next((var for var in extents if var not in block), "")
-        blocks = math.prod(counts.values())
+        along, blocks = cost.along, math.prod(counts.values())
         visits = blocks / math.prod(counts[var] for var in extents if var in cost.inner_rvars)
         rows = visits / counts[along] if along and along not in cost.inner_rvars else visits
         per_point, per_row, per_tail = self._priced(cost)
         cycles = blocks * (math.prod(block.values()) * per_point) + rows * per_row
-        if cost.loops.is_guarded and cost.loops.vector:
-            cycles = cycles + np.where(extents[along] % block[along], blocks / counts[along], 0) * per_tail
+        if cost.loops.is_guarded and (vector := cost.loops.vector):
+            cycles = cycles + np.where(extents[vector] % block[vector], blocks / counts[vector], 0) * per_tail
         if cost.operands and packed is not None:
             cycles = cycles + visits * self._rereading(cost, counts.get(along, 1), packed)
         return cycles
@@ -177,7 +176,7 @@ class CpuCosts:
             live + _MALLOC_PADDING > 2 * np.maximum(largest, tile.beside), np.maximum(0, live - _MALLOC_PADDING), 0
         )
         mapped = live * on_curve(largest, _LARGE_TILE_KNOTS, (0.0, *self.weights.large_tile))
-        return mapped + trimmed * self.weights.trimmed_byte
+        return mapped + trimmed * self.weights.trimmed_byte + (trimmed > 0) * self.weights.trim
 
     def whole_buffer(self, name: str) -> End:
         """Prices the allocation of a group's output."""

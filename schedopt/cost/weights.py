@@ -28,6 +28,7 @@ class CpuWeights:
     division: Weight  # a float division or square root
     polynomial: Weight  # an exp; log and pow count as multiples of it
     vector_load: Weight
+    straddling_load: Weight  # more for one that lies in two cache lines
     broadcast: Weight  # a scalar load that is spread over the lanes
     shuffle: Weight  # to reverse, interleave or deinterleave
     upsampled_load: Weight  # of f(x / 2) and the like
@@ -69,6 +70,7 @@ class CpuWeights:
     fresh_buffer: tuple[Weight, ...]  # a byte of a newly allocated buffer, by its size: large ones fault pages in
     large_tile: tuple[Weight, ...]  # the same for a buffer that each tile allocates anew
     trimmed_byte: Weight  # a byte of a tile's buffers that malloc gives back to the system, and then faults in again
+    trim: Weight  # the system calls for that
     # These are not times on a CPU, so they are not fitted.
     code: Weight = 1.0  # a cycle that is charged for generated code, at the prices in Preferences
     device_cycle: Weight = 10.0  # of a GPU, scaled to about the CPU's cycles, for which the prices of memory are set
@@ -125,6 +127,7 @@ class Preferences:
     same_speed: float  # With no limit, the smallest plan within this factor of the fastest is chosen,
     memory_exponent: float  # unless the plan with the least time * peak ** this is smaller still,
     most_slowdown: float  # and is within this factor of the fastest.
+    modest_bytes: float  # This is added to the peak there, so that small peaks count as alike.
 
 
 def disturbed(weights: CpuWeights, seed: int, spread: float) -> CpuWeights:

@@ -17,12 +17,11 @@ from schedopt.moves.place.backend import Fusion, Options
 from schedopt.moves.place.cpu.backend import CpuBackend
 from schedopt.moves.place.cpu.inner_loops import definitions
 from schedopt.moves.place.decisions import Decisions, GroupDecision, Tiling
-from schedopt.moves.place.rules import FOR_MEMORY, FOR_SPEED, STEP
+from schedopt.moves.place.rules import ALL
 from schedopt.tuning.bolder_loops import BolderChooser
 from schedopt.tuning.prices import Loops, Prices
 
 _T = TypeVar("_T")
-_RULES = tuple(dict.fromkeys((STEP, *FOR_SPEED, *FOR_MEMORY)))
 _TILE_NOISES = (0.0, 0.05, 0.05, 0.15, 0.15, 0.15, 0.4, 0.4)  # A tiling is drawn by its price, times such a factor.
 _TILE_DRAWS = 12
 _CHANGE_THE_FUNCS = ("sliding", "clones", "helper_funcs")  # The groups of a schedule depend on these Restrictions.
@@ -99,7 +98,7 @@ class Changes:
     def _moved(self, start: Decisions, near: str) -> Iterator[Decisions]:
         space = self._prices.space(start)
         names = [near, *space.reached(start, near)]
-        moves = [(rule, site) for rule in _RULES for site in rule.sites(space, names)]
+        moves = [(rule, site) for rule in ALL for site in rule.sites(space, names)]
         self._random.shuffle(moves)
         old, kept = dict(start.groups), {space.fusion(start, output): loops for output, loops in start.groups}
         for moved in (each for rule, site in moves for each in rule.neighbours(space, start, site)):

@@ -7,6 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
+from schedopt.analysis.intervals import End
 from schedopt.cost.stage import InnerLoops
 from schedopt.moves.place.decisions import GroupDecision, Tiling
 from schedopt.schedule.directives import Directive
@@ -23,6 +24,7 @@ class Fusion:
     inlined: tuple[frozenset[str], ...]  # what is inlined into the group's output, and into each member
     wrapped: frozenset[str] = frozenset()  # reductions that accumulate in registers, and are stored by a wrapper
     innermost: tuple[tuple[str, int], ...] = ()  # the Funcs, stored or read, whose innermost dimension is not 0
+    is_narrow: bool = False
 
     @cached_property
     def funcs(self) -> dict[str, frozenset[str]]:
@@ -36,6 +38,18 @@ class Options:
     cycles: np.ndarray  # on the clock, with all threads at work; infinite where the way is not allowed
     scratch: np.ndarray  # bytes of the members that are live at once, in all threads
     tiling: Callable[[int], Tiling | Launch]
+
+    @cached_property
+    def front(self) -> np.ndarray:
+        """The ways that no other beats in both cycles and scratch, from the smallest to the fastest."""
+        order = np.lexsort((self.cycles, self.scratch))
+        fastest_before = np.fmin.accumulate(np.concatenate([[np.inf], self.cycles[order][:-1]]))
+        ways: np.ndarray = order[self.cycles[order] < fastest_before]
+        return ways
+
+    def within(self, room: End) -> End:
+        """Returns the fastest way that fits in each room, or else the smallest."""
+        return self.front[np.maximum(0, np.searchsorted(self.scratch[self.front], room, "right") - 1)]
 
 
 @dataclass

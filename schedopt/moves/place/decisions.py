@@ -55,6 +55,7 @@ class FuncDecision(NamedTuple):
     state: State
     innermost: int = 0  # the dimension that is dense in storage
     wrapped: bool = False  # A wrapper stores it, so that its own updates run in registers.
+    is_narrow: bool = False  # whether the blocks of its group are one vector wide, if it is stored whole
 
 
 class Tiling(msgspec.Struct, frozen=True, tag=True):

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from schedopt.cost.weights import PREFERENCES
 from schedopt.moves.attempt import Attempt
+from schedopt.moves.place.beam import Beam
 from schedopt.moves.place.grouping import Grouping, Proposal
 from schedopt.moves.place.rules import FOR_MEMORY, FOR_SPEED
 from schedopt.moves.place.search import LocalSearch
@@ -18,11 +19,16 @@ _ROUNDS = 150
 _BALANCING_BUDGET = 2400  # groups priced, of which a few hundred take a second
 _SMALL_BYTES = 64 << 10  # Below this, a lower peak is worth no time.
 _SAME_SIZE = 1.1  # Nor is a peak that is lower by less than this.
-_MODEST_BYTES = 192 << 10
-_ROOM_KIB = [round(16 * 1.5**step) for step in range(24)]
 
 
-Priced = TypeVar("Priced", Proposal, Attempt)
+class _Way(NamedTuple):
+    cycles: float
+    peak: float
+    grouping: Grouping
+    limit: float
+
+
+Priced = TypeVar("Priced", Proposal, Attempt, _Way)
 
 
 def best_of(proposals: Sequence[Priced], limit: float | None) -> Priced:
@@ -36,7 +42,7 @@ def best_of(proposals: Sequence[Priced], limit: float | None) -> Priced:
     smallest = min(each.peak for each in proposals if each.cycles <= PREFERENCES.same_speed * fastest)
     far_smaller = min(
         (each for each in proposals if each.cycles <= PREFERENCES.most_slowdown * fastest),
-        key=lambda each: each.cycles * (each.peak + _MODEST_BYTES) ** PREFERENCES.memory_exponent,
+        key=lambda each: each.cycles * (each.peak + PREFERENCES.modest_bytes) ** PREFERENCES.memory_exponent,
     )
     return best_of(proposals, max(_SAME_SIZE * min(smallest, far_smaller.peak), _SMALL_BYTES))
 
@@ -51,7 +57,7 @@ class Descent:
     def __init__(self, space: Space, effort: float) -> None:
         self.space, self._effort = space, effort
         self._found: list[tuple[int, Grouping]] = []  # each with the groups that were priced before its round
-        self._rounds = self._descend()
+        self._rounds, self._beam = self._descend(), Beam(space, effort)
 
     def groupings(self, budget: float = math.inf) -> Iterator[Grouping]:
         """Yields the fastest, and then each with a lower peak than the last. They do not depend on any limit.
@@ -68,27 +74,32 @@ class Descent:
         """Returns the fastest that fits, or the smallest found if none does."""
         if limit is None:
             return self._balanced()
-        tried = []
+        seeds = []
         for grouping in self.groupings():
-            tried.append(grouping.within(limit))
+            seeds.append(grouping)
             if grouping.peak <= limit:
                 break
-        return best_of(tried, limit)
+        return best_of([each.within(limit) for each in self._beam.around(seeds, limit)], limit)
 
     def _balanced(self) -> Proposal:
-        tried, slowest = list[Proposal](), math.inf
+        seeds, slowest = list[Grouping](), math.inf
         for grouping in self.groupings(_BALANCING_BUDGET * self._effort):
-            floor = max(grouping.held.values())
-            ways = [grouping.within(floor + (room << 10)) for room in _ROOM_KIB]
-            if min(way.cycles for way in ways) > slowest:
+            cycles, peaks = grouping.figures(grouping.limits)
+            if cycles.min() > slowest:
                 break
-            tried += ways
-            if best_of(tried, None).peak <= _SMALL_BYTES:
+            seeds.append(grouping)
+            if peaks[cycles <= PREFERENCES.same_speed * cycles.min()].min() <= _SMALL_BYTES:
                 break
             # Only the end of large whole buffers is worth a slower grouping.
-            slowdown = PREFERENCES.same_speed if floor < _MODEST_BYTES else PREFERENCES.most_slowdown
-            slowest = slowdown * min(way.cycles for way in tried)
-        return best_of(tried, None)
+            is_modest = max(grouping.held.values()) < PREFERENCES.modest_bytes
+            slowest = min(slowest, (PREFERENCES.same_speed if is_modest else PREFERENCES.most_slowdown) * cycles.min())
+        ways = [
+            _Way(time, peak, each, limit)
+            for each in self._beam.around(seeds, None)
+            for limit, time, peak in zip(each.limits, *each.figures(each.limits), strict=True)
+        ]
+        best = best_of(ways, None)
+        return best.grouping.within(best.limit)
 
     def _descend(self) -> Iterator[Grouping]:
         search, lowest, idle = LocalSearch(self.space, self._effort), math.inf, 0

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from schedopt.solvers.order import solve
 from schedopt.solvers.steps import Buffer, Step, StepProblem
 
 _ORDER_EFFORT = 0.05  # This order is only an estimate. The plan is ordered properly afterwards.
+_ROOMS = np.round(16 * 1.5 ** np.arange(24)) * 1024
 
 
 class Proposal(NamedTuple):
@@ -28,14 +30,14 @@ class Grouping:
     """The groups that some Decisions make, in a good order. Every mapping goes by the output of each group."""
 
     def __init__(self, space: Space, decisions: Decisions, scratch_price: float) -> None:
-        self._space, self._decisions, outputs = space, decisions, list(decisions.roots)
+        self._space, self.decisions, outputs = space, decisions, list(decisions.roots)
         self.fusions = {name: space.fusion(decisions, name) for name in outputs}
         self._options = {name: ways for name, fusion in self.fusions.items() if (ways := space.options(fusion))}
         if too_large := [name for name in outputs if name not in self._options]:
             raise PipelineError(
                 f"the Funcs that must be inlined into {too_large[0]} make it too large; compute_root some of them"
             )
-        cheapest = self._picks(lambda _, stage: stage.cycles + scratch_price * stage.scratch)
+        cheapest = self._picks(lambda _, stage: np.argmin(stage.cycles + scratch_price * stage.scratch))
         self.scratch = {name: int(max(stage.scratch[at] for stage, at in cheapest[name])) for name in outputs}
         sizes = {name: 0 if name in space.graph.outputs else int(space.facts.buffer_bytes[name]) for name in outputs}
         index = {name: at for at, name in enumerate(outputs)}
@@ -49,27 +51,37 @@ class Grouping:
         self.held = {name: sum(map(sizes.__getitem__, live)) for name, live in self.live.items()}
         self.peak = max(self.held[name] + self.scratch[name] for name in outputs)
 
-    def choosing(self, price: Callable[[str, Options], np.ndarray]) -> Proposal:
-        """Returns the schedule in which each stage takes its tiling of the lowest price."""
+    @property
+    def limits(self) -> np.ndarray:
+        """Limits that leave ever more room for tiles beside the whole buffers."""
+        return max(self.held.values()) + _ROOMS
+
+    @cached_property
+    def least_peak(self) -> float:
+        return float(self.figures(np.zeros(1))[1][0])
+
+    def figures(self, limits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the cycles and the peak of what `within` gives for each limit."""
+        cycles, peaks = np.zeros(len(limits)), np.zeros(len(limits))
+        for name, stages in self._options.items():
+            for stage in stages:
+                ways = stage.within(limits - self.held[name])
+                cycles, peaks = cycles + stage.cycles[ways], np.maximum(peaks, self.held[name] + stage.scratch[ways])
+        return cycles * self._space.facts.slices, peaks
+
+    def choosing(self, pick: Callable[[str, Options], Any]) -> Proposal:
+        """Returns the schedule in which each stage takes the tiling whose index `pick` gives."""
         groups, cycles, peak = [], 0.0, 0
-        for name, picks in self._picks(price).items():
+        for name, picks in self._picks(pick).items():
             fusion, tilings = self.fusions[name], tuple(stage.tiling(at) for stage, at in picks)
             groups.append((name, GroupDecision(tilings, self._space.backend_of(fusion).inner_loops(fusion))))
             cycles += sum(float(stage.cycles[at]) for stage, at in picks)
             peak = max(peak, self.held[name] + int(max(stage.scratch[at] for stage, at in picks)))
-        return Proposal(replace(self._decisions, groups=tuple(groups)), cycles * self._space.facts.slices, peak)
+        return Proposal(replace(self.decisions, groups=tuple(groups)), cycles * self._space.facts.slices, peak)
 
     def within(self, limit: float) -> Proposal:
         """Takes the fastest tiles that fit beside the whole buffers, or else the smallest."""
+        return self.choosing(lambda output, stage: stage.within(limit - self.held[output]))
 
-        def price(output: str, stage: Options) -> np.ndarray:
-            room = max(limit - self.held[output], stage.scratch[stage.cycles < np.inf].min())
-            return np.where(stage.scratch <= room, stage.cycles, np.inf)
-
-        return self.choosing(price)
-
-    def _picks(self, price: Callable[[str, Options], np.ndarray]) -> dict[str, list[tuple[Options, int]]]:
-        return {
-            name: [(stage, int(np.argmin(price(name, stage)))) for stage in stages]
-            for name, stages in self._options.items()
-        }
+    def _picks(self, pick: Callable[[str, Options], Any]) -> dict[str, list[tuple[Options, int]]]:
+        return {name: [(stage, int(pick(name, stage))) for stage in stages] for name, stages in self._options.items()}

@@ -88,6 +88,7 @@ class Space:
             inlined=tuple(self.facts.bodies.inlined_in(name, decisions.inlined) for name in funcs),
             wrapped=frozenset(name for name in funcs if decisions.of[name].wrapped),
             innermost=tuple((name, dim) for name in stored if (dim := decisions.of[name].innermost)),
+            is_narrow=decisions.of[output].is_narrow,
         )
 
     def backend_of(self, fusion: Fusion) -> Backend:

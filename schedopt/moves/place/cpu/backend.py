@@ -72,7 +72,7 @@ class CpuBackend:
             rows, sharings = [decided.row], [decided.parallel]
         else:
             feeds, loops = not cost.body.accesses.keys().isdisjoint(members), cost.loops
-            key = (output, stage, loops.vector, *loops.block.items(), loops.is_guarded, bool(cost.operands), feeds)
+            key = (output, stage, loops.vector, *loops.block.items(), bool(cost.operands), feeds)
             if key not in self._grids:
                 self._grids[key] = self._grid(output, stage, cost, *self._shapes(output, stage, cost, feeds))
             grid, can_slide = self._grids[key], self._restrictions.sliding and feeds and len(group.stages[output]) == 1
@@ -148,7 +148,4 @@ class CpuBackend:
             splits(rvars[-1] if rvars and feeds and rvars[-1] not in block else None, _REDUCTION_STEPS),
         )
         shapes = [a | b | c | d | e for a, b, c, d, e in itertools.product(*choices)]
-        if cost.loops.unrolled and cost.loops.is_guarded and cost.operands:
-            # Halide peels ragged blocks off by partitioning a loop over them, which it cannot do to a fused loop.
-            shapes = [each for each in shapes if len(each) == 1 or all(each.get(var) != block[var] for var in block)]
         return shapes, [var for var in (row, depth, *list(others)[-1:]) if var and extents[var] >= 8]

@@ -4,18 +4,20 @@ import contextlib
 import math
 from collections.abc import Iterator, Mapping
 
-from schedopt.analysis.bodies import Body, TooLarge, Unroll, Unrolled
+from schedopt.analysis.bodies import Aligned, Body, TooLarge, Unroll, Unrolled
 from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.reductions import commutes
-from schedopt.analysis.strides import linear_part
+from schedopt.analysis.strides import linear_part, periods
 from schedopt.cost.machine import Machine
 from schedopt.cost.operations import LONGEST_SHUFFLED_STRIDE, WIDEST_CHEAP_GATHER, clamped_loads, repeats
 from schedopt.cost.stage import Definition, InnerLoops, StageCost, dense_dims, stage_cost
 from schedopt.cost.tile import CpuCosts, GroupLoops
 from schedopt.moves.place.backend import Fusion
 from schedopt.moves.place.cpu.accumulators import accumulators, outer_reductions
+from schedopt.moves.place.cpu.channels import can_join, has_free_layout, looked_up_channels
 from schedopt.moves.place.cpu.layouts import NARROWEST_VECTOR, scatters
 from schedopt.moves.place.cpu.output_loads import may_load_misaligned
+from schedopt.moves.place.cpu.shared_loads import sharing_loops
 from schedopt.moves.place.cpu.tails import Tails
 from schedopt.moves.place.decisions import GroupDecision, Restrictions
 from schedopt.schedule.stage_loops import GUARD
@@ -39,7 +41,7 @@ class InnerLoopChooser:
         self._facts, self._machine, self._costs, self._restrictions = facts, machine, costs, restrictions
         self._reassociate = reassociate
         self.tails = Tails(facts, restrictions)
-        self._chosen: dict[tuple[object, ...], StageCost] = {}
+        self._chosen: dict[tuple[object, ...], tuple[StageCost, StageCost]] = {}  # the best, and the best narrow one
 
     def of(self, fusion: Fusion, decided: GroupDecision | None = None) -> GroupLoops:
         """Returns every stage of a group with the loops that were decided on, or else with its cheapest."""
@@ -47,7 +49,7 @@ class InnerLoopChooser:
 
         def cost(at: int, stage: Definition) -> StageCost:
             if decided is None:
-                return self._choose(stage, innermost, stage.name == fusion.output)
+                return self._choose(stage, innermost, stage.name == fusion.output, fusion.is_narrow)
             return stage_cost(self._facts, self._machine, innermost, stage, decided.inner_loops[at][stage.number])
 
         stages = {
@@ -56,13 +58,22 @@ class InnerLoopChooser:
         }
         return GroupLoops(stages, fusion.wrapped, innermost)
 
-    def _choose(self, stage: Definition, innermost: Mapping[str, int], is_root: bool) -> StageCost:
-        touched = (stage.name, *self._facts.bodies.of(*stage).accesses)
+    def _choose(self, stage: Definition, innermost: Mapping[str, int], is_root: bool, is_narrow: bool) -> StageCost:
+        body = self._facts.bodies.of(*stage)
         is_shared = is_root and stage.number > 0 and self._machine.threads > 1
-        key = (stage, is_shared, *(innermost.get(name, 0) for name in touched))
+        key = (stage, is_shared, *(innermost.get(name, 0) for name in (stage.name, *body.accesses)))
         if key not in self._chosen:
-            self._chosen[key] = self.best(stage, self.candidates(stage, innermost, is_shared))
-        return self._chosen[key]
+            candidates = self.candidates(stage, innermost, is_shared)
+            narrow = [each for each in candidates if not self._is_widened(stage, body, each.loops)]
+            best = self.best(stage, candidates)
+            self._chosen[key] = best, best if best in narrow or not narrow else self.best(stage, narrow)
+        return self._chosen[key][is_narrow]
+
+    def _is_widened(self, stage: Definition, body: Body, loops: InnerLoops) -> bool:
+        """A register tile is not, since it loses its purpose if it is narrow."""
+        if not loops.vector or (loops.unrolled and outer_reductions(body)):
+            return False
+        return loops.lanes > self._lanes(body, loops.vector, self._facts.extents(*stage[:2])[loops.vector])
 
     def best(self, stage: Definition, candidates: list[StageCost]) -> StageCost:
         whole = self._facts.regions.whole[stage.name].loops[stage.number]
@@ -92,16 +103,41 @@ class InnerLoopChooser:
         found, body = [], self._facts.bodies.of(*stage)
         arrangements = [
             loops
-            for loops in dict.fromkeys(self._arrangements(stage, innermost))
+            for plain in dict.fromkeys(self._arrangements(stage, innermost))
+            for loops in self._with_variants(stage, body, plain)
             if not may_load_misaligned(self._facts, self._machine, stage, body, loops)
             and math.prod(loops.block.values()) <= (self._restrictions.most_block_points or math.inf)
         ]
+        if has_free_layout(self._facts, stage.name):  # The same tiles must suit a packed image.
+            arrangements = [
+                each for each in arrangements if any(loop.first is not None for loop in each.unrolled)
+            ] or arrangements
         for loops in arrangements or [InnerLoops()]:
-            is_guarded = self.tails.choose(stage, loops.block).strategy == GUARD
+            is_guarded = self.tails.choose(stage, loops).strategy == GUARD
             final = loops._replace(is_guarded=is_guarded, is_atomic=is_shared and loops.reduces_across_lanes)
             with contextlib.suppress(TooLarge):
                 found.append(stage_cost(self._facts, self._machine, innermost, stage, final))
         return found
+
+    def _with_variants(self, stage: Definition, body: Body, loops: InnerLoops) -> Iterator[InnerLoops]:
+        """Yields the loops, and then the same with channels in the vectors, or with aligned blocks."""
+        yield loops
+        if self._restrictions.helper_funcs and can_join(self._facts, stage, body, loops):
+            yield loops._replace(joins_channels=True)
+        for var, size in loops.block.items():
+            period = self._period(stage, body, var)
+            if period and max(period, size) % min(period, size) == 0:
+                yield loops._replace(aligned=Aligned(var, period))
+
+    def _period(self, stage: Definition, body: Body, var: str) -> int:
+        """Returns the period to which blocks along `var` are worth aligning and can be, or else 0."""
+        facts, func = self._facts, self._facts.graph.funcs[stage.name]
+        period = min((each for each in periods(body.terms, var) if each > LONGEST_SHUFFLED_STRIDE), default=0)
+        if not period or var not in func.args or not facts.may_unroll(stage.name, stage.inlined):
+            return 0
+        if stage.name in facts.graph.outputs:
+            return 0 if facts.boxes[stage.name][func.args.index(var)][0] % period else period
+        return period if self._restrictions.rounding_up and facts.can_grow(stage.name, var) else 0
 
     def _arrangements(self, stage: Definition, innermost: Mapping[str, int]) -> Iterator[InnerLoops]:
         facts, number = self._facts, stage.number
@@ -118,8 +154,13 @@ class InnerLoopChooser:
             widths = [natural]
             if vector and len(body.terms) <= _MOST_WIDENED_TERMS:
                 # Several vectors of sums hide the latency of each.
-                times = (2, 4, 8) if reductions else (2, 4) if accumulates else (2,)
+                times: tuple[int, ...] = (2, 4, 8) if reductions else (2, 4) if accumulates else (2,)
+                # Four vectors of floats fill one of bytes. Halide shuffles f(x / 3) only if 3 divides the lanes.
+                is_narrowed = 4 * natural * min(each.size for each in func.types) <= self._machine.vector_bytes
+                times += (4,) * is_narrowed + (3,) * (3 in periods(body.terms, vector))
                 widths += [n * natural for n in times if n * natural <= extents[vector]]
+            if vector and NARROWEST_VECTOR <= (period := self._period(stage, body, vector)) < natural:
+                widths.append(period)
             looks_up = any(index.reads and vector in index.vars for load in body.loads for index in load.args)
             if looks_up and min(4 * natural, self._machine.vector_bytes) > WIDEST_CHEAP_GATHER:
                 widths.append(WIDEST_CHEAP_GATHER // 4)
@@ -127,13 +168,19 @@ class InnerLoopChooser:
             for inside in orders:
                 for lanes in widths:
                     plain = InnerLoops(vector, lanes, (), inside, unrolls_rvars and (inside or not has_rvars))
-                    for unrolled in ((), *self._unrollings(stage, body, plain)):
+                    for unrolled in ((), *self._unrollings(stage, body, plain, innermost)):
                         if self._can_unroll(stage, body, loops := plain._replace(unrolled=unrolled)):
                             yield loops
             if vector and is_small and not reductions:
                 yield from self._transposed_blocks(stage, body, InnerLoops(vector, natural), innermost)
             if vector and reductions:
                 yield from self._register_tiles(stage, body, InnerLoops(vector, natural, unrolls_rvars=unrolls_rvars))
+            if vector and reductions and unrolls_rvars and not has_rvars and self._restrictions.helper_funcs:
+                found = sharing_loops(
+                    facts, self._machine, body, InnerLoops(vector, natural), extents, self._reassociate
+                )
+                yield from (loops for loops in found if self._can_unroll(stage, body, loops))
+        yield from self._channel_vectors(stage, body)
         if (
             accumulates
             and facts.may_vectorize(stage.name, stage.inlined)
@@ -142,6 +189,18 @@ class InnerLoopChooser:
             yield across
         if has_rvars and any(term.name in facts.dot_products for term in reductions):
             yield from self._dot_product_tiles(stage, body)
+
+    def _channel_vectors(self, stage: Definition, body: Body) -> Iterator[InnerLoops]:
+        """Yields vectors along the channels of a lookup. The pixels of a coarse table's cell share their indices."""
+        facts, extents = self._facts, self._facts.extents(stage.name, stage.number)
+        if stage.number or self._vector_vars(stage, body, {}) == [None]:
+            return
+        for var in looked_up_channels(facts, stage.name, body):
+            yield (loops := InnerLoops(var, extents[var]))
+            for other in [other for other in extents if other != var][:1]:
+                unrolled = loops._replace(unrolled=(Unroll(other, period := self._period(stage, body, other)),))
+                if 0 < period * len(body.terms) <= _MOST_UNROLLED_TERMS and self._can_unroll(stage, body, unrolled):
+                    yield unrolled
 
     def _vector_vars(self, stage: Definition, body: Body, innermost: Mapping[str, int]) -> list[str | None]:
         """Returns the Vars to try vectors along. None stands for scalar loops."""
@@ -174,7 +233,9 @@ class InnerLoopChooser:
             lanes //= 2
         return lanes
 
-    def _unrollings(self, stage: Definition, body: Body, loops: InnerLoops) -> Iterator[Unrolled]:
+    def _unrollings(
+        self, stage: Definition, body: Body, loops: InnerLoops, innermost: Mapping[str, int]
+    ) -> Iterator[Unrolled]:
         """Yields the short loops, such as colour channels, and for a scan several rows that hide its latency."""
         facts, number = self._facts, stage.number
         func, extents = facts.graph.funcs[stage.name], facts.extents(stage.name, number)
@@ -190,7 +251,9 @@ class InnerLoopChooser:
                 tuple(loop if loop.var in known else loop._replace(first=None) for loop in short)
                 for known in (facts.fixed[stage.name], facts.fixed[stage.name] | facts.fixed_by_channels[stage.name])
             )
-            is_interleaved = self._interleaves(stage, body, relative, loops.vector)
+            is_interleaved = has_free_layout(facts, stage.name) or self._interleaves(
+                stage, body, relative, loops.vector, innermost
+            )
             alone = math.prod(loop.copies for loop in short) * _work(body, loops.vector)
             work = [_work(facts.bodies.of(*stage, unrolled), loops.vector) for unrolled in (relative, absolute)]
             if is_interleaved or work[0] < _WORTHWHILE_SHARING * alone:
@@ -216,14 +279,17 @@ class InnerLoopChooser:
                     yield loops
                 return
 
-    def _interleaves(self, stage: Definition, body: Body, unrolled: Unrolled, vector: str | None) -> bool:
-        """Returns whether the unrolled copies touch neighbouring elements of an input or an output."""
-        strides = self._facts.strides
+    def _interleaves(
+        self, stage: Definition, body: Body, unrolled: Unrolled, vector: str | None, innermost: Mapping[str, int]
+    ) -> bool:
+        """Returns whether the unrolled copies touch neighbouring elements of a buffer."""
         touched = [(stage.name, body.places[0]), *((load.name, load.args) for load in body.loads)]
         return any(
-            abs(strides[name][dim]) <= LONGEST_SHUFFLED_STRIDE and loop.var in index.vars and vector not in index.vars
+            abs(self._facts.layout(name, innermost)[dim]) <= LONGEST_SHUFFLED_STRIDE
+            and loop.var in index.vars
+            and vector not in index.vars
             for name, indices in touched
-            if name in strides and any(vector in index.vars for index in indices)
+            if any(vector in index.vars for index in indices)
             for dim, index in enumerate(indices)
             for loop in unrolled
         )

@@ -6,6 +6,7 @@ from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.strides import stride
 from schedopt.cost.operations import LONGEST_SHUFFLED_STRIDE
 from schedopt.ir.graph import Func
+from schedopt.moves.place.cpu.channels import looked_up_channels
 
 NARROWEST_VECTOR = 4
 _COMFORTABLE_EXTENT = 32  # A shorter dimension wastes many lanes, so the next one is tried as well.
@@ -36,6 +37,11 @@ def innermost_choices(facts: PipelineFacts, free: Collection[str]) -> dict[str, 
                             0 < (stride(index, func.args[at]) or 0) <= LONGEST_SHUFFLED_STRIDE for at in vector_dims
                         )
                     }
+    for name in (name for name in graph.order if graph.funcs[name].stages):
+        for var, tables in looked_up_channels(facts, name, facts.bodies.of(name, 0)).items():
+            for at, dim in {name: graph.funcs[name].args.index(var), **tables}.items():
+                if at in free:
+                    choices[at][dim] = None
     return {name: tuple(dims) for name, dims in choices.items()}
 
 

@@ -40,11 +40,12 @@ def write_loops(
     unrolled_rvars: Sequence[str],
     *,
     partitions_blocks: bool,
+    scalar_steps: int = 0,
 ) -> str:
     """Adds the directives to `stage`, and returns the innermost loop over tiles.
 
     `tail` is for the splits that make blocks. With `partitions_blocks`, Halide may peel the ragged blocks off in every
-    dimension, which leaves the full ones free of guards.
+    dimension, which leaves the full ones free of guards. `scalar_steps` of the first RVar are unrolled.
     """
     block, vector = loops.block, loops.vector
     whole = [loop.var for loop in loops.unrolled if loop.first is not None and loop.var in constant]
@@ -56,12 +57,13 @@ def write_loops(
 
     # Blocks are split off before tiles. The last block can then shift into the tile before it, and the last tile's loop
     # ends with the image. Otherwise that loop would run on, with every lane masked off.
-    for var in filter(sizes.__contains__, block):
+    # Around a register tile, Halide can peel the guards off only if the tiles are split first.
+    for var in () if partitions_blocks else filter(sizes.__contains__, block):
         split_block(var)
         sizes[var] //= block[var]
     outer, shared = _split_tiles(stage, sizes, tiles, vector)
     for var in block:
-        if var not in inner and var != vector:
+        if var not in inner and (var != vector or loops.joins_channels):
             split_block(var)
 
     vectors = [vector] if vector and not loops.reduces_across_lanes else []
@@ -70,16 +72,18 @@ def write_loops(
         key=lambda var: var == tiles.row,
     )
     middle = [*stage.rvars, *vectors] if loops.reduces_inside else [*vectors, *stage.rvars]
-    lanes_first = sorted(inner, key=lambda var: var != vector)
+    lanes_first = sorted(inner, key=lambda var: (var != vector) != loops.joins_channels)
     stage.reorder([*map(inner.__getitem__, lanes_first), *(stage.names[var] for var in (*middle, *rest)), *outer])
     if loops.reduces_across_lanes:
         stage.add("atomic")
     if vector:
         stage.add("vectorize", *([inner[vector]] if vector in inner else [stage.names[vector], loops.lanes, tail]))
     for loop in loops.unrolled:
-        stage.add("unroll", inner[loop.var])
+        stage.add("vectorize" if loops.joins_channels else "unroll", inner[loop.var])
     for var in unrolled_rvars:
         stage.add("unroll", stage.names[var])
+    if scalar_steps:
+        stage.add("unroll", stage.names[stage.rvars[0]], scalar_steps, GUARD)
 
     for left in range(len(shared) - 1, 0, -1):
         fused = stage.fresh("", "tile" if len(outer) == 2 else f"tasks{left if left > 1 else ''}")
@@ -91,8 +95,7 @@ def write_loops(
     paying = [*whole, *unrolled_rvars, *(block if partitions_blocks else [vector or next(iter(stage.names), "")])]
     paying += stage.pure[:1] if loops.reduces_across_lanes else []
     kept_whole = [label for var, label in stage.names.items() if var not in paying]
-    is_one_block = partitions_blocks and len(outer) == 1 and any(sizes.get(var) == 1 for var in block)
-    if kept_whole := [*kept_whole, *(() if is_one_block else outer)]:
+    if kept_whole := [*kept_whole, *outer]:
         stage.add("never_partition", *kept_whole)
     return outer[0] if outer else ""
 

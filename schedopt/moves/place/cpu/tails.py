@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.strides import Condition
-from schedopt.cost.stage import Definition
+from schedopt.cost.stage import Definition, InnerLoops
 from schedopt.moves.place.decisions import Restrictions
 from schedopt.schedule.stage_loops import GUARD, ROUND_UP, SHIFT_INWARDS
 
@@ -21,9 +21,9 @@ class Tails:
     def __init__(self, facts: PipelineFacts, restrictions: Restrictions) -> None:
         self._facts, self.restrictions = facts, restrictions
 
-    def choose(self, stage: Definition, block: Mapping[str, int], *, may_round_up: bool = True) -> Tail:
+    def choose(self, stage: Definition, loops: InnerLoops, *, may_round_up: bool = True) -> Tail:
         """Returns the tail for all the splits of a block."""
-        facts, func = self._facts, self._facts.graph.funcs[stage.name]
+        facts, func, block = self._facts, self._facts.graph.funcs[stage.name], loops.block
         if not block or not block.keys() <= set(func.args):
             return Tail()
         if may_round_up and self.can_round_up(stage, block):
@@ -35,7 +35,7 @@ class Tails:
             return Tail()
         if stage.name not in facts.graph.outputs and self._looks_up_with_garbage(stage):
             return Tail()
-        if self._reads_in_blocks(stage, block):
+        if loops.aligned or self._reads_in_blocks(stage, block):
             return Tail()
         found = [facts.least_extents.conditions(stage.name, var, size) for var, size in block.items()]
         if (

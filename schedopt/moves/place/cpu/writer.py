@@ -6,17 +6,19 @@ from typing import NamedTuple
 
 from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.intervals import Ranges
+from schedopt.analysis.packed_sums import packed_steps
 from schedopt.analysis.regions import lengths
 from schedopt.analysis.strides import Condition
 from schedopt.cost.stage import Definition, InnerLoops, StageCost, short_rvars
 from schedopt.cost.tile import CpuCosts, GroupLoops, centred
 from schedopt.ir.graph import Func
 from schedopt.moves.place.backend import Fusion, Written
-from schedopt.moves.place.cpu.accumulators import Accumulator, accumulators
+from schedopt.moves.place.cpu.accumulators import Accumulator, accumulators, outer_reductions
+from schedopt.moves.place.cpu.channels import can_join, other_layouts
 from schedopt.moves.place.cpu.inner_loops import InnerLoopChooser, definitions
 from schedopt.moves.place.cpu.loops import TileLoops, write_loops
-from schedopt.moves.place.cpu.packed_sums import packed_steps
 from schedopt.moves.place.cpu.selectors import selecting_rvars
+from schedopt.moves.place.cpu.shared_loads import write_shared_steps
 from schedopt.moves.place.cpu.siblings import siblings
 from schedopt.moves.place.cpu.sliding import Window, windows
 from schedopt.moves.place.cpu.tails import Tail
@@ -27,6 +29,7 @@ from schedopt.schedule.names import MadeLabels, arg_label, label_inputs
 from schedopt.schedule.stage_loops import GUARD, ROUND_UP, SHIFT_INWARDS, StageLoops
 
 _FEW_POINTS = 4096
+_SCALAR_STEPS, _MOST_SCALAR_TERMS = 4, 30
 _COSTLY_TAIL = 0.04  # A tail that takes this share of a tile's time is worth a second copy of the group's code.
 
 
@@ -121,8 +124,8 @@ class GroupWriter:
         def is_plain(name: str) -> bool:
             (own, *updates), cost = definitions(facts, self._fusion, name), self.loops.stages[name][0]
             has_reductions = updates or any(term.op == "reduce" for term in cost.body.terms)
-            is_specialized = cost.conditions or facts.graph.funcs[name].stages[0].specializations
-            is_rounded = bool(cost.loops.vector) and self._tails.choose(own, cost.loops.block).strategy == ROUND_UP
+            is_specialized = cost.conditions or cost.loops.aligned or facts.graph.funcs[name].stages[0].specializations
+            is_rounded = bool(cost.loops.vector) and self._tails.choose(own, cost.loops).strategy == ROUND_UP
             return is_rounded and not (has_reductions or is_specialized or cost.loops.unrolled)
 
         for first, *others in siblings(
@@ -139,7 +142,7 @@ class GroupWriter:
         self._storage(name, self.stored_as[name])
         for at, stage in enumerate(definitions(self._facts, self._fusion, name)):
             cost = self.loops.stages[name][at]
-            tail = self._tails.choose(stage, cost.loops.block)
+            tail = self._tails.choose(stage, cost.loops)
             if tail.strategy == SHIFT_INWARDS and not (regions and _holds_a_block(regions[at], cost.loops)):
                 tail = Tail()
             self._stage(stage, cost, TileLoops(parallel_rows=parallel), tail)
@@ -150,7 +153,7 @@ class GroupWriter:
         extents, block = facts.extents(stage.name, stage.number), cost.loops.block
         # Members would be computed for all of a loop that is rounded up.
         tail = self._tails.choose(
-            stage, block, may_round_up=not tiling.members and not self._has_accumulators(stage, cost)
+            stage, cost.loops, may_round_up=not tiling.members and not self._has_accumulators(stage, cost)
         )
         if tail.conditions and not self._has_accumulators(stage, cost):
             var = cost.loops.vector or next(iter(block))
@@ -187,12 +190,14 @@ class GroupWriter:
         func = facts.func(stage.name, stage.name in self._fusion.wrapped)
         has_accumulators = self._has_accumulators(stage, cost)
         rvars = [] if cost.loops.reduces_across_lanes else self._unrolled_rvars(stage, stage.name, number, cost.loops)
-        constant = facts.constant[stage.name]
+        constant, steps = facts.constant[stage.name], 0 if rvars else self._scalar_steps(stage, cost)
         shape = sorted(cost.conditions) if facts.may_unroll(stage.name, stage.inlined) else []
 
         def write(branch: Specialization | None, loops: InnerLoops, strategy: str, partitions: bool = False) -> str:
             own = StageLoops(func, number, label, branch)
-            tile_loop = write_loops(own, loops, tiles, strategy, constant, rvars, partitions_blocks=partitions)
+            tile_loop = write_loops(
+                own, loops, tiles, strategy, constant, rvars, partitions_blocks=partitions, scalar_steps=steps
+            )
             is_unmarked = number > 0 and branch is None and not func.stages[number].touched
             if is_unmarked and not own.directives:
                 own.add("unscheduled")
@@ -202,21 +207,43 @@ class GroupWriter:
         authored = range(len(func.stages[number].specializations))
         for branch in authored:
             write(branch, cost.loops, tail.strategy)
-        shapes = [shape, sorted(cost.undivided)] if shape and cost.undivided else [shape]
-        fast_paths = [tuple(map(self._formula, (*each, *tail.conditions))) for each in shapes]
-        if tail.conditions:
-            for conditions in fast_paths:
-                tile_loop = write(conditions, cost.loops, tail.strategy)
+        paths = {tuple(shape): cost.loops}
+        if shape and cost.undivided:
+            paths[tuple(sorted(cost.undivided))] = cost.loops
+        for is_packed, conditions in other_layouts(facts, shape).items():
+            joins = is_packed and can_join(facts, stage, cost.body, cost.loops, if_packed=True)
+            paths[tuple(conditions)] = cost.loops._replace(joins_channels=joins)
+        fast_paths = {tuple(map(self._formula, (*each, *tail.conditions))): loops for each, loops in paths.items()}
+        plain = cost.loops._replace(joins_channels=False) if shape else cost.loops
+        if tail.conditions or set(fast_paths.values()) != {plain}:
+            for formulas, loops in fast_paths.items():
+                tile_loop = write(formulas, loops, tail.strategy, has_accumulators and tail.strategy == GUARD)
             # What is left is smaller than one block, unless the shape is another.
             is_tiny = not shape and not has_accumulators and not cost.loops.unrolled
             if not is_tiny or tiles.sizes:
-                write(None, InnerLoops() if is_tiny else cost.loops, GUARD)
+                write(None, InnerLoops() if is_tiny else plain, GUARD)
         else:
             tile_loop = write(None, cost.loops, tail.strategy, has_accumulators and tail.strategy == GUARD)
             if shape and not authored:
-                self._add(Directive(label, "specialize", conditions, number) for conditions in fast_paths)
+                self._add(Directive(label, "specialize", formulas, number) for formulas in fast_paths)
+        if cost.loops.aligned and stage.name not in facts.graph.outputs:
+            var, period = cost.loops.aligned
+            self._add([Directive(label, "align_bounds", (arg_label(func, var), min(period, cost.loops.block[var])))])
         self._reductions(stage, cost, label)
         return tile_loop
+
+    def _scalar_steps(self, stage: Definition, cost: StageCost) -> int:
+        """A short scalar loop, as of a histogram, spends much of its time on the loop itself."""
+        rvars = () if stage.is_wrapper else self._facts.graph.funcs[stage.name].stages[stage.number].rvars
+        is_short = len(cost.body.terms) <= _MOST_SCALAR_TERMS and not any(
+            t.op in ("reduce", "effect") for t in cost.body.terms
+        )
+        is_long = rvars and self._facts.extents(*stage[:2])[rvars[0].var] >= 16 * _SCALAR_STEPS
+        return (
+            _SCALAR_STEPS
+            if is_long and is_short and not cost.loops.block and self._facts.may_unroll(stage.name, stage.inlined)
+            else 0
+        )
 
     def _unrolled_rvars(self, stage: Definition, name: str, number: int, loops: InnerLoops) -> list[str]:
         """Returns those of the stage itself, or of a stage of a reduction that is inlined into it."""
@@ -238,7 +265,9 @@ class GroupWriter:
                 func = facts.graph.funcs[name]
                 for number in () if func.has_loop_directives else range(1, len(func.stages)):
                     own = StageLoops(func, number, self._labels[name])
-                    for var in self._unrolled_rvars(stage, name, number, loops):
+                    if loops.shared and name == outer_reductions(cost.body)[0].name:
+                        write_shared_steps(own, loops.shared, [])
+                    for var in () if loops.shared else self._unrolled_rvars(stage, name, number, loops):
                         own.add("unroll", own.names[var])
                     self._add(own.directives)
                 if name == stage.name:
@@ -263,7 +292,10 @@ class GroupWriter:
             pair = [own.names.pop(facts.dot_products[name])] if number and name in facts.dot_products else []
             if not pair and vector and (steps := packed_steps(facts, name, number, inlined)):
                 pair = own.split(own.rvars[0], None, "packed", steps)[1:]
-            own.reorder([*pair, *inner.values(), *own.names.values()])
+            if number and loops.shared and not pair:
+                write_shared_steps(own, loops.shared, [*inner.values()])
+            else:
+                own.reorder([*pair, *inner.values(), *own.names.values()])
             if pair:  # Halide turns a vectorized sum of two products into one instruction, such as pmaddwd.
                 own.add("atomic")
                 own.add("vectorize", *pair)
@@ -272,7 +304,7 @@ class GroupWriter:
                 if var == vector and lanes < block[var]:  # LLVM spills a vector whose width is no power of two.
                     own.add("vectorize", loop, lanes, GUARD)
                 own.add("vectorize" if var == vector and lanes == block[var] else "unroll", loop)
-            for var in () if pair else self._unrolled_rvars(stage, name, number, loops):
+            for var in () if pair or loops.shared else self._unrolled_rvars(stage, name, number, loops):
                 own.add("unroll", own.names[var])
             if not pair:  # Its guards go when the consumer's loops are partitioned.
                 own.add("never_partition_all")

@@ -6,11 +6,14 @@ from schedopt.moves.place.rules import (
     fuse_large_buffers,
     inline_pointwise,
     inline_reduction,
+    narrow_blocks,
+    pair_channels,
     store_consumer,
     turn_layouts,
 )
 
 OPENING = inline_pointwise.RULE
 STEP = change_one_func.RULE  # This follows every other rule, for as long as it helps.
-FOR_SPEED = (inline_reduction.RULE, fuse_large_buffers.RULE, store_consumer.RULE, turn_layouts.RULE)
+FOR_SPEED = (inline_reduction.RULE, fuse_large_buffers.RULE, store_consumer.RULE, turn_layouts.RULE, pair_channels.RULE)
 FOR_MEMORY = (fuse_large_buffers.RULE, fuse_into_reduction.RULE)  # These are tried each time that memory gets dearer.
+ALL = tuple(dict.fromkeys((STEP, narrow_blocks.RULE, *FOR_SPEED, *FOR_MEMORY)))

@@ -17,7 +17,7 @@ def neighbours(space: Space, decisions: Decisions, name: str) -> Iterator[Decisi
     old = decisions.of[name]
     for state in space.roles[name].states:
         for storage in [(old.innermost, old.wrapped)] if state is State.INLINE else space.storages[name]:
-            if (new := FuncDecision(state, *storage)) != old:
+            if (new := FuncDecision(state, *storage, old.is_narrow and state is State.ROOT)) != old:
                 yield from space.if_legal(decisions, {name: new})
 
 
