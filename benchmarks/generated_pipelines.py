@@ -1,4 +1,4 @@
-"""Seeded pipelines for fitting the cost model. They share no code with the built-ins, on which it is scored."""
+"""Seeded pipelines for fitting the cost model. They share no code with the built-ins."""
 
 import random
 from collections.abc import Callable, Mapping
@@ -150,6 +150,37 @@ def _volumes(rng: random.Random) -> Generated:
     return Generated(last, {"out": tuple(rng.choice([48, 100, 160, 256]) for _ in range(3))})
 
 
+def _layers(rng: random.Random) -> Generated:
+    """Layers of a network, with channels innermost."""
+    depth, side = rng.choice([16, 32, 64]), rng.choice([56, 96, 160])
+    last, sizes = hl.ImageParam(F32, 3, "features"), {}
+    for index in range(rng.randint(1, 2)):
+        weights, is_dense = hl.ImageParam(F32, 3, f"weights{index}"), rng.random() < 0.6
+        r = hl.RDom([(0, depth), (0, rng.choice([1, 3]))] if is_dense else [(0, 3), (0, 3)])
+        total = _func(f"total{index}", hl.f32(0), z, x, y)
+        total[z, x, y] += weights[z, r.x, r.y] * (last[r.x, x + r.y, y] if is_dense else last[z, x + r.x, y + r.y])
+        last, sizes = _func(f"layer{index}", hl.max(total[z, x, y], 0), z, x, y), {f"layer{index}": (depth, side, side)}
+    return Generated(last, sizes)
+
+
+def _resamplings(rng: random.Random) -> Generated:
+    """Enlargements and reductions by whole and broken factors."""
+    stored, size = rng.choice([hl.UInt(8), F32]), rng.choice(_IMAGE_SIZES[1:])
+    scale, image = rng.choice([0.125, 0.25, 0.4, 0.75, 2]), hl.ImageParam(stored, 2, "image")
+    source = hl.BoundaryConditions.repeat_edge(image)
+    last = _func("widened", hl.f32(source[x, y]), x, y)
+
+    def position(var: hl.Var) -> hl.Expr:
+        return var / int(1 / scale) if 1 / scale in (4, 8) else 2 * var if scale == 2 else hl.i32(var * hl.f32(scale))
+
+    for axis in rng.sample([x, y], 2):
+        taps = [position(axis) + at for at in range(rng.choice([2, 4]))]
+        reads = [last[tap, y] if axis is x else last[x, tap] for tap in taps]
+        last = _func(f"along_{axis.name()}", _weighted(rng, reads), x, y)
+    sizes = {"out": size, "image": tuple(int(extent * scale) for extent in size)}
+    return Generated(_func("out", hl.cast(stored, last[x, y]), x, y), sizes)
+
+
 FAMILIES: list[Callable[[random.Random], Generated]] = [
     _filters,
     _pyramid,
@@ -159,4 +190,7 @@ FAMILIES: list[Callable[[random.Random], Generated]] = [
     _windows,
     _lookups,
     _volumes,
+    _layers,
+    _resamplings,
+    _filters,
 ]

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from schedopt.analysis.bodies import Bodies, Body, wrapper_of
 from schedopt.analysis.extents import LeastExtents
+from schedopt.analysis.fast_paths import FastPath
 from schedopt.analysis.hazards import Hazards
 from schedopt.analysis.intervals import EVERYTHING, Intervals
 from schedopt.analysis.regions import Regions, constant_vars, lengths
@@ -23,8 +24,17 @@ MOST_CHANNELS = 4
 class PipelineFacts:
     """The regions, sizes and layouts of every Func and input. The cost model and the placement search read them."""
 
-    def __init__(self, graph: Graph, case: Case, target: str, constraints: Constraints, hazards: Hazards) -> None:
-        self.hazards = hazards
+    def __init__(
+        self,
+        graph: Graph,
+        case: Case,
+        target: str,
+        constraints: Constraints,
+        hazards: Hazards,
+        fast_paths: Sequence[FastPath] = (),
+    ) -> None:
+        """`fast_paths` are those of an author's schedule that has been dropped."""
+        self.hazards, self.fast_paths = hazards, fast_paths
         self.unsliced, self.slices = self, 1  # See `one_slice`.
         self.graph, self.case, self.target, self.constraints = graph, case, target, constraints
         self.bodies, self._can_grow = Bodies(graph), dict[tuple[str, str], bool]()
@@ -44,7 +54,10 @@ class PipelineFacts:
         """The same facts with the regions that one index of the only output's last dimension needs."""
         ((output, (*box, (low, count))),) = self.case.outputs.items()
         case = replace(self.case, outputs={output: (*box, (low + count // 2, 1))})
-        sliced = PipelineFacts(self.graph, case, self.target, self.constraints, self.hazards)
+        func = self.graph.funcs[output]  # A bound on that dimension holds for the whole, and not for a slice.
+        unbound = replace(func, bounds=tuple(bound for bound in func.bounds if bound.var != func.args[-1]))
+        graph = replace(self.graph, funcs={**self.graph.funcs, output: unbound})
+        sliced = PipelineFacts(graph, case, self.target, self.constraints, self.hazards, self.fast_paths)
         sliced.unsliced, sliced.slices = self, count
         # The caller's buffers are as large as ever.
         sliced.boxes, sliced.strides, sliced.buffer_bytes[output] = self.boxes, self.strides, self.buffer_bytes[output]

@@ -42,6 +42,16 @@ def estimate_cycles(facts: PipelineFacts, trace: Trace) -> dict[str, float]:
             cycles |= {each: value if math.isfinite(value) else 0.0 for each, value in found.items()}
         except TooLarge:
             cycles[name] = math.inf
+    whole = {
+        each.func: each.bytes
+        for each in trace.live_at_peak
+        if each.func in cycles and graph.storage_level(each.func) == ROOT
+    }
+    if not trace.gpu and any(whole.values()):
+        faults = CpuCosts(facts, Machine.of(facts.target, facts.case.threads), CPU_WEIGHTS).whole_buffer_faults(
+            [whole.values()]
+        )
+        cycles |= {name: cycles[name] + faults * size / sum(whole.values()) for name, size in whole.items()}
     for transfer in trace.gpu.transfers if trace.gpu else ():
         cycles[transfer.name] = cycles.get(transfer.name, 0) + transfer.times * gpu.transfer_cycles(transfer.bytes)
     return cycles

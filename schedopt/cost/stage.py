@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple
 
 from schedopt.analysis.bodies import Aligned, Body, Unrolled, inner_loop
@@ -23,6 +24,16 @@ _FLOAT_LATENCY, _MEMORY_LATENCY = 4, 9  # cycles from one step of a reduction to
 _ISSUE_CYCLES = 0.4  # An instruction fills about this much of such a wait.
 _OVERLAPPED_STEPS = 16  # The processor overlaps this many steps of one point's reduction with the next point's.
 _IN_A_DOT_PRODUCT = ("conversion", "integer_multiply", "integer_op")  # One instruction does these for several steps.
+# For each kind of execution unit, the cycles for which each feature keeps all of that kind busy.
+_UNITS: tuple[Counts, ...] = (
+    {"float_multiply": 0.5, "integer_multiply": 0.5, "polynomial": 5},
+    {"float_op": 0.5, "conversion": 0.5, "shuffle": 0.5, "gather_lane": 1},
+    {"vector_load": 0.5, "straddling_load": 0.5, "broadcast": 0.5, "scalar_load": 0.5, "gather_lane": 0.5},
+    {"vector_store": 1, "scalar_store": 0.5, "scatter_lane": 1},
+    {"division": 4},
+    dict.fromkeys(("float_multiply", "integer_multiply", "float_op", "integer_op", "conversion", "shuffle"), 0.3),
+)
+_CHAIN_STEPS = {"exp_f32": 12, "log_f32": 14, "pow_f32": 28, "sqrt_f32": 4}
 _WAITS_HIDDEN_BY = ("float_op", "float_multiply", "integer_op", "integer_multiply", "conversion", "gather_lane")
 
 
@@ -84,6 +95,7 @@ class StageCost:
     loops: InnerLoops
     body: Body  # of one point
     along: str  # the Var of the loop over blocks
+    whole_width: float  # of the stage along its vectors
     inner_rvars: frozenset[str]  # the stage's own RVars, if they run inside a block
     per_point: Counts
     per_row: Counts  # A row is one run of the loop over blocks.
@@ -117,7 +129,7 @@ def stage_cost(
     extents = facts.extents(name, number)
     along = _row_var(loops, extents)
     if all(value.name == "undef" for value in point.values):  # Halide drops such a stage.
-        return StageCost(loops, point, along, frozenset(), {}, {}, {"tail_lane": 0}, (), frozenset(), 0)
+        return StageCost(loops, point, along, 1, frozenset(), {}, {}, {"tail_lane": 0}, (), frozenset(), 0)
     packed = (
         _packed_steps(facts, stage, point) if loops.unrolled and loops.vector and not loops.reduces_across_lanes else 1
     )
@@ -150,6 +162,8 @@ def stage_cost(
         most_steps, most_unrolling = max(most_steps, steps), max(most_unrolling, unrolling)
     busy = _ISSUE_CYCLES * sum(counts[feature] for feature in (*_WAITS_HIDDEN_BY, "scalar_op", "scalar_load"))
     counts["stall"] += max(0, waits - busy)
+    counts["busiest_unit"] = max(sum(counts[name] * each for name, each in unit.items()) for unit in _UNITS)
+    counts["chain"] = _longest_chain(point)
 
     clamped = clamped_loads(block, loops.vector) if loops.vector else []
     if clamped and loops.vector:
@@ -158,6 +172,10 @@ def stage_cost(
     rows_read = {(load.name, *(index for index in load.args if loops.vector not in index.vars)) for load in block.loads}
     counts["address_spill"] += max(0, len(rows_read) - _ADDRESS_REGISTERS)
     counts["spill"] += max(0, _reused_vectors(machine, block, loops) - machine.vector_registers)
+    # In a predicated tail, an inlined reduction leaves its registers, and stores its sums at every step.
+    stores = len(block.places) + sum(
+        repeats(facts, {*each.factors, *each.vars}) for each in block.terms if each.op == "reduce"
+    )
     tail_lanes = counter.unmasked_accesses * loops.lanes
     rereads = most_steps > _LONGEST_UNROLLED_REDUCTION or (loops.reduces_inside and own_steps > 1)
     operands = _operands(facts, machine, innermost, stage, loops) if rereads or counter.crosses_rows else ()
@@ -173,10 +191,11 @@ def stage_cost(
         loops=loops,
         body=point,
         along=along,
+        whole_width=extents.get(loops.vector or "", 1),
         inner_rvars=frozenset(extents.keys() - set(facts.graph.funcs[name].args) if loops.reduces_inside else ()),
         per_point={feature: count / points for feature, count in counts.items() if count},
         per_row={"row": 1, "row_address": len(rows_read)},
-        per_tail={"tail_lane": tail_lanes, "row": 1},
+        per_tail={"tail_lane": tail_lanes, "row": 1, "masked_store": stores * machine.vectors(loops.lanes, 4)},
         operands=operands,
         conditions=frozenset(conditions),
         code_size=code * (2 if conditions else 1) + 25,
@@ -206,6 +225,15 @@ def _shared_loads(facts: PipelineFacts, block: Body, loops: InnerLoops) -> dict[
     var, sums = loops.unrolled[0][:2] if apart == 1 else (loops.vector, loops.lanes // apart)
     shared = [load for load in block.loads if any({loop, var} <= index.vars for index in load.args)]
     return dict.fromkeys(shared, (sums + steps - 1) / (sums * steps))
+
+
+def _longest_chain(body: Body) -> float:
+    """A float operation is a step, and an integer one a third of a step."""
+    depths: dict[Term, float] = {}
+    for term in sorted((term for term in body.terms if term.reads), key=attrgetter("serial")):
+        steps = _CHAIN_STEPS.get(term.name, (3 if term.op == "div" else 1) if term.type.is_float else 1 / 3)
+        depths[term] = steps + max((depths.get(arg, 0) for arg in term.args), default=0)
+    return max(depths.values(), default=0)
 
 
 def _reused_vectors(machine: Machine, block: Body, loops: InnerLoops) -> int:
@@ -254,6 +282,8 @@ def _own_wait(facts: PipelineFacts, stage: Definition, loops: InnerLoops, steps:
     func = facts.graph.funcs[stage.name]
     if any(index.reads for index in facts.bodies.of(*stage).places[0]):  # A histogram seldom hits one bin twice.
         return 0
+    if not any(each.is_float for each in func.types):  # LLVM keeps the last value in a register.
+        return 1
     accumulates = len(func.pure_vars(func.stages[stage.number])) == len(func.args)
     return _FLOAT_LATENCY if accumulates and not loops.unrolled else _MEMORY_LATENCY
 

@@ -17,8 +17,10 @@ from schedopt.cost.weights import PREFERENCES, CpuWeights, on_curve
 
 _FRESH_BUFFER_KNOTS = (256 << 10, 2 << 20, 16 << 20, 32 << 20)  # glibc maps the largest afresh for every call.
 _LARGE_TILE_KNOTS = (2 << 20, 16 << 20, 32 << 20)
+_RUN_KNOTS = (16, 128, 1 << 10, 8 << 10)  # Narrow tiles share cache lines with their neighbours.
 _MALLOC_PADDING = 128 << 10  # glibc always keeps this much at the top of a heap.
-_ROUGH_CYCLES_PER_NODE = 0.02
+_PADDED = 1.05  # Halide's buffers are a little larger than their regions.
+_ROUGH_CYCLES_PER_NODE = 0.012
 _REMEMBERED_PARTS = 3000
 _PAGE_BYTES = 4096  # The system scatters pages, so only the address within one decides the cache set.
 _FOLLOWED_ROWS = 16  # The prefetcher and the first-level TLB keep up with about this many rows at once.
@@ -148,7 +150,9 @@ class CpuCosts:
         per_point, per_row, per_tail = self._priced(cost)
         cycles = blocks * (math.prod(block.values()) * per_point) + rows * per_row
         if cost.loops.is_guarded and (vector := cost.loops.vector):
-            cycles = cycles + np.where(extents[vector] % block[vector], blocks / counts[vector], 0) * per_tail
+            # A tile of whole blocks bears its share of the tail in the last one.
+            share = extents[vector] / cost.whole_width if cost.whole_width % block[vector] else 0
+            cycles = cycles + np.where(extents[vector] % block[vector], 1, share) * blocks / counts[vector] * per_tail
         if cost.operands and packed is not None:
             cycles = cycles + visits * self._rereading(cost, counts.get(along, 1), packed)
         return cycles
@@ -171,7 +175,7 @@ class CpuCosts:
 
         glibc keeps freed memory only up to twice the largest buffer that it has freed, and gives the rest back.
         """
-        largest = reduce(np.maximum, held, 0)
+        largest, live = reduce(np.maximum, held, 0), live * _PADDED
         trimmed = np.where(
             live + _MALLOC_PADDING > 2 * np.maximum(largest, tile.beside), np.maximum(0, live - _MALLOC_PADDING), 0
         )
@@ -182,6 +186,13 @@ class CpuCosts:
         """Prices the allocation of a group's output."""
         size = 0 if name in self._facts.graph.outputs else self._facts.buffer_bytes[name]
         return size * on_curve(size, _FRESH_BUFFER_KNOTS, self.weights.fresh_buffer) / self.machine.threads
+
+    def whole_buffer_faults(self, live: Iterable[Collection[float]]) -> End:
+        """Prices what malloc gives back after each call, given the whole buffers that are live at each step."""
+        heaps = [[size for size in sizes if size < _FRESH_BUFFER_KNOTS[-1]] for sizes in live]
+        most, largest = max(map(sum, heaps), default=0), max((size for heap in heaps for size in heap), default=0)
+        trimmed = most if most > 2 * largest + _MALLOC_PADDING else 0
+        return trimmed / self.machine.threads * self.weights.trimmed_byte
 
     def code(self, cost: StageCost) -> End:
         """Prices a stage's code, which costs compile time. A slower pipeline is allowed less for each cycle saved."""
@@ -256,11 +267,11 @@ class CpuCosts:
         return math.prod(rounded) * self._facts.element_bytes(name)
 
     def _runs(self, name: str, extents: Sequence[End], innermost: Mapping[str, int]) -> tuple[End, End]:
-        """Returns the bytes in the cache lines that a region of a whole buffer touches, and its runs of them."""
+        """Returns the bytes in a region of a whole buffer, and the runs that they lie in."""
         facts = self._facts
         dense = dense_dims(facts, self.machine, name, innermost)
         run = math.prod(facts.whole_extents[name][dim] for dim in dense[:-1]) * extents[dense[-1]]
-        run = np.minimum(run * facts.element_bytes(name) + self.machine.cache_line_bytes / 2, facts.buffer_bytes[name])
+        run = np.minimum(run * facts.element_bytes(name), facts.buffer_bytes[name])
         runs = math.prod(extent for dim, extent in enumerate(extents) if dim not in dense)
         size = np.minimum(run * runs, facts.buffer_bytes[name])
         return size, size / run
@@ -271,7 +282,9 @@ class CpuCosts:
             size = math.prod(lengths(region)) * self._facts.element_bytes(name)
             return np.minimum(size, whole) * self.weights.cached_read
         size, runs = self._runs(name, lengths(region), innermost)
-        return size * (self.weights.streamed_read + self._uncached(whole)) + runs * self.weights.read_run
+        return size * (self.weights.streamed_read + self._uncached(whole)) + runs * on_curve(
+            size / runs, _RUN_KNOTS, self.weights.read_run
+        )
 
     def _writing(self, name: str, ranges: Ranges, innermost: Mapping[str, int]) -> End:
         facts = self._facts
@@ -286,7 +299,7 @@ class CpuCosts:
         size, runs = self._runs(name, extents, innermost)
         share = np.minimum(1, steps / math.prod(extents))
         each_byte = self.weights.streamed_write + 2 * self._uncached(facts.buffer_bytes[name])
-        return (size * share) * each_byte + (runs * share) * self.weights.written_run
+        return (size * share) * each_byte + (runs * share) * on_curve(size / runs, _RUN_KNOTS, self.weights.written_run)
 
 
 def _most_live(stored: Mapping[str, End], last_reader: Mapping[str, str]) -> End:

@@ -33,6 +33,7 @@ class CpuWeights:
     shuffle: Weight  # to reverse, interleave or deinterleave
     upsampled_load: Weight  # of f(x / 2) and the like
     vector_store: Weight
+    masked_store: Weight  # in a predicated tail
     spill: Weight  # a value that is used more than once, and finds no register
     atomic_update: Weight  # of a buffer that threads share, after the lanes of a vector are reduced to one value
     # These are counted for each lane, or for each scalar.
@@ -49,6 +50,8 @@ class CpuWeights:
     tail_lane: Weight  # a predicated load or store that the machine has no instruction for
     # These are counted for loops.
     iteration: Weight
+    busiest_unit: Weight  # a cycle of the unit that has the most to do in an iteration, such as the one for loads
+    chain: Weight  # a step of the longest chain of operations in an iteration, each of which waits for the last
     stall: Weight  # a cycle in which a reduction waits for its previous step
     row: Weight  # entering an innermost loop
     row_address: Weight  # for each row that such a loop reads
@@ -62,8 +65,8 @@ class CpuWeights:
     streamed_read: Weight  # a byte from one that does not
     streamed_write: Weight
     main_memory: Weight  # what either costs besides beyond the last cache; a write goes there and back
-    read_run: Weight  # starting on a new row of such a buffer, before the prefetcher follows
-    written_run: Weight
+    read_run: tuple[Weight, ...]  # starting on a row of such a buffer before the prefetcher follows, by its length
+    written_run: tuple[Weight, ...]
     scattered_line: Weight  # a cache line that a reduction or a transpose reads from yet another row
     reload: tuple[Weight, ...]  # a byte that an inner loop reads again, by how much was touched in between
     scratch: tuple[Weight, ...]  # a byte that is stored for a tile, by the tile's working set

@@ -11,7 +11,7 @@ from schedopt.ir.gpu import gpu_api
 from schedopt.moves.attempt import Attempt
 from schedopt.moves.order.move import ordered, with_orders
 from schedopt.moves.place.move import RESTRICTIONS, PlaceMove
-from schedopt.moves.place.relevel import relevelled
+from schedopt.moves.place.relevel import relevelled, without_repeats
 from schedopt.moves.recompute.move import RecomputeMove
 from schedopt.problem.options import IF_FASTER, LAST_RESORT, Options
 from schedopt.problem.problem import Candidate, Problem
@@ -22,6 +22,7 @@ from schedopt.verify import verify
 _SCRATCH_PER_THREAD = 2 << 20
 _LARGEST_BUFFER = 2**31 - 1  # without the target feature large_buffers
 _CLEAR_GAIN = 0.95  # What an author wrote stays, unless another plan is estimated to be this much faster.
+_WORTH_REPAIRING = 1.5  # A Func that its author put in a loop leaves it only to be this much faster.
 
 
 class Competition:
@@ -86,6 +87,10 @@ class Competition:
             balanced = min(balanced, self.place_move.within(self.room), key=lambda attempt: attempt.peak)
         if not self.problem.is_author_scheduled:
             return balanced
+        if repaired := without_repeats(self.problem.given):
+            placed = self._place_move_from(repaired.result.unordered).balanced()
+            if _WORTH_REPAIRING * placed.cycles < balanced.cycles:
+                balanced = replace(placed, reasons={**placed.reasons, **repaired.reasons})
         is_better = balanced.cycles < _CLEAR_GAIN * self.reordered.cycles or (
             balanced.peak < self.reordered.peak and _CLEAR_GAIN * balanced.cycles < self.reordered.cycles
         )
@@ -138,6 +143,8 @@ class Competition:
             attempts += [
                 each for each in self.place_move.narrowed(limit, at_any_cost) if at_any_cost or each.peak <= limit
             ]
+        if placed and all_miss() and self.problem.as_written.peak <= limit:
+            attempts.append(Attempt(ordered(self.problem.as_written, self.effort)))
         return attempts
 
     def _from_scratch(self, at_any_cost: bool) -> list[Attempt]:
@@ -179,7 +186,7 @@ class Competition:
     def _ever_plainer(self, winner: Attempt) -> Iterator[Attempt]:
         yield winner
         if self._has_placed:
-            for ladder in (RESTRICTIONS[2:], RESTRICTIONS[3:]):
+            for ladder in (RESTRICTIONS[-3:], RESTRICTIONS[-2:]):
                 yield (
                     self.place_move.balanced(ladder)
                     if self.limit is None

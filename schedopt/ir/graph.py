@@ -74,6 +74,7 @@ class Stage:
     fused_with: Level = INLINE
     specializations: tuple["Stage", ...] = ()
     touched: bool = False
+    condition: Expr | None = None  # of a specialization
 
     @cached_property
     def nodes(self) -> list[Expr]:

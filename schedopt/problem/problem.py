@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from schedopt.analysis.facts import PipelineFacts
+from schedopt.analysis.fast_paths import fast_paths
 from schedopt.analysis.hazards import Hazards, hazards
 from schedopt.analysis.inlined_size import oversized
 from schedopt.analysis.level_problem import LevelSteps
@@ -199,8 +200,8 @@ class Problem:
 
     def facts(self, graph: Graph) -> PipelineFacts:
         """Returns the facts about a scheduled form of this pipeline, in its largest case."""
-        case = self.cases[self.largest_case]
-        return PipelineFacts(graph, case, self.target, self.hints.constraints, self._hazards_in_place)
+        case, paths = self.cases[self.largest_case], fast_paths(self.original.graph) if self.is_bare else ()
+        return PipelineFacts(graph, case, self.target, self.hints.constraints, self._hazards_in_place, paths)
 
     @cached_property
     def nearby_probes(self) -> list[Case]:

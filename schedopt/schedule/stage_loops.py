@@ -19,7 +19,7 @@ class StageLoops:
         self._func, self._number, self._label, self._specialization = func, number, label, specialization
         stage = func.stages[number]
         self.rvars = [rvar.var for rvar in stage.rvars]
-        self.pure = func.pure_vars(stage)
+        self.pure, self.has_predicate = func.pure_vars(stage), stage.predicate is not None
         self.names = {var: f"r[{index}]" for index, var in enumerate(self.rvars)}
         self.names |= {var: arg_label(func, var) for var in self.pure}
         self.directives: list[Directive] = []

@@ -24,7 +24,12 @@ from schedopt.tuning.prices import Loops, Prices
 _T = TypeVar("_T")
 _TILE_NOISES = (0.0, 0.05, 0.05, 0.15, 0.15, 0.15, 0.4, 0.4)  # A tiling is drawn by its price, times such a factor.
 _TILE_DRAWS = 12
-_CHANGE_THE_FUNCS = ("sliding", "clones", "helper_funcs")  # The groups of a schedule depend on these Restrictions.
+_CHANGE_THE_FUNCS = (
+    "sliding",
+    "clones",
+    "helper_funcs",
+    "rewinding",
+)  # The groups of a schedule depend on these Restrictions.
 
 
 class Changes:

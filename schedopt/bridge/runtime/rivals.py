@@ -42,10 +42,10 @@ class Rivals(Run):
         """Returns the times of a schedule and of the yardstick. It stops early if their ratio is far from `to_beat`."""
         longest = _LEADER if math.isfinite(to_beat) else 1
         times, others, started = list[float](), list[float](), time.perf_counter()
-        self._turn(number)
+        self.turn(number)
         while True:
-            others.append(self._turn(0))
-            times.append(self._turn(number))
+            others.append(self.turn(0))
+            times.append(self.turn(number))
             spent, behind = (time.perf_counter() - started) / seconds, ratio_of(times, others) / to_beat
             has_enough = len(times) >= fewest_turns and spent >= (
                 1 / 3 if behind > _UNLIKELY else 1 if behind > 1 else longest
@@ -61,7 +61,8 @@ class Rivals(Run):
         self._call = self._calls[0]
         self._calls.pop(number or -1, None)
 
-    def _turn(self, number: int) -> float:
+    def turn(self, number: int) -> float:
+        """Returns the seconds of one run of a schedule."""
         self._call = self._calls[number]
         times = [self.once()]
         while sum(times) < _TURN_SECONDS:

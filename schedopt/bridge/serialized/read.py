@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from schedopt.bridge.serialized import slots
 from schedopt.bridge.serialized.flat import Record
@@ -156,9 +157,9 @@ def _stage(reader: ExprReader, edge_reader: ExprReader, definition: Record) -> S
     schedule = definition.child(slots.STAGE_SCHEDULE)
     rvars = tuple(_range(reader, rvar) for rvar in schedule.children(slots.RVARS))
     branches = [
-        _stage(reader, edge_reader, branch.child(slots.SPECIALIZATION_STAGE))
+        replace(_stage(reader, edge_reader, branch.child(slots.SPECIALIZATION_STAGE)), condition=condition)
         for branch in definition.children(slots.SPECIALIZATIONS)
-        if not _calls_a_func(edge_reader.one(branch, slots.SPECIALIZATION_CONDITION))
+        if not _calls_a_func(condition := edge_reader.one(branch, slots.SPECIALIZATION_CONDITION))
     ]
     return Stage(
         args=args,

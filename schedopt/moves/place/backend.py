@@ -9,7 +9,7 @@ import numpy as np
 
 from schedopt.analysis.intervals import End
 from schedopt.cost.stage import InnerLoops
-from schedopt.moves.place.decisions import GroupDecision, Tiling
+from schedopt.moves.place.decisions import Blocks, GroupDecision, Tiling
 from schedopt.schedule.directives import Directive
 from schedopt.schedule.gpu_loops import Launch
 from schedopt.schedule.names import MadeLabels
@@ -24,7 +24,7 @@ class Fusion:
     inlined: tuple[frozenset[str], ...]  # what is inlined into the group's output, and into each member
     wrapped: frozenset[str] = frozenset()  # reductions that accumulate in registers, and are stored by a wrapper
     innermost: tuple[tuple[str, int], ...] = ()  # the Funcs, stored or read, whose innermost dimension is not 0
-    is_narrow: bool = False
+    blocks: Blocks = Blocks.ANY
 
     @cached_property
     def funcs(self) -> dict[str, frozenset[str]]:

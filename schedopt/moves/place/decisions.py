@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -26,6 +27,12 @@ class Restrictions:
     most_block_points: int | None = None  # of one iteration of a CPU's innermost loops, which no tile can be less than
     hoisting: bool = True
     fusing_loops: bool = True
+    rewinding: bool = True  # of a strip's loop, to warm windows up; other Funcs in it may then read earlier rows
+
+    @property
+    def shifts_strips(self) -> bool:
+        """Halide rewinds only the loop of a strip that shifts inwards."""
+        return self.shifting_inwards and self.rewinding
 
 
 @dataclass(frozen=True)
@@ -34,7 +41,7 @@ class Factoring:
 
     label: str
     stage: int
-    kind: Literal["strips", "pairs", "whole"]
+    kind: Literal["strips", "lanes", "pairs", "whole"]
     lanes: int = 0  # the partial results along the first RVar
     rvar: int = 0  # the RVar that is cut into strips
     steps: int = 0  # of that RVar in each strip
@@ -49,13 +56,21 @@ class Setting:
     is_sliced: bool = False  # whether the pipeline runs for one channel, or one image of a batch, at a time
 
 
+class Blocks(IntEnum):
+    """How large the blocks of a group may be. Register tiles are always allowed."""
+
+    ANY = 0
+    ONE_VECTOR = 1
+    ONE_ROW = 2  # The one vector runs along the first dimension.
+
+
 class FuncDecision(NamedTuple):
     """Where a Func is computed, and how it is stored if it is."""
 
     state: State
     innermost: int = 0  # the dimension that is dense in storage
     wrapped: bool = False  # A wrapper stores it, so that its own updates run in registers.
-    is_narrow: bool = False  # whether the blocks of its group are one vector wide, if it is stored whole
+    blocks: Blocks = Blocks.ANY  # of its group, if it is stored whole
 
 
 class Tiling(msgspec.Struct, frozen=True, tag=True):

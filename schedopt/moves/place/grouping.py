@@ -50,6 +50,8 @@ class Grouping:
         self.live = {name: [each for each in outputs if start[each] <= start[name] <= end[each]] for name in outputs}
         self.held = {name: sum(map(sizes.__getitem__, live)) for name, live in self.live.items()}
         self.peak = max(self.held[name] + self.scratch[name] for name in outputs)
+        self.whole_sizes = [] if space.is_on_gpu else [[sizes[name] for name in live] for live in self.live.values()]
+        self._faults = float(space.costs.whole_buffer_faults(self.whole_sizes))
 
     @property
     def limits(self) -> np.ndarray:
@@ -62,7 +64,7 @@ class Grouping:
 
     def figures(self, limits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the cycles and the peak of what `within` gives for each limit."""
-        cycles, peaks = np.zeros(len(limits)), np.zeros(len(limits))
+        cycles, peaks = np.full(len(limits), self._faults), np.zeros(len(limits))
         for name, stages in self._options.items():
             for stage in stages:
                 ways = stage.within(limits - self.held[name])
@@ -71,7 +73,7 @@ class Grouping:
 
     def choosing(self, pick: Callable[[str, Options], Any]) -> Proposal:
         """Returns the schedule in which each stage takes the tiling whose index `pick` gives."""
-        groups, cycles, peak = [], 0.0, 0
+        groups, cycles, peak = [], self._faults, 0
         for name, picks in self._picks(pick).items():
             fusion, tilings = self.fusions[name], tuple(stage.tiling(at) for stage, at in picks)
             groups.append((name, GroupDecision(tilings, self._space.backend_of(fusion).inner_loops(fusion))))

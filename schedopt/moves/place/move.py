@@ -29,6 +29,7 @@ from schedopt.solvers.tightening import Shot, tightened
 # These are tried in turn, until Halide's lowered code passes the checks.
 RESTRICTIONS = (
     Restrictions(),
+    Restrictions(shared_memory=0.5, rewinding=False),
     Restrictions(shifting_inwards=False, shared_memory=0.5),
     Restrictions(sliding=False, shifting_inwards=False, helper_funcs=False, shared_memory=0.5, hoisting=False),
     Restrictions(False, False, False, False, False, 0.0, hoisting=False),

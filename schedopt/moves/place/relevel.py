@@ -2,14 +2,15 @@
 
 Only compute and storage levels change, so every split and vector stays. Each round lowers a few proposals for the
 largest buffers at the peak: further in, further out, to root, or inline. It keeps the one that saves the most memory
-for its time, until the plan fits.
+for its time, until the plan fits. With no limit, a Func moves only if its level repeats its work many times.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from schedopt.analysis.regions import volume
 from schedopt.bridge.runtime.lowering import LoweringLost
 from schedopt.errors import PipelineError, ScheduleError
-from schedopt.ir.graph import INLINE, OUTERMOST, ROOT, Graph, Level
+from schedopt.ir.graph import INLINE, OUTERMOST, ROOT, Graph, Level, depth_first
 from schedopt.moves.attempt import Attempt
 from schedopt.moves.order.move import ordered
 from schedopt.moves.place.directives import inlining
@@ -23,6 +24,7 @@ _BUFFERS_PER_ROUND = 2
 _LOWERED_FUNCS = 1200  # The budget is counted in Funcs, since large pipelines are slower to lower.
 _FEWEST_LOWERINGS, _MOST_LOWERINGS = 8, 40
 _WORTHWHILE = 0.98
+_MANY_TIMES = 3
 
 Move = tuple[Sequence[str], Level, Level]  # some Funcs, and their new compute and storage levels
 
@@ -52,6 +54,38 @@ def relevelled(start: Candidate, limit: int, effort: float) -> Attempt | None:
         current = min(better, key=lambda trial: _slowdown_per_byte(current, trial, limit))
         smallest = min(smallest, *better, key=lambda trial: trial.peak)
     return None if current is start else _with_reasons(start, current if current.peak <= limit else smallest, effort)
+
+
+def without_repeats(start: Candidate) -> Attempt | None:
+    """Moves to root any Funcs that their level or their bound makes Halide compute many times over."""
+    graph, problem = start.graph, start.problem
+    whole, points = problem.facts(graph).regions.whole, start.traces[problem.largest_case].points
+
+    def is_inner(name: str) -> bool:
+        func = graph.funcs[name]
+        suits_only_its_loop = (
+            func.has_storage_directives or func.memory != "Auto" or not all(each.min for each in func.bounds)
+        )
+        return bool(func.compute.func) and _is_movable(graph, name) and not suits_only_its_loop
+
+    inner = {name for name in graph.order if is_inner(name) and name not in problem.decided.placed}
+    repeated = [
+        name
+        for name in inner
+        if points.get(name, 0) > _MANY_TIMES * sum(volume(at.values()) for at in whole[name].loops)
+    ]
+    # What they read must come out with them, unless it is computed in their own loops.
+    needed = set(depth_first(repeated, lambda name: graph.funcs[name].reads))
+    names = [name for name in graph.order if name in needed & inner and graph.funcs[name].compute.func not in needed]
+    if not names:
+        return None
+    try:
+        result = start.trial(_directives(start, names, ROOT, ROOT))
+        result.check_inputs()
+    except (PipelineError, ScheduleError):
+        return None
+    reasons = {start.labels.of[name]: "moved to root, since its loop level repeated its work" for name in names}
+    return Attempt(ordered(result, effort=1.0), reasons)
 
 
 def _slowdown_per_byte(current: Candidate, trial: Candidate, limit: int) -> float:

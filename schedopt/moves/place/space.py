@@ -41,6 +41,7 @@ class Space:
             self.roles = {name: replace(role, clonable=False) for name, role in self.roles.items()}
         self.storages = self._storages(has_helpers, bool(machine.gpu))
         cpu = CpuBackend(facts, machine, restrictions, self.reassociate, self.weights)
+        self.costs, self.is_on_gpu = cpu.costs, bool(machine.gpu)
         self._own: Backend = GpuBackend(facts, restrictions, self.reassociate, on_host=cpu) if machine.gpu else cpu
         self._strips = StripBackend(facts, cpu, self.roles, self.inner_bytes)
         self._options: dict[Fusion, Sequence[Options] | None] = {}
@@ -88,7 +89,7 @@ class Space:
             inlined=tuple(self.facts.bodies.inlined_in(name, decisions.inlined) for name in funcs),
             wrapped=frozenset(name for name in funcs if decisions.of[name].wrapped),
             innermost=tuple((name, dim) for name in stored if (dim := decisions.of[name].innermost)),
-            is_narrow=decisions.of[output].is_narrow,
+            blocks=decisions.of[output].blocks,
         )
 
     def backend_of(self, fusion: Fusion) -> Backend:

@@ -19,7 +19,7 @@ from schedopt.moves.place.cpu.layouts import NARROWEST_VECTOR, scatters
 from schedopt.moves.place.cpu.output_loads import may_load_misaligned
 from schedopt.moves.place.cpu.shared_loads import sharing_loops
 from schedopt.moves.place.cpu.tails import Tails
-from schedopt.moves.place.decisions import GroupDecision, Restrictions
+from schedopt.moves.place.decisions import Blocks, GroupDecision, Restrictions
 from schedopt.schedule.stage_loops import GUARD
 
 _LONGEST_CHANNEL_LOOP = 4
@@ -41,7 +41,8 @@ class InnerLoopChooser:
         self._facts, self._machine, self._costs, self._restrictions = facts, machine, costs, restrictions
         self._reassociate = reassociate
         self.tails = Tails(facts, restrictions)
-        self._chosen: dict[tuple[object, ...], tuple[StageCost, StageCost]] = {}  # the best, and the best narrow one
+        self._chosen: dict[tuple[object, ...], StageCost] = {}
+        self._candidates: dict[tuple[object, ...], list[StageCost]] = {}
 
     def of(self, fusion: Fusion, decided: GroupDecision | None = None) -> GroupLoops:
         """Returns every stage of a group with the loops that were decided on, or else with its cheapest."""
@@ -49,7 +50,7 @@ class InnerLoopChooser:
 
         def cost(at: int, stage: Definition) -> StageCost:
             if decided is None:
-                return self._choose(stage, innermost, stage.name == fusion.output, fusion.is_narrow)
+                return self._choose(stage, innermost, stage.name == fusion.output, fusion.blocks)
             return stage_cost(self._facts, self._machine, innermost, stage, decided.inner_loops[at][stage.number])
 
         stages = {
@@ -58,22 +59,27 @@ class InnerLoopChooser:
         }
         return GroupLoops(stages, fusion.wrapped, innermost)
 
-    def _choose(self, stage: Definition, innermost: Mapping[str, int], is_root: bool, is_narrow: bool) -> StageCost:
+    def _choose(self, stage: Definition, innermost: Mapping[str, int], is_root: bool, blocks: Blocks) -> StageCost:
         body = self._facts.bodies.of(*stage)
         is_shared = is_root and stage.number > 0 and self._machine.threads > 1
         key = (stage, is_shared, *(innermost.get(name, 0) for name in (stage.name, *body.accesses)))
-        if key not in self._chosen:
-            candidates = self.candidates(stage, innermost, is_shared)
-            narrow = [each for each in candidates if not self._is_widened(stage, body, each.loops)]
-            best = self.best(stage, candidates)
-            self._chosen[key] = best, best if best in narrow or not narrow else self.best(stage, narrow)
-        return self._chosen[key][is_narrow]
+        if key not in self._candidates:
+            self._candidates[key] = self.candidates(stage, innermost, is_shared)
+        if (key, blocks) not in self._chosen:
+            allowed = [each for each in self._candidates[key] if not blocks or self._narrowness(stage, each) >= blocks]
+            self._chosen[key, blocks] = self.best(stage, allowed or self._candidates[key])
+        return self._chosen[key, blocks]
 
-    def _is_widened(self, stage: Definition, body: Body, loops: InnerLoops) -> bool:
-        """A register tile is not, since it loses its purpose if it is narrow."""
-        if not loops.vector or (loops.unrolled and outer_reductions(body)):
-            return False
-        return loops.lanes > self._lanes(body, loops.vector, self._facts.extents(*stage[:2])[loops.vector])
+    def _narrowness(self, stage: Definition, cost: StageCost) -> Blocks:
+        """Returns the strictest kind of Blocks that allows these loops."""
+        extents, loops = self._facts.extents(stage.name, stage.number), cost.loops
+        if loops.unrolled and outer_reductions(cost.body):
+            return Blocks.ONE_ROW
+        if any(loop.copies < extents[loop.var] for loop in loops.unrolled):
+            return Blocks.ANY
+        if loops.vector and loops.lanes > self._lanes(cost.body, loops.vector, extents[loops.vector]):
+            return Blocks.ANY
+        return Blocks.ONE_VECTOR if loops.vector in self._facts.graph.funcs[stage.name].args[1:] else Blocks.ONE_ROW
 
     def best(self, stage: Definition, candidates: list[StageCost]) -> StageCost:
         whole = self._facts.regions.whole[stage.name].loops[stage.number]
@@ -260,6 +266,8 @@ class InnerLoopChooser:
                 yield relative
             if is_interleaved or work[1] < _WORTHWHILE_SHARING * work[0]:
                 yield absolute
+            if outer_reductions(body):  # The registers may not hold the sums for all of them.
+                yield from (relative[:count] for count in range(1, len(relative)))
         long = [var for var in others if extents[var] >= 32]
         if loops.reduces_inside and not loops.vector and long and not scatters(facts, stage.name, number):
             yield (Unroll(long[0], 4),)

@@ -28,6 +28,7 @@ class TileLoops(NamedTuple):
     threads: int = 1
     holds_members: bool = False
     parallel_rows: bool = False  # for a stage that has no tiles, whether its outermost loop is parallel
+    is_allocated: bool = False  # whether Halide works out the size of the buffer from these loops
     fuses: bool = True  # whether several loops over tiles may be fused into the parallel one
 
 
@@ -93,6 +94,7 @@ def write_loops(
         stage.add("parallel", outer[-1] if shared else stage.names[rest[-1]])
     # Partitioning copies all that a loop holds, and pays only in the innermost one.
     paying = [*whole, *unrolled_rvars, *(block if partitions_blocks else [vector or next(iter(stage.names), "")])]
+    paying += stage.rvars[:1] if stage.has_predicate else []
     paying += stage.pure[:1] if loops.reduces_across_lanes else []
     kept_whole = [label for var, label in stage.names.items() if var not in paying]
     if kept_whole := [*kept_whole, *outer]:
@@ -106,7 +108,12 @@ def _split_tiles(
     """Returns the loops over tiles, innermost first, and the Vars of the outermost ones, which threads share."""
     order = sorted(sizes, key=lambda var: (var not in stage.rvars, var != vector, var != tiles.row))
     pure = [var for var in reversed(order) if var in stage.pure] if tiles.threads > 1 else []
-    if pure and not tiles.fuses:
+    # Halide may lose the bounds of a fused loop, and allocate many times too much.
+    can_do_without = (
+        tiles.is_allocated
+        and max(map(tiles.counts.__getitem__, pure), default=0) >= _TASKS_PER_THREAD * tiles.threads / 2
+    )
+    if pure and (not tiles.fuses or (can_do_without and tiles.counts[pure[0]] < _TASKS_PER_THREAD * tiles.threads)):
         pure = [max(pure, key=tiles.counts.__getitem__)]
         order.sort(key=pure.__contains__)
     shared: list[str] = []

@@ -6,7 +6,8 @@ A histogram or a sum of a whole image has no Var to share among threads. rfactor
         hist[image[r]] += 1      =>          for r in strip: partial[image[r], strip] += 1
                                          for strip: hist[...] += partial[..., strip]
 
-A plain sum also keeps a partial sum for each vector lane of a strip.
+A plain sum also keeps a partial sum for each vector lane, in each strip if it has strips. So do the sums of rows, which
+would otherwise need a transpose.
 
 An output that is a reduction cannot be wrapped, so its sums would stay in memory. rfactor with no Vars moves them into
 a Func of their own, which can be a register tile.
@@ -86,9 +87,11 @@ def _factorings(facts: PipelineFacts, func: Func, label: str, reassociate: bool)
         if func.has_effects or stage.specializations or not commutes(func, stage, floats=True):
             continue
         if any_order and (strip := _strip(facts, func, number)):
-            yield Factoring(label, number, "strips", _lanes_of_strips(facts, machine, func, number), *strip)
+            yield Factoring(label, number, "strips", _lanes(facts, machine, func, number), *strip)
         elif _is_narrow_dot_product(facts, func, number):
             yield Factoring(label, number, "pairs", machine.vector_bytes // 2)
+        elif any_order and _is_sum_of_rows(facts, func, number) and (lanes := _lanes(facts, machine, func, number)):
+            yield Factoring(label, number, "lanes", lanes)
         elif _is_output_sum(facts, func, number) and (any_order or starts_from_zero(func, number)):
             yield Factoring(label, number, "whole")
 
@@ -99,10 +102,10 @@ def _directives(func: Func, factoring: Factoring, made: MadeLabels) -> list[Dire
     if factoring.kind == "pairs":
         loops.names[first] = loops.split(first, "step", "lane", lanes)[1]
         kept = [loops.split(first, None, PAIR, 2)[0], loops.fresh("", "lane_of_sum")]
-    elif factoring.kind == "strips":
-        if lanes:
-            loops.names[first], inner = loops.split(first, "step", "lane", lanes)
-            kept = [inner, loops.fresh("", "lane_of_sum")]
+    elif lanes:
+        loops.names[first], inner = loops.split(first, "step", "lane", lanes)
+        kept = [inner, loops.fresh("", "lane_of_sum")]
+    if factoring.kind == "strips":
         steps = -(-factoring.steps // lanes) if lanes and factoring.rvar == 0 else factoring.steps
         kept += [loops.split(loops.rvars[factoring.rvar], "strip", "in_strip", steps)[0], loops.fresh("", "part")]
     loops.add("rfactor", *kept)
@@ -117,19 +120,30 @@ def _strip(facts: PipelineFacts, func: Func, number: int) -> tuple[int, int] | N
     bins = facts.buffer_bytes[func.name] / func.point_bytes
     strips = min(_STRIPS_PER_THREAD * threads, int(steps * points / bins / 16))  # Merging must stay the small part.
     long = [(at, extents[rvar.var]) for at, rvar in enumerate(stage.rvars) if extents[rvar.var] >= strips]
-    is_starved = points < _POINTS_PER_THREAD * threads and steps * points >= _FEWEST_SHARED_STEPS
+    # Without strips, each of the few points of a very long sum would pass over all its operands in main memory.
+    is_few = points < _POINTS_PER_THREAD * threads or steps >= max(_FEWEST_SHARED_STEPS, points**2)
+    is_starved = is_few and steps * points >= _FEWEST_SHARED_STEPS
     if threads == 1 or not is_starved or strips < 2 or not long:
         return None
     return long[-1][0], -(-long[-1][1] // strips)
 
 
-def _lanes_of_strips(facts: PipelineFacts, machine: Machine, func: Func, number: int) -> int:
-    """Returns how many partial results each strip keeps along its first RVar, or 0 if vectors do not suit it."""
+def _lanes(facts: PipelineFacts, machine: Machine, func: Func, number: int) -> int:
+    """Returns how many partial results to keep along the first RVar, or 0 if vectors do not suit it."""
     stage, first = func.stages[number], func.stages[number].rvars[0].var
     lanes = _VECTORS_OF_SUMS * machine.vector_bytes // func.types[0].size
     is_long = facts.extents(func.name, number)[first] >= _FEWEST_ACCUMULATED_STEPS * lanes
-    is_pointwise = len(func.pure_vars(stage)) == len(func.args) and not stage.predicate
-    return lanes if is_long and is_pointwise and func.name not in facts.hazards.not_vectorized else 0
+    stays = all(first not in index.vars for index in facts.bodies.of(func.name, number).places[0])
+    return lanes if is_long and stays and not stage.predicate and func.name not in facts.hazards.not_vectorized else 0
+
+
+def _is_sum_of_rows(facts: PipelineFacts, func: Func, number: int) -> bool:
+    """Returns whether the operands run along the first RVar, and one of them is read once, so is not worth packing."""
+    stage, extents = func.stages[number], facts.extents(func.name, number)
+    first, pure = stage.rvars[0].var, {var for var in func.pure_vars(stage) if extents[var] > 1}
+    loads = [load for load in facts.bodies.of(func.name, number).loads if load.name != func.name and first in load.vars]
+    is_read_once = any(pure <= load.vars and pure.isdisjoint(load.args[0].vars) for load in loads)
+    return is_read_once and all(_is_dense_along(load, first) for load in loads)
 
 
 def _is_narrow_dot_product(facts: PipelineFacts, func: Func, number: int) -> bool:

@@ -14,13 +14,13 @@ from schedopt.cost.tile import CpuCosts, GroupLoops, centred
 from schedopt.ir.graph import Func
 from schedopt.moves.place.backend import Fusion, Written
 from schedopt.moves.place.cpu.accumulators import Accumulator, accumulators, outer_reductions
-from schedopt.moves.place.cpu.channels import can_join, other_layouts
 from schedopt.moves.place.cpu.inner_loops import InnerLoopChooser, definitions
 from schedopt.moves.place.cpu.loops import TileLoops, write_loops
 from schedopt.moves.place.cpu.selectors import selecting_rvars
 from schedopt.moves.place.cpu.shared_loads import write_shared_steps
 from schedopt.moves.place.cpu.siblings import siblings
 from schedopt.moves.place.cpu.sliding import Window, windows
+from schedopt.moves.place.cpu.specializations import specializations
 from schedopt.moves.place.cpu.tails import Tail
 from schedopt.moves.place.decisions import GroupDecision, Restrictions, Tiling
 from schedopt.schedule.directives import Directive, Specialization
@@ -50,7 +50,7 @@ def sliding_members(
     """Returns the members that are computed for each step of `row`."""
     if row is None:
         return {}
-    is_unguarded = restrictions.shifting_inwards and _unguarded_strip(facts, group, next(iter(group.stages)), row, 2)
+    is_unguarded = restrictions.shifts_strips and _unguarded_strip(facts, group, next(iter(group.stages)), row, 2)
     return windows(facts, group, row, is_guarded=not is_unguarded)
 
 
@@ -124,7 +124,11 @@ class GroupWriter:
         def is_plain(name: str) -> bool:
             (own, *updates), cost = definitions(facts, self._fusion, name), self.loops.stages[name][0]
             has_reductions = updates or any(term.op == "reduce" for term in cost.body.terms)
-            is_specialized = cost.conditions or cost.loops.aligned or facts.graph.funcs[name].stages[0].specializations
+            is_specialized = (
+                any(specializations(facts, own, cost))
+                or cost.loops.aligned
+                or facts.graph.funcs[name].stages[0].specializations
+            )
             is_rounded = bool(cost.loops.vector) and self._tails.choose(own, cost.loops).strategy == ROUND_UP
             return is_rounded and not (has_reductions or is_specialized or cost.loops.unrolled)
 
@@ -155,7 +159,7 @@ class GroupWriter:
         tail = self._tails.choose(
             stage, cost.loops, may_round_up=not tiling.members and not self._has_accumulators(stage, cost)
         )
-        if tail.conditions and not self._has_accumulators(stage, cost):
+        if tail.conditions and not outer_reductions(cost.body):  # The tail of a reduction is always costly.
             var = cost.loops.vector or next(iter(block))
             whole_rows = tile_cycles * extents[var] / lengths([ranges[var]])[0]
             is_costly = extents[var] % block[var] and self._costs.tails(cost, ranges) > _COSTLY_TAIL * whole_rows
@@ -171,12 +175,13 @@ class GroupWriter:
             last = row or [var for var in extents if var not in block or len(block) == len(extents)][-1]
             sizes[last] = -(-extents[last] // block.get(last, 1)) * block.get(last, 1)
         slides = any(window.rows > 1 for window in tiling.windows.values())
-        may_shift = row and slides and self._tails.restrictions.shifting_inwards
+        may_shift = row and slides and self._tails.restrictions.shifts_strips
         if row and may_shift and row not in sizes and _unguarded_strip(facts, self.loops, stage.name, row, 2):
             sizes[row] = extents[row]  # Halide folds a long chain of windows only in a loop of bounded extent.
         counts = {var: -(-extents[var] // size) for var, size in sizes.items()}
         threads, fuses = facts.case.threads if tiling.parallel else 1, self._tails.restrictions.fusing_loops
         tiles = TileLoops(sizes, counts, row, threads=threads, holds_members=bool(tiling.members), fuses=fuses)
+        tiles = tiles._replace(is_allocated=stage.name not in facts.graph.outputs)
         if not (row and row in sizes and may_shift):
             return tiles
         cap = _unguarded_strip(facts, self.loops, stage.name, row, sizes[row])
@@ -191,7 +196,6 @@ class GroupWriter:
         has_accumulators = self._has_accumulators(stage, cost)
         rvars = [] if cost.loops.reduces_across_lanes else self._unrolled_rvars(stage, stage.name, number, cost.loops)
         constant, steps = facts.constant[stage.name], 0 if rvars else self._scalar_steps(stage, cost)
-        shape = sorted(cost.conditions) if facts.may_unroll(stage.name, stage.inlined) else []
 
         def write(branch: Specialization | None, loops: InnerLoops, strategy: str, partitions: bool = False) -> str:
             own = StageLoops(func, number, label, branch)
@@ -207,24 +211,24 @@ class GroupWriter:
         authored = range(len(func.stages[number].specializations))
         for branch in authored:
             write(branch, cost.loops, tail.strategy)
-        paths = {tuple(shape): cost.loops}
-        if shape and cost.undivided:
-            paths[tuple(sorted(cost.undivided))] = cost.loops
-        for is_packed, conditions in other_layouts(facts, shape).items():
-            joins = is_packed and can_join(facts, stage, cost.body, cost.loops, if_packed=True)
-            paths[tuple(conditions)] = cost.loops._replace(joins_channels=joins)
-        fast_paths = {tuple(map(self._formula, (*each, *tail.conditions))): loops for each, loops in paths.items()}
-        plain = cost.loops._replace(joins_channels=False) if shape else cost.loops
-        if tail.conditions or set(fast_paths.values()) != {plain}:
+        paths = specializations(facts, stage, cost)
+        fast_paths = {
+            tuple(map(self._formula, (*each, *tail.conditions))): loops
+            for each, loops in paths.items()
+            if each or tail.conditions
+        }
+        is_shaped = () not in paths
+        plain = cost.loops._replace(joins_channels=False) if is_shaped else cost.loops
+        if tail.conditions or set(fast_paths.values()) - {plain}:
             for formulas, loops in fast_paths.items():
                 tile_loop = write(formulas, loops, tail.strategy, has_accumulators and tail.strategy == GUARD)
             # What is left is smaller than one block, unless the shape is another.
-            is_tiny = not shape and not has_accumulators and not cost.loops.unrolled
+            is_tiny = not is_shaped and not has_accumulators and not cost.loops.unrolled
             if not is_tiny or tiles.sizes:
                 write(None, InnerLoops() if is_tiny else plain, GUARD)
         else:
             tile_loop = write(None, cost.loops, tail.strategy, has_accumulators and tail.strategy == GUARD)
-            if shape and not authored:
+            if not authored:
                 self._add(Directive(label, "specialize", formulas, number) for formulas in fast_paths)
         if cost.loops.aligned and stage.name not in facts.graph.outputs:
             var, period = cost.loops.aligned
@@ -306,7 +310,7 @@ class GroupWriter:
                 own.add("vectorize" if var == vector and lanes == block[var] else "unroll", loop)
             for var in () if pair or loops.shared else self._unrolled_rvars(stage, name, number, loops):
                 own.add("unroll", own.names[var])
-            if not pair:  # Its guards go when the consumer's loops are partitioned.
+            if not pair and not own.has_predicate:  # Its guards go when the consumer's loops are partitioned.
                 own.add("never_partition_all")
             self._add(own.directives)
         tile = "x".join(map(str, block.values())) or "1"

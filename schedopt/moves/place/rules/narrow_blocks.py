@@ -1,4 +1,4 @@
-"""Gives a group blocks that are one vector wide, or frees it of that. No tile can be narrower than a block.
+"""Changes how small the blocks of a group must be. No tile can be smaller than a block.
 
 for each 64 columns:                        for each 8 columns:
     f[64 columns, all rows] = ...     =>        f[8 columns, all rows] = ...
@@ -6,20 +6,21 @@ for each 64 columns:                        for each 8 columns:
 
 from collections.abc import Iterator
 
-from schedopt.ir.gpu import gpu_api
-from schedopt.moves.place.decisions import Decisions
+from schedopt.moves.place.decisions import Blocks, Decisions
 from schedopt.moves.place.rules.rule import Rule
 from schedopt.moves.place.space import Space
 
 
 def neighbours(space: Space, decisions: Decisions, name: str) -> Iterator[Decisions]:
     old = decisions.of[name]
-    if (
-        name in decisions.roots
-        and not gpu_api(space.facts.target)
-        and (old.is_narrow or space.fusion(decisions, name).members)
-    ):
-        yield decisions.changing({name: old._replace(is_narrow=not old.is_narrow)})
+    if name not in decisions.roots or space.is_on_gpu:
+        return
+    members = space.fusion(decisions, name).members
+    for blocks in (each for each in Blocks if each is not old.blocks and (members or each is Blocks.ANY)):
+        # Vectors along a row suit only the Funcs that are stored by rows.
+        turned = [at for at in members if blocks is Blocks.ONE_ROW and any(not dim for dim, _ in space.storages[at])]
+        changes = {at: decisions.of[at]._replace(innermost=0) for at in turned}
+        yield decisions.changing(changes | {name: old._replace(blocks=blocks)})
 
 
-RULE = Rule(neighbours, sites=lambda space, _: space.graph.order, least_gain=0.01)
+RULE = Rule(neighbours)
