@@ -31,7 +31,7 @@ BETWEEN_PIPELINES = 0.3  # An error that all schedules of a pipeline share count
 WORST_PICK = 1.1
 NOT_TIMES = ("code", "device_cycle")
 # The schedules of a pipeline share a process, in which malloc soon stops giving memory back.
-NOT_SEEN = ("trim", "trimmed_byte")
+NOT_SEEN = ("trim", "trimmed_byte", "large_tile.0")
 
 
 class Sample(NamedTuple):

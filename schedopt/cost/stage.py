@@ -88,6 +88,7 @@ class Operand(NamedTuple):
     bytes: float
     new_bytes: float  # that the next block along the row reads besides
     rows: float
+    width: float  # of the whole buffer, along its innermost dimension
 
 
 @dataclass(frozen=True, eq=False)
@@ -329,7 +330,7 @@ def _operands(
     for name, (rows, run) in one.items():
         padded = max(run, machine.cache_line_bytes) if two[name][1] == run else run
         if name not in is_lookup and math.isfinite(rows * run):
-            operands.append(
-                Operand(name, rows * padded, (two[name][0] - rows) * padded + rows * (two[name][1] - run), rows)
-            )
+            new = (two[name][0] - rows) * padded + rows * (two[name][1] - run)
+            width = math.prod(facts.whole_extents[name][innermost.get(name, 0) :][:1])
+            operands.append(Operand(name, rows * padded, new, rows, width if math.isfinite(width) else 1))
     return tuple(operands)

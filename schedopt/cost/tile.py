@@ -20,6 +20,7 @@ _LARGE_TILE_KNOTS = (2 << 20, 16 << 20, 32 << 20)
 _RUN_KNOTS = (16, 128, 1 << 10, 8 << 10)  # Narrow tiles share cache lines with their neighbours.
 _MALLOC_PADDING = 128 << 10  # glibc always keeps this much at the top of a heap.
 _PADDED = 1.05  # Halide's buffers are a little larger than their regions.
+_FRAGMENTED = 1.3  # A freed buffer leaves a gap that the next may not fit.
 _ROUGH_CYCLES_PER_NODE = 0.012
 _REMEMBERED_PARTS = 3000
 _PAGE_BYTES = 4096  # The system scatters pages, so only the address within one decides the cache set.
@@ -69,6 +70,8 @@ class CpuCosts:
         self._facts, self.machine, self.weights = facts, machine, weights
         l1, l2, l3 = machine.l1_bytes, machine.l2_bytes, machine.l3_bytes
         self._cache_knots = (l1 / 2, 2 * l1, 0.75 * l2, 4 * l2, max(2 * l3, 8 * l2))
+        # The weights are those of one thread. A second takes about as long for what lies beyond its own caches.
+        self._contention = min(machine.threads, 2)
         self._parts: dict[tuple[object, ...], _Part] = {}
         self._priced = cache(lambda cost: [*map(weights.cycles, (cost.per_point, cost.per_row, cost.per_tail))])
 
@@ -175,7 +178,7 @@ class CpuCosts:
 
         glibc keeps freed memory only up to twice the largest buffer that it has freed, and gives the rest back.
         """
-        largest, live = reduce(np.maximum, held, 0), live * _PADDED
+        largest, live = reduce(np.maximum, held, 0), np.minimum(_PADDED * sum(held), _FRAGMENTED * live)
         trimmed = np.where(
             live + _MALLOC_PADDING > 2 * np.maximum(largest, tile.beside), np.maximum(0, live - _MALLOC_PADDING), 0
         )
@@ -185,7 +188,12 @@ class CpuCosts:
     def whole_buffer(self, name: str) -> End:
         """Prices the allocation of a group's output."""
         size = 0 if name in self._facts.graph.outputs else self._facts.buffer_bytes[name]
-        return size * on_curve(size, _FRESH_BUFFER_KNOTS, self.weights.fresh_buffer) / self.machine.threads
+        return (
+            size
+            * on_curve(size, _FRESH_BUFFER_KNOTS, self.weights.fresh_buffer)
+            * self._contention
+            / self.machine.threads
+        )
 
     def whole_buffer_faults(self, live: Iterable[Collection[float]]) -> End:
         """Prices what malloc gives back after each call, given the whole buffers that are live at each step."""
@@ -253,10 +261,10 @@ class CpuCosts:
         Rows that lie a multiple of a large power of two apart all fall into the same few sets.
         """
         facts, name = self._facts, operand.name
-        if name not in facts.strides or operand.rows <= _FOLLOWED_ROWS:
+        if operand.rows <= _FOLLOWED_ROWS:
             return 1.0
-        run = operand.bytes / operand.rows
-        pitches = [int(abs(stride) * facts.element_bytes(name)) for stride in facts.strides[name]]
+        run, strides = operand.bytes / operand.rows, facts.strides.get(name) or (operand.width,)
+        pitches = [int(abs(stride) * facts.element_bytes(name)) for stride in strides]
         pitch = min((each for each in pitches if each >= run), default=1)
         return max(1.0, math.gcd(pitch, _PAGE_BYTES) / run)
 
@@ -282,9 +290,8 @@ class CpuCosts:
             size = math.prod(lengths(region)) * self._facts.element_bytes(name)
             return np.minimum(size, whole) * self.weights.cached_read
         size, runs = self._runs(name, lengths(region), innermost)
-        return size * (self.weights.streamed_read + self._uncached(whole)) + runs * on_curve(
-            size / runs, _RUN_KNOTS, self.weights.read_run
-        )
+        each_byte = self.weights.streamed_read + self._uncached(whole)
+        return self._contention * (size * each_byte + runs * on_curve(size / runs, _RUN_KNOTS, self.weights.read_run))
 
     def _writing(self, name: str, ranges: Ranges, innermost: Mapping[str, int]) -> End:
         facts = self._facts
@@ -299,7 +306,8 @@ class CpuCosts:
         size, runs = self._runs(name, extents, innermost)
         share = np.minimum(1, steps / math.prod(extents))
         each_byte = self.weights.streamed_write + 2 * self._uncached(facts.buffer_bytes[name])
-        return (size * share) * each_byte + (runs * share) * on_curve(size / runs, _RUN_KNOTS, self.weights.written_run)
+        each_run = on_curve(size / runs, _RUN_KNOTS, self.weights.written_run)
+        return self._contention * share * (size * each_byte + runs * each_run)
 
 
 def _most_live(stored: Mapping[str, End], last_reader: Mapping[str, str]) -> End:

@@ -46,9 +46,7 @@ class Beam:
                 yield from rule.neighbours(space, start, site)
 
     def _group(self, decisions: Decisions) -> Grouping | None:
-        options = (self._space.options(self._space.fusion(decisions, name)) for name in decisions.roots)
-        is_writable = all(stages and all(len(stage.front) for stage in stages) for stages in options)
-        return Grouping(self._space, decisions, 0.0) if is_writable else None
+        return Grouping(self._space, decisions, 0.0) if self._space.is_writable(decisions) else None
 
 
 def _score(grouping: Grouping, limit: float | None) -> float:

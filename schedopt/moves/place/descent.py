@@ -118,7 +118,9 @@ class Descent:
         crowded = [name for name in grouping.held if grouping.held[name] + grouping.scratch[name] >= 0.7 * peak]
         live = {name for output in crowded for name in grouping.live[output] if len(self.space.roles[name].states) > 1}
         for name in live:
-            prices[name] = max(prices.get(name, 0) * _PRICE_GROWTH, search.scratch_price, _FIRST_PRICE)
+            prices[name] = max(
+                prices.get(name, 0) * _PRICE_GROWTH, search.scratch_price, _FIRST_PRICE, grouping.fault_price
+            )
         tight = [output for output in crowded if grouping.scratch[output] >= 0.2 * peak or not live]
         if tight:
             search.scratch_price = max(search.scratch_price * _PRICE_GROWTH, _FIRST_PRICE)

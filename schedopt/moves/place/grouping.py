@@ -51,12 +51,17 @@ class Grouping:
         self.held = {name: sum(map(sizes.__getitem__, live)) for name, live in self.live.items()}
         self.peak = max(self.held[name] + self.scratch[name] for name in outputs)
         self.whole_sizes = [] if space.is_on_gpu else [[sizes[name] for name in live] for live in self.live.values()]
-        self._faults = float(space.costs.whole_buffer_faults(self.whole_sizes))
+        self.faults = float(space.costs.whole_buffer_faults(self.whole_sizes))
 
     @property
     def limits(self) -> np.ndarray:
         """Limits that leave ever more room for tiles beside the whole buffers."""
         return max(self.held.values()) + _ROOMS
+
+    @property
+    def fault_price(self) -> float:
+        """The cycles that each byte of the whole buffers costs, if malloc gives them back after each call."""
+        return self.faults / max(1, *self.held.values())
 
     @cached_property
     def least_peak(self) -> float:
@@ -64,7 +69,7 @@ class Grouping:
 
     def figures(self, limits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the cycles and the peak of what `within` gives for each limit."""
-        cycles, peaks = np.full(len(limits), self._faults), np.zeros(len(limits))
+        cycles, peaks = np.full(len(limits), self.faults), np.zeros(len(limits))
         for name, stages in self._options.items():
             for stage in stages:
                 ways = stage.within(limits - self.held[name])
@@ -73,7 +78,7 @@ class Grouping:
 
     def choosing(self, pick: Callable[[str, Options], Any]) -> Proposal:
         """Returns the schedule in which each stage takes the tiling whose index `pick` gives."""
-        groups, cycles, peak = [], self._faults, 0
+        groups, cycles, peak = [], self.faults, 0
         for name, picks in self._picks(pick).items():
             fusion, tilings = self.fusions[name], tuple(stage.tiling(at) for stage, at in picks)
             groups.append((name, GroupDecision(tilings, self._space.backend_of(fusion).inner_loops(fusion))))

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 import numpy as np
 
 from schedopt.moves.place.decisions import Decisions
+from schedopt.moves.place.grouping import Grouping
 from schedopt.moves.place.rules import OPENING, STEP
 from schedopt.moves.place.rules.rule import Rule
 from schedopt.moves.place.space import Space
@@ -17,7 +18,7 @@ _MUCH = 1e30  # The price of an illegal group is finite, so that two of them cos
 class LocalSearch:
     """A group's price is its cycles under its cheapest tiles, plus a memory price for each byte that it holds.
 
-    The memory prices are Lagrange multipliers. They start at zero, and the Descent raises them to meet a limit.
+    The memory prices are Lagrange multipliers. They start at what page faults cost, and the Descent raises them.
     """
 
     def __init__(self, space: Space, effort: float) -> None:
@@ -26,6 +27,8 @@ class LocalSearch:
         self.scratch_price = 0.0  # of all tiles
         self.decisions = space.plainest
         self._apply(OPENING, space.graph.order)
+        if space.is_writable(self.decisions):
+            self.memory_prices = dict.fromkeys(space.graph.order, Grouping(space, self.decisions, 0.0).fault_price)
         self._settle(space.graph.order)
 
     def improve(self, rules: Iterable[Rule], names: Collection[str], unsettled: Collection[str] = ()) -> None:

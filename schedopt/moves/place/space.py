@@ -1,6 +1,6 @@
 """The schedules that a pipeline may have in one Setting: which are legal, what groups they make, and their prices."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -44,6 +44,7 @@ class Space:
         self.costs, self.is_on_gpu = cpu.costs, bool(machine.gpu)
         self._own: Backend = GpuBackend(facts, restrictions, self.reassociate, on_host=cpu) if machine.gpu else cpu
         self._strips = StripBackend(facts, cpu, self.roles, self.inner_bytes)
+        self._reads = {name: func.reads for name, func in self.graph.funcs.items()}
         self._options: dict[Fusion, Sequence[Options] | None] = {}
 
     @property
@@ -69,18 +70,18 @@ class Space:
                 yield changed
 
     def reached(self, decisions: Decisions, name: str) -> list[str]:
-        """Returns the Funcs that one reads, directly or through others that are not stored whole."""
-        funcs, roots = self.graph.funcs, decisions.roots
-        return list(depth_first(funcs[name].reads, lambda at: () if at in roots else funcs[at].reads))
+        """Returns the Funcs that one reads, directly or through those not stored whole, producers first."""
+        return self._in_order(_beyond([name], self._reads, decisions.roots))
 
     def groups_reading(self, decisions: Decisions, names: Iterable[str]) -> list[str]:
-        consumers, roots = self.graph.consumers, decisions.roots
-        readers = (reader for name in names for reader in consumers[name])
-        return [at for at in depth_first(readers, lambda at: () if at in roots else consumers[at]) if at in roots]
+        return self._in_order(_beyond(names, self.graph.consumers, decisions.roots) & decisions.roots.keys())
+
+    def _in_order(self, names: Iterable[str]) -> list[str]:
+        return sorted(names, key=self.facts.rank.__getitem__)
 
     def fusion(self, decisions: Decisions, output: str) -> Fusion:
         """Returns the group of a Func that is stored whole."""
-        reached = sorted(self.reached(decisions, output), key=self.facts.rank.__getitem__, reverse=True)
+        reached = self.reached(decisions, output)[::-1]
         stored = [name for name in (output, *reached) if name not in decisions.inlined]
         funcs = (output, *(name for name in stored if name not in decisions.roots))
         return Fusion(
@@ -104,6 +105,10 @@ class Space:
             except TooLarge:
                 self._options[fusion] = None
         return self._options[fusion]
+
+    def is_writable(self, decisions: Decisions) -> bool:
+        options = (self.options(self.fusion(decisions, name)) for name in decisions.roots)
+        return all(stages and all(len(stage.front) for stage in stages) for stages in options)
 
     def _priced(self, fusion: Fusion) -> Sequence[Options] | None:
         if self.graph.funcs[fusion.output].extern:
@@ -145,3 +150,14 @@ class Space:
             wrappings = (True, False) if can_wrap and not func.wrappers else (False,)
             storages[name] = [(dim, wrapped) for dim in dims for wrapped in wrappings]
         return storages
+
+
+def _beyond(names: Iterable[str], edges: Mapping[str, Sequence[str]], ends: Container[str]) -> set[str]:
+    """Returns what the edges lead to from `names`, without passing through `ends`. The search spends much time here."""
+    pending = [at for name in names for at in edges[name]]
+    found: set[str] = set()
+    while pending:
+        if (at := pending.pop()) not in found:
+            found.add(at)
+            pending += () if at in ends else edges[at]
+    return found

@@ -25,10 +25,11 @@ class Window(NamedTuple):
     dim: int
     rows: int  # that are live at once
     needs_explicit_fold: bool = False
+    first_rows: int = 0  # Under a guard, the first step computes all that it needs at once.
 
     @property
     def folded_rows(self) -> int:
-        return 1 << (self.rows - 1).bit_length()
+        return 1 << (max(self.rows, self.first_rows) - 1).bit_length()
 
 
 def windows(facts: PipelineFacts, group: GroupLoops, row: str, *, is_guarded: bool) -> Mapping[str, Window]:
@@ -70,7 +71,12 @@ def windows(facts: PipelineFacts, group: GroupLoops, row: str, *, is_guarded: bo
     # If two readers warm up at different steps, Halide cannot see that a window only moves forward, and does not fold
     # it. It checks an explicit fold at run time instead, which cannot fail if the fold holds all that one step needs.
     return {
-        name: Window(dims[name], lead[name] - (earliest if name in uneven else oldest)[name] + 1, name in uneven)
+        name: Window(
+            dims[name],
+            lead[name] - (earliest if name in uneven else oldest)[name] + 1,
+            name in uneven,
+            (lead[name] - earliest[name] + 1) * is_guarded,
+        )
         for name in members
         if name not in whole
     }
