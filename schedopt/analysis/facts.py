@@ -17,7 +17,7 @@ from schedopt.ir.case import Case, dense_strides, extents
 from schedopt.ir.constraints import Constraints
 from schedopt.ir.graph import INLINE, Func, Graph
 
-PAIR = "pair_of_products"
+PAIR, ROW_LANE = "pair_of_products", "lane_of_row"  # loops that our rfactors make
 MOST_CHANNELS = 4
 
 

@@ -67,13 +67,14 @@ class OperationCounter:
         self.conditions: set[Condition] = set()
         self.undivided: set[Condition] = set()  # These say that the divisors are 1, where another value is planned.
         self.unmasked_accesses = 0.0  # These go lane by lane in a predicated tail.
-        self.crosses_rows = False
+        self.crosses_rows = self._interleaves_stores = False
 
     def count(self, name: str, body: Body, hoisted: bool, shares: Mapping[Term, float] | None = None) -> Counts:
         """With `hoisted`, the loop over `var` is the innermost, so whatever does not depend on it is lifted out.
 
         `shares` gives the loads that only a share of the steps make.
         """
+        self._interleaves_stores = len(body.places) == self.step(name, body.places[0]) != 1
         for place in body.places:
             for element in self._facts.graph.funcs[name].types:
                 self._access(name, place, element.size, 1, is_store=True)
@@ -119,9 +120,15 @@ class OperationCounter:
         return total
 
     def _is_shuffled(self, divisor: float) -> bool:
-        """Returns whether Halide loads f(x / divisor) as a short vector, and spreads that over the lanes."""
-        is_aligned = self._aligned is not None and self._aligned.period % divisor == 0
-        return divisor % 1 == 0 and divisor > 0 and (is_aligned or (divisor <= 4 and self._lanes % divisor == 0))
+        """Returns whether Halide loads f(x / divisor) as a short vector, and spreads that over the lanes.
+
+        With no alignment it must take the lanes apart, which it does not do beneath stores that it interleaves.
+        """
+        if divisor % 1 or divisor < 0:
+            return False
+        if self._aligned and self._aligned.period % divisor == 0:
+            return True
+        return divisor <= LONGEST_SHUFFLED_STRIDE and self._lanes % divisor == 0 and not self._interleaves_stores
 
     def _count_straddling(self, load: Term, body: Body, times: float) -> None:
         """A stencil's first tap starts on a vector's boundary. The others often reach into a second cache line."""

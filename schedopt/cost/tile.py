@@ -18,6 +18,7 @@ from schedopt.cost.weights import PREFERENCES, CpuWeights, on_curve
 _FRESH_BUFFER_KNOTS = (256 << 10, 2 << 20, 16 << 20, 32 << 20)  # glibc maps the largest afresh for every call.
 _LARGE_TILE_KNOTS = (2 << 20, 16 << 20, 32 << 20)
 _RUN_KNOTS = (16, 128, 1 << 10, 8 << 10)  # Narrow tiles share cache lines with their neighbours.
+_PREFETCHED_BYTES = 1024
 _MALLOC_PADDING = 128 << 10  # glibc always keeps this much at the top of a heap.
 _PADDED = 1.05  # Halide's buffers are a little larger than their regions.
 _FRAGMENTED = 1.3  # A freed buffer leaves a gap that the next may not fit.
@@ -188,12 +189,9 @@ class CpuCosts:
     def whole_buffer(self, name: str) -> End:
         """Prices the allocation of a group's output."""
         size = 0 if name in self._facts.graph.outputs else self._facts.buffer_bytes[name]
-        return (
-            size
-            * on_curve(size, _FRESH_BUFFER_KNOTS, self.weights.fresh_buffer)
-            * self._contention
-            / self.machine.threads
-        )
+        each_byte = on_curve(size, _FRESH_BUFFER_KNOTS, self.weights.fresh_buffer) * self._contention
+        each_byte = each_byte + (size >= _FRESH_BUFFER_KNOTS[-1]) * self.weights.trimmed_byte
+        return size * each_byte / self.machine.threads
 
     def whole_buffer_faults(self, live: Iterable[Collection[float]]) -> End:
         """Prices what malloc gives back after each call, given the whole buffers that are live at each step."""
@@ -284,6 +282,13 @@ class CpuCosts:
         size = np.minimum(run * runs, facts.buffer_bytes[name])
         return size, size / run
 
+    def _breaks(self, name: str, run: End, innermost: Mapping[str, int]) -> End:
+        """Prices leaving a row of a buffer in main memory before its end, which the prefetcher runs on to."""
+        facts = self._facts
+        row = self._runs(name, facts.whole_extents[name], innermost)
+        unused = np.clip(row[0] / row[1] - run, 0, np.minimum(_PREFETCHED_BYTES, 4 * run))
+        return unused * min(1.0, facts.buffer_bytes[name] / self.machine.l3_bytes) * self.weights.overshoot
+
     def _reading(self, name: str, region: Region, innermost: Mapping[str, int]) -> End:
         whole = self._facts.buffer_bytes[name]
         if not self._is_large(whole):
@@ -291,7 +296,8 @@ class CpuCosts:
             return np.minimum(size, whole) * self.weights.cached_read
         size, runs = self._runs(name, lengths(region), innermost)
         each_byte = self.weights.streamed_read + self._uncached(whole)
-        return self._contention * (size * each_byte + runs * on_curve(size / runs, _RUN_KNOTS, self.weights.read_run))
+        each_run = on_curve(size / runs, _RUN_KNOTS, self.weights.read_run) + self._breaks(name, size / runs, innermost)
+        return self._contention * (size * each_byte + runs * each_run)
 
     def _writing(self, name: str, ranges: Ranges, innermost: Mapping[str, int]) -> End:
         facts = self._facts
@@ -306,7 +312,9 @@ class CpuCosts:
         size, runs = self._runs(name, extents, innermost)
         share = np.minimum(1, steps / math.prod(extents))
         each_byte = self.weights.streamed_write + 2 * self._uncached(facts.buffer_bytes[name])
-        each_run = on_curve(size / runs, _RUN_KNOTS, self.weights.written_run)
+        each_run = on_curve(size / runs, _RUN_KNOTS, self.weights.written_run) + self._breaks(
+            name, size / runs, innermost
+        )
         return self._contention * share * (size * each_byte + runs * each_run)
 
 

@@ -67,6 +67,7 @@ class CpuWeights:
     main_memory: Weight  # what either costs besides beyond the last cache; a write goes there and back
     read_run: tuple[Weight, ...]  # starting on a row of such a buffer before the prefetcher follows, by its length
     written_run: tuple[Weight, ...]
+    overshoot: Weight  # a byte that the prefetcher brings from main memory, past the end of a tile's row
     scattered_line: Weight  # a cache line that a reduction or a transpose reads from yet another row
     reload: tuple[Weight, ...]  # a byte that an inner loop reads again, by how much was touched in between
     scratch: tuple[Weight, ...]  # a byte that is stored for a tile, by the tile's working set

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Mapping
 
 from schedopt.analysis.bodies import Aligned, Body, TooLarge, Unroll, Unrolled
-from schedopt.analysis.facts import PipelineFacts
+from schedopt.analysis.facts import ROW_LANE, PipelineFacts
 from schedopt.analysis.reductions import commutes
 from schedopt.analysis.strides import linear_part, periods
 from schedopt.cost.machine import Machine
@@ -29,6 +29,7 @@ _MOST_TERMS_IN_UNROLLED_REDUCTION = 60
 _FEWEST_STEPS_FOR_REGISTER_TILE = 8
 _MISCOMPILED_LANES = 8  # On x86, Halide 21 loses the running total when it sums this many 8-bit differences.
 _WORTHWHILE_SHARING = 0.9
+_LONG_PERIOD = LONGEST_SHUFFLED_STRIDE + 1  # Halide seldom needs alignment to shuffle for a shorter one.
 _TRANSPOSED_ROWS = 8
 _CLEAR_GAIN = 0.98  # A later candidate has more code or a less natural order, so it must be clearly better.
 
@@ -112,6 +113,8 @@ class InnerLoopChooser:
             for plain in dict.fromkeys(self._arrangements(stage, innermost))
             for loops in self._with_variants(stage, body, plain)
             if not may_load_misaligned(self._facts, self._machine, stage, body, loops)
+            # Fewer lanes would pass over each row several times.
+            and (loops.vector != ROW_LANE or loops.lanes == self._facts.extents(*stage[:2])[ROW_LANE])
             and math.prod(loops.block.values()) <= (self._restrictions.most_block_points or math.inf)
         ]
         if has_free_layout(self._facts, stage.name):  # The same tiles must suit a packed image.
@@ -131,14 +134,15 @@ class InnerLoopChooser:
         if self._restrictions.helper_funcs and can_join(self._facts, stage, body, loops):
             yield loops._replace(joins_channels=True)
         for var, size in loops.block.items():
-            period = self._period(stage, body, var)
+            period = self._period(stage, body, var, 2 if loops.unrolled and var == loops.vector else _LONG_PERIOD)
             if period and max(period, size) % min(period, size) == 0:
                 yield loops._replace(aligned=Aligned(var, period))
 
-    def _period(self, stage: Definition, body: Body, var: str) -> int:
+    def _period(self, stage: Definition, body: Body, var: str, shortest: int = _LONG_PERIOD) -> int:
         """Returns the period to which blocks along `var` are worth aligning and can be, or else 0."""
         facts, func = self._facts, self._facts.graph.funcs[stage.name]
-        period = min((each for each in periods(body.terms, var) if each > LONGEST_SHUFFLED_STRIDE), default=0)
+        found = {each for each in periods(body.terms, var) if each >= shortest}
+        period = min((each for each in found if each >= _LONG_PERIOD), default=max(found, default=0))
         if not period or var not in func.args or not facts.may_unroll(stage.name, stage.inlined):
             return 0
         if stage.name in facts.graph.outputs:

@@ -20,7 +20,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from schedopt.analysis.facts import PAIR, PipelineFacts
+from schedopt.analysis.facts import PAIR, ROW_LANE, PipelineFacts
 from schedopt.analysis.reductions import commutes, starts_from_zero
 from schedopt.analysis.strides import stride
 from schedopt.analysis.terms import Term
@@ -104,7 +104,7 @@ def _directives(func: Func, factoring: Factoring, made: MadeLabels) -> list[Dire
         kept = [loops.split(first, None, PAIR, 2)[0], loops.fresh("", "lane_of_sum")]
     elif lanes:
         loops.names[first], inner = loops.split(first, "step", "lane", lanes)
-        kept = [inner, loops.fresh("", "lane_of_sum")]
+        kept = [inner, loops.fresh("", ROW_LANE if factoring.kind == "lanes" else "lane_of_sum")]
     if factoring.kind == "strips":
         steps = -(-factoring.steps // lanes) if lanes and factoring.rvar == 0 else factoring.steps
         kept += [loops.split(loops.rvars[factoring.rvar], "strip", "in_strip", steps)[0], loops.fresh("", "part")]
