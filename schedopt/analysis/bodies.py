@@ -140,7 +140,7 @@ class Bodies:
         inlined: frozenset[str] = frozenset(),
         is_wrapper: bool = False,
         unrolled: Unrolled = (),
-        aligned: Aligned | None = None,
+        aligned: tuple[Aligned, ...] = (),
     ) -> Body:
         """Returns the body of a stage, or of a wrapper that has the whole Func inlined into it.
 
@@ -163,13 +163,13 @@ class Bodies:
         """Returns the Term of an expression that calls no Func, such as a bound."""
         return _Expansion(self, frozenset()).evaluate(postorder([expr]), {})[expr]
 
-    def _expand(self, stage: Stage, inlined: frozenset[str], unrolled: Unrolled, aligned: Aligned | None) -> Body:
+    def _expand(self, stage: Stage, inlined: frozenset[str], unrolled: Unrolled, aligned: tuple[Aligned, ...]) -> Body:
         expansion, terms = _Expansion(self, inlined), self.terms
         values, places = [], []
         starts = {var: terms.var(var) if first is None else terms.constant(first) for var, _, first in unrolled}
-        if aligned:
-            lane = [] if aligned.var in starts else [(terms.lane(*aligned), 1)]
-            starts[aligned.var] = terms.sum([(terms.var(aligned.outer), aligned.period), *lane])
+        for each in aligned:
+            lane = [] if each.var in starts else [(terms.lane(*each), 1)]
+            starts[each.var] = terms.sum([(terms.var(each.outer), each.period), *lane])
         for point in itertools.product(*(range(loop.copies) for loop in unrolled)):
             steps = zip(unrolled, point, strict=True)
             fixed = starts | {loop.var: terms.sum([(starts[loop.var], 1)], step) for loop, step in steps}

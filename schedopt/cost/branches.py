@@ -1,30 +1,45 @@
-"""Finds the work that a stage seldom does: the arms of a `mux` over RVars, and the steps that a `where` passes over."""
+"""Finds the work that a stage seldom does: the arms of a choice that folds away, and steps that a `where` skips."""
 
 from collections import defaultdict
+from collections.abc import Collection, Set
 
 from schedopt.analysis.bodies import Body, inner_loop
 from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.terms import Term, distinct
 
 
-def arm_shares(facts: PipelineFacts, name: str, body: Body) -> dict[Term, float]:
-    """Returns the share of the steps that compute each Term of such an arm. Unrolling leaves each step one arm."""
-    muxes = {
-        term
-        for term in body.terms
-        if term.name == "mux"
-        and term.args[0].vars
-        and not term.args[0].reads
-        and all(
-            var not in facts.graph.funcs[name].args and facts.is_constant_rvar(name, var) for var in term.args[0].vars
-        )
-    }
-    shares = defaultdict[Term, float](float)
-    always = set(distinct(body.values, lambda term: term.args[:1] if term in muxes else term.args)) if muxes else set()
-    for mux in muxes:
-        for term in (term for arm in mux.args[1:] for term in distinct([arm]) if term not in always):
-            shares[term] = min(1.0, shares[term] + 1 / (len(mux.args) - 1))
-    return shares | dict.fromkeys(muxes, 0.0)
+def unrolled_choices(facts: PipelineFacts, name: str, body: Body) -> list[Term]:
+    """Returns each `mux` over constant RVars. Unrolling leaves each step one arm."""
+    args = facts.graph.funcs[name].args
+    muxes = [term for term in body.terms if term.name == "mux" and term.args[0].vars and not term.args[0].reads]
+    return [
+        mux for mux in muxes if all(var not in args and facts.is_constant_rvar(name, var) for var in mux.args[0].vars)
+    ]
+
+
+def phased_choices(body: Body, variables: Set[str]) -> list[Term]:
+    """Returns each `select` or `mux` that goes by the remainders of some Vars. Alignment leaves each phase one arm."""
+
+    def is_phase(test: Term) -> bool:
+        outside = distinct([test], lambda term: () if term.op == "mod" and term.args[1].op == "const" else term.args)
+        return bool(test.vars) and test.vars <= variables and not test.reads and all(at.op != "var" for at in outside)
+
+    return [term for term in body.terms if (term.op == "select" or term.name == "mux") and is_phase(term.args[0])]
+
+
+def arm_shares(body: Body, choices: Collection[Term]) -> dict[Term, float]:
+    """Returns the share of the points or steps that compute each Term, for those in the arms of `choices`."""
+    if not (folded := set(choices)):
+        return {}
+    shares, always = (
+        defaultdict[Term, float](float),
+        set(distinct(body.values, lambda at: () if at in folded else at.args)),
+    )
+    for choice in choices:
+        for term in (term for arm in choice.args[1:] for term in distinct([arm]) if term not in always):
+            shares[term] = min(1.0, shares[term] + 1 / (len(choice.args) - 1))
+    selectors = [term for choice in choices for term in distinct(choice.args[:1]) if term not in always]
+    return shares | dict.fromkeys([*choices, *selectors], 0.0)
 
 
 def gated_rvars(facts: PipelineFacts, name: str, number: int) -> set[str]:

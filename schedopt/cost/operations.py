@@ -8,7 +8,7 @@ from schedopt.analysis.bodies import Aligned, Body
 from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.strides import Condition, stride
 from schedopt.analysis.terms import LIKELY, Term, distinct, steady
-from schedopt.cost.branches import arm_shares, gated_inner_loops
+from schedopt.cost.branches import arm_shares, gated_inner_loops, phased_choices, unrolled_choices
 from schedopt.cost.machine import Machine
 
 Counts = dict[str, float]
@@ -80,7 +80,10 @@ class OperationCounter:
                 self._access(name, place, element.size, 1, is_store=True)
         if (step := self.step(name, body.places[0]) or 0) > 1 and not self._interleaves(name, body, step):
             self.counts["scatter_lane"] += self._lanes * len(body.places)
-        shares, gated = {**arm_shares(self._facts, name, body), **(shares or {})}, gated_inner_loops(self._facts, body)
+        choices = unrolled_choices(self._facts, name, body)
+        if self._aligned and self._aligned.period <= LONGEST_SHUFFLED_STRIDE and not self._interleaves_stores:
+            choices += phased_choices(body, {self._aligned.var})
+        shares, gated = {**arm_shares(body, choices), **(shares or {})}, gated_inner_loops(self._facts, body)
         for term in distinct(body.values, self._operands):
             if term.op in _FREE or not term.vars or steady(term) is not term:
                 continue

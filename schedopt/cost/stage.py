@@ -14,12 +14,12 @@ from schedopt.analysis.packed_sums import packed_steps
 from schedopt.analysis.regions import Needs, lengths
 from schedopt.analysis.strides import Condition
 from schedopt.analysis.terms import Term, distinct
-from schedopt.cost.branches import gated_rvars
+from schedopt.cost.branches import gated_inner_loops, gated_rvars
 from schedopt.cost.machine import Machine
 from schedopt.cost.operations import Counts, OperationCounter, clamped_loads, repeats
 
 _LONGEST_UNROLLED_REDUCTION = 12
-_ADDRESS_REGISTERS = 10
+_ADDRESS_REGISTERS, _WORKING_REGISTERS = 10, 3
 _FLOAT_LATENCY, _MEMORY_LATENCY = 4, 9  # cycles from one step of a reduction to the next
 _ISSUE_CYCLES = 0.4  # An instruction fills about this much of such a wait.
 _OVERLAPPED_STEPS = 16  # The processor overlaps this many steps of one point's reduction with the next point's.
@@ -71,7 +71,7 @@ class InnerLoops(NamedTuple):
     reduces_across_lanes: bool = False  # whether `vector` is an RVar, whose lanes are reduced to one value
     is_atomic: bool = False  # whether that value goes to a buffer that threads share, which takes a locked update
     is_guarded: bool = True  # whether the last vector of a row is predicated
-    aligned: Aligned | None = None
+    aligned: tuple[Aligned, ...] = ()
     joins_channels: bool = False  # whether the one loop of `unrolled` is a part of the vectors instead
     shared: SharedSteps | None = None
 
@@ -125,7 +125,7 @@ def stage_cost(
     """Counts the features of a stage under `loops`. Raises TooLarge if inlining and unrolling make too much code."""
     name, number = stage.name, stage.number
     channels, unrolled = (loops.unrolled[0].copies, ()) if loops.joins_channels else (1, loops.unrolled)
-    aligned = loops.aligned if loops.aligned and loops.block[loops.aligned.var] <= loops.aligned.period else None
+    aligned = tuple(each for each in loops.aligned if loops.block[each.var] <= each.period)
     point, block = facts.bodies.of(*stage), facts.bodies.of(*stage, unrolled, aligned)
     extents = facts.extents(name, number)
     along = _row_var(loops, extents)
@@ -134,7 +134,8 @@ def stage_cost(
     packed = (
         _packed_steps(facts, stage, point) if loops.unrolled and loops.vector and not loops.reduces_across_lanes else 1
     )
-    counter = OperationCounter(facts, machine, innermost, loops.vector, loops.lanes, loops.aligned, channels * packed)
+    in_row = next((each for each in loops.aligned if each.var in (loops.vector, along)), None)
+    counter = OperationCounter(facts, machine, innermost, loops.vector, loops.lanes, in_row, channels * packed)
     is_hoisted = not loops.reduces_inside and along == (loops.vector or along)
     counts = counter.count(name, block, is_hoisted, _shared_loads(facts, block, loops))
     if packed > 1:
@@ -159,6 +160,9 @@ def stage_cost(
         unrolling *= 2 if term.name in facts.dot_products else 1
         unrolling = loops.shared.steps if loops.shared else unrolling
         counts["iteration"] += steps / unrolling
+        sums = sum(machine.vectors(loops.lanes, each.size) for each in facts.graph.funcs[term.name].types)
+        taken = repeats(facts, {*term.factors, *term.vars} - gated_inner_loops(facts, point))
+        counts["spill"] += taken * max(0, sums * len(block.places) + _WORKING_REGISTERS - machine.vector_registers)
         waits += max(0, steps - _OVERLAPPED_STEPS) * (_FLOAT_LATENCY if term.type.is_float else 1)
         most_steps, most_unrolling = max(most_steps, steps), max(most_unrolling, unrolling)
     busy = _ISSUE_CYCLES * sum(counts[feature] for feature in (*_WAITS_HIDDEN_BY, "scalar_op", "scalar_load"))
@@ -214,7 +218,8 @@ def _row_var(loops: InnerLoops, extents: Mapping[str, int]) -> str:
 
 def _packed_steps(facts: PipelineFacts, stage: Definition, body: Body) -> int:
     names = [term.name for term in body.terms if term.op == "reduce"]
-    return max([1, *(packed_steps(facts, name, 1, facts.bodies.inlined_in(name, stage.inlined)) for name in names)])
+    found = (packed_steps(facts, name, 1, facts.bodies.inlined_in(name, stage.inlined)) for name in names)
+    return max((each.steps for each in found if each), default=1)
 
 
 def _shared_loads(facts: PipelineFacts, block: Body, loops: InnerLoops) -> dict[Term, float]:
@@ -264,8 +269,8 @@ def _conditions(facts: PipelineFacts, name: str, body: Body, loops: InnerLoops) 
     fields = []
     if (channels & facts.fixed_by_channels[name]) - facts.fixed[name]:
         fields += [(output, field, dim) for output, dim in facts.short_output_dims for field in ("min", "extent")]
-    if loops.aligned and name in facts.graph.outputs:
-        fields.append((name, "min", func.args.index(loops.aligned.var)))
+    if name in facts.graph.outputs:
+        fields += [(name, "min", func.args.index(var)) for var, _ in loops.aligned]
     if loops.joins_channels:
         packed = [(name, body.places[0]), *((load.name, load.args) for load in body.loads)]
         fields += [(at, "stride", dim) for at, args in packed for dim, arg in enumerate(args) if arg.vars & channels]

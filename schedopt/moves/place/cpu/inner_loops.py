@@ -4,7 +4,7 @@ import contextlib
 import math
 from collections.abc import Iterator, Mapping
 
-from schedopt.analysis.bodies import Aligned, Body, TooLarge, Unroll, Unrolled
+from schedopt.analysis.bodies import Body, TooLarge, Unroll, Unrolled
 from schedopt.analysis.facts import ROW_LANE, PipelineFacts
 from schedopt.analysis.reductions import commutes
 from schedopt.analysis.strides import linear_part, periods
@@ -14,6 +14,7 @@ from schedopt.cost.stage import Definition, InnerLoops, StageCost, dense_dims, s
 from schedopt.cost.tile import CpuCosts, GroupLoops
 from schedopt.moves.place.backend import Fusion
 from schedopt.moves.place.cpu.accumulators import accumulators, outer_reductions
+from schedopt.moves.place.cpu.alignment import Aligner
 from schedopt.moves.place.cpu.channels import can_join, has_free_layout, looked_up_channels
 from schedopt.moves.place.cpu.layouts import NARROWEST_VECTOR, scatters
 from schedopt.moves.place.cpu.output_loads import may_load_misaligned
@@ -29,7 +30,6 @@ _MOST_TERMS_IN_UNROLLED_REDUCTION = 60
 _FEWEST_STEPS_FOR_REGISTER_TILE = 8
 _MISCOMPILED_LANES = 8  # On x86, Halide 21 loses the running total when it sums this many 8-bit differences.
 _WORTHWHILE_SHARING = 0.9
-_LONG_PERIOD = LONGEST_SHUFFLED_STRIDE + 1  # Halide seldom needs alignment to shuffle for a shorter one.
 _TRANSPOSED_ROWS = 8
 _CLEAR_GAIN = 0.98  # A later candidate has more code or a less natural order, so it must be clearly better.
 
@@ -41,7 +41,7 @@ class InnerLoopChooser:
         """With `reassociate`, float sums may be taken in another order."""
         self._facts, self._machine, self._costs, self._restrictions = facts, machine, costs, restrictions
         self._reassociate = reassociate
-        self.tails = Tails(facts, restrictions)
+        self.tails, self._aligner = Tails(facts, restrictions), Aligner(facts, restrictions.rounding_up)
         self._chosen: dict[tuple[object, ...], StageCost] = {}
         self._candidates: dict[tuple[object, ...], list[StageCost]] = {}
 
@@ -133,21 +133,7 @@ class InnerLoopChooser:
         yield loops
         if self._restrictions.helper_funcs and can_join(self._facts, stage, body, loops):
             yield loops._replace(joins_channels=True)
-        for var, size in loops.block.items():
-            period = self._period(stage, body, var, 2 if loops.unrolled and var == loops.vector else _LONG_PERIOD)
-            if period and max(period, size) % min(period, size) == 0:
-                yield loops._replace(aligned=Aligned(var, period))
-
-    def _period(self, stage: Definition, body: Body, var: str, shortest: int = _LONG_PERIOD) -> int:
-        """Returns the period to which blocks along `var` are worth aligning and can be, or else 0."""
-        facts, func = self._facts, self._facts.graph.funcs[stage.name]
-        found = {each for each in periods(body.terms, var) if each >= shortest}
-        period = min((each for each in found if each >= _LONG_PERIOD), default=max(found, default=0))
-        if not period or var not in func.args or not facts.may_unroll(stage.name, stage.inlined):
-            return 0
-        if stage.name in facts.graph.outputs:
-            return 0 if facts.boxes[stage.name][func.args.index(var)][0] % period else period
-        return period if self._restrictions.rounding_up and facts.can_grow(stage.name, var) else 0
+        yield from self._aligner.variants(stage, body, loops)
 
     def _arrangements(self, stage: Definition, innermost: Mapping[str, int]) -> Iterator[InnerLoops]:
         facts, number = self._facts, stage.number
@@ -169,7 +155,7 @@ class InnerLoopChooser:
                 is_narrowed = 4 * natural * min(each.size for each in func.types) <= self._machine.vector_bytes
                 times += (4,) * is_narrowed + (3,) * (3 in periods(body.terms, vector))
                 widths += [n * natural for n in times if n * natural <= extents[vector]]
-            if vector and NARROWEST_VECTOR <= (period := self._period(stage, body, vector)) < natural:
+            if vector and NARROWEST_VECTOR <= (period := self._aligner.period(stage, body, vector)) < natural:
                 widths.append(period)
             looks_up = any(index.reads and vector in index.vars for load in body.loads for index in load.args)
             if looks_up and min(4 * natural, self._machine.vector_bytes) > WIDEST_CHEAP_GATHER:
@@ -208,7 +194,7 @@ class InnerLoopChooser:
         for var in looked_up_channels(facts, stage.name, body):
             yield (loops := InnerLoops(var, extents[var]))
             for other in [other for other in extents if other != var][:1]:
-                unrolled = loops._replace(unrolled=(Unroll(other, period := self._period(stage, body, other)),))
+                unrolled = loops._replace(unrolled=(Unroll(other, period := self._aligner.period(stage, body, other)),))
                 if 0 < period * len(body.terms) <= _MOST_UNROLLED_TERMS and self._can_unroll(stage, body, unrolled):
                     yield unrolled
 

@@ -230,8 +230,7 @@ class GroupWriter:
             tile_loop = write(None, cost.loops, tail.strategy, has_accumulators and tail.strategy == GUARD)
             if not authored:
                 self._add(Directive(label, "specialize", formulas, number) for formulas in fast_paths)
-        if cost.loops.aligned and stage.name not in facts.graph.outputs:
-            var, period = cost.loops.aligned
+        for var, period in () if stage.name in facts.graph.outputs else cost.loops.aligned:
             self._add([Directive(label, "align_bounds", (arg_label(func, var), min(period, cost.loops.block[var])))])
         self._reductions(stage, cost, label)
         return tile_loop
@@ -294,8 +293,9 @@ class GroupWriter:
                 rounds = self._tails.can_round_up(Definition(name, number, inlined), {var: block[var]})
                 inner[var] = own.split(var, None, own.fresh(var, "in"), block[var], ROUND_UP if rounds else GUARD)[1]
             pair = [own.names.pop(facts.dot_products[name])] if number and name in facts.dot_products else []
-            if not pair and vector and (steps := packed_steps(facts, name, number, inlined)):
-                pair = own.split(own.rvars[0], None, "packed", steps)[1:]
+            if not pair and vector and (packed := packed_steps(facts, name, number, inlined)):
+                pair = own.split(packed.rvar, None, "packed", packed.steps)[1:]
+                own.names = {packed.rvar: own.names[packed.rvar], **own.names}  # It is the long one.
             if number and loops.shared and not pair:
                 write_shared_steps(own, loops.shared, [*inner.values()])
             else:
