@@ -1,8 +1,9 @@
-"""Sets schedopt's whole schedule beside each built-in's hand schedule, and its matrix product beside NumPy's BLAS.
+"""Sets schedopt's whole schedules beside hand schedules, and its matrix product beside NumPy's BLAS.
 
 python -m benchmarks.experts [NAME ...] [--runs N] [--csv FOLDER]
 
-A NAME is a built-in, or one of the groups tuned, held_out, families and blas. Exits with 1 if a target is missed.
+Each pipeline is planned with no limit, and then with its hand schedule's peak as the limit. A NAME is a pipeline, or one
+of the groups built_ins, tuned, held_out, unseen and blas. Exits with 1 if a target is missed.
 """
 
 import argparse
@@ -15,11 +16,13 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+import halide as hl
 import numpy as np
 
 import schedopt
-from benchmarks.groups import FAMILIES, HELD_OUT
-from benchmarks.tables import cpu_seconds, finish, peak_ratio, print_table, progress, write_csv
+from benchmarks.groups import HELD_OUT, REASSOCIATED
+from benchmarks.tables import SMALL_PEAK, cpu_seconds, finish, peak_ratio, print_table, progress, write_csv
+from benchmarks.unseen import CASES
 from schedopt.bridge.runtime.runner import run_jobs
 from schedopt.driver.comparison import match
 from schedopt.driver.measuring import job_for
@@ -30,16 +33,17 @@ from schedopt_pipelines import EXAMPLES, PHOTO
 from schedopt_pipelines.example import Size
 
 GROUPS = {
+    "built_ins": list(EXAMPLES),
     "tuned": [name for name in EXAMPLES if name not in HELD_OUT],
     "held_out": list(HELD_OUT),
-    "families": [name for names in FAMILIES.values() for name in names],
+    "unseen": list(CASES),
     "blas": [],
 }
 MATRIX_SIDES = (512, 777, 1024, 1531, 2048)
-WORST_TIME, MOST_SEARCH_SECONDS, LEAST_SHARE_OF_BLAS = 1.3, 10, 0.75
+MEAN_TIME, WORST_TIME, MEAN_LIMITED_TIME, WORST_LIMITED_TIME = 0.95, 1.3, 1.0, 1.4
+MOST_SEARCH_SECONDS, LEAST_SHARE_OF_BLAS = 10, 0.75
 TIMEOUT = 300
-# Added in the order written, convnet's two million float terms drift by 0.15% of the largest gradient. Its hand
-# schedule adds them by rows and does not drift, so the two may differ by this share.
+# Sums of two million floats in different orders may differ by this share of convnet's largest gradient.
 LONG_SUM_ERROR = {"convnet": 0.01}
 
 
@@ -47,6 +51,7 @@ class Duel(NamedTuple):
     """The figures of `auto` and `expert` on one pipeline. Peaks are read from Halide's lowered code."""
 
     auto_ms: float
+    limited_ms: float  # of the plan that fits in the expert's peak
     expert_ms: float
     auto_peak_bytes: int
     expert_peak_bytes: int
@@ -60,32 +65,48 @@ class Duel(NamedTuple):
         return self.auto_ms / self.expert_ms
 
     @property
+    def limited_ratio(self) -> float:
+        return self.limited_ms / self.expert_ms
+
+    @property
     def peak_ratio(self) -> float:
         return peak_ratio(self.auto_peak_bytes, self.expert_peak_bytes)
 
 
-def duel(name: str, size: Size, runs: int) -> Duel:
-    """Times both schedules in turns, each in a process of its own. Raises a SchedoptError if either goes wrong."""
+def built_in(name: str, size: Size | None = None) -> tuple[hl.Pipeline, hl.Pipeline, object]:
+    """Returns the bare pipeline and the expert's, with a photograph bound, and the buffers that must outlive them."""
     example = EXAMPLES[name]
+    size = size or example.default_size
     bare, by_hand = example.build(size, scheduled=False), example.expert(size)
     buffers = bare.input_buffers(example.make_inputs(resized(read_image(PHOTO).pixels, size)))
     for key, buffer in buffers.items():
         bare.inputs[key].set(buffer)
         by_hand.inputs[key].set(buffer)
-    started = cpu_seconds()
-    plan = schedopt.optimize_schedule(bare.pipeline)
+    return bare.pipeline, by_hand.pipeline, buffers
+
+
+def duel(name: str, runs: int, size: Size | None = None) -> Duel:
+    """Times the schedules in turns, each in a process of its own. Raises a SchedoptError if one goes wrong."""
+    case = CASES.get(name)
+    bare, by_hand, _buffers = (case.pipeline(False), case.pipeline(True), None) if case else built_in(name, size)
+    reassociate, started = case.reassociate if case else name in REASSOCIATED, cpu_seconds()
+    plan = schedopt.optimize_schedule(bare, reassociate=reassociate)
     searched = cpu_seconds() - started
-    candidates = {"auto": plan.candidate, "expert": Problem(by_hand.pipeline, None, None, None, None).given}
+    candidates = {"auto": plan.candidate, "expert": Problem(by_hand, None, None, None, None).given}
+    if plan.after.peak_bytes > (room := max(SMALL_PEAK, candidates["expert"].peak)):
+        candidates["limited"] = schedopt.optimize_schedule(bare, reassociate=reassociate, memory_limit=room).candidate
     jobs = {key: job_for(each, each.footprints[0]) for key, each in candidates.items()}
     # Profiling would compile each schedule a second time, to measure a peak that the lowered code already gives.
-    auto, expert = run_jobs(jobs, TIMEOUT, runs=runs, keep_outputs=True, profile=False).values()
-    if error := auto.error or expert.error:
-        raise error
-    found, scale = match(expert.outputs, auto.outputs), min(np.abs(each).max() for each in expert.outputs)
-    if found.verdict == "different" and not found.largest_difference <= LONG_SUM_ERROR.get(name, 0) * scale:
-        raise schedopt.RunError(f"the outputs {found}")
+    auto, expert, *limited = run_jobs(jobs, TIMEOUT, runs=runs, keep_outputs=True, profile=False).values()
+    for run in (auto, *limited):
+        if error := run.error or expert.error:
+            raise error
+        found, scale = match(expert.outputs, run.outputs), min(np.abs(each).max() for each in expert.outputs)
+        if found.verdict == "different" and not found.largest_difference <= LONG_SUM_ERROR.get(name, 0) * scale:
+            raise schedopt.RunError(f"the outputs {found}")
     return Duel(
         auto_ms=statistics.median(auto.times) * 1e3,
+        limited_ms=statistics.median([auto, *limited][-1].times) * 1e3,
         expert_ms=statistics.median(expert.times) * 1e3,
         auto_peak_bytes=plan.after.peak_bytes,
         expert_peak_bytes=candidates["expert"].footprints[0].peak_bytes,
@@ -116,34 +137,36 @@ def report(duels: Mapping[str, Duel]) -> Iterator[str]:
     """Prints each pipeline's figures and each group's means, and yields each target that is missed."""
     rows = []
     for name, each in duels.items():
-        times = [f"{each.auto_ms:.1f}", f"{each.expert_ms:.1f}", f"{each.time_ratio:.2f}"]
+        times = [f"{each.auto_ms:.1f}", f"{each.expert_ms:.1f}", f"{each.time_ratio:.2f}", f"{each.limited_ratio:.2f}"]
         peaks = map(format_bytes, (each.auto_peak_bytes, each.expert_peak_bytes))
         costs = [f"{each.search_cpu_seconds:.1f}", f"{each.auto_compile_seconds / each.expert_compile_seconds:.2f}"]
         rows.append([name + " (held out)" * (name in HELD_OUT), *times, *peaks, *costs])
         if each.search_cpu_seconds > MOST_SEARCH_SECONDS:
             yield f"{name}: search time"
-        if each.time_ratio > WORST_TIME and (name in HELD_OUT or name in GROUPS["families"]):
+        if each.time_ratio > WORST_TIME or each.limited_ratio > WORST_LIMITED_TIME:
             yield f"{name}: run time"
-    header = ["pipeline", "auto, ms", "expert, ms", "time", "auto's peak", "expert's peak", "search, CPU s", "compile"]
-    print_table(header, rows)
+    times = ["auto, ms", "expert, ms", "time", "time in the expert's peak"]
+    print_table(["pipeline", *times, "auto's peak", "expert's peak", "search, CPU s", "compile"], rows)
 
     rows = []
-    for group, names in (GROUPS | FAMILIES).items():
+    for group, names in GROUPS.items():
         if not (found := [duels[name] for name in names if name in duels]):
             continue
-        ratios = [each.time_ratio for each in found]
-        time, peak = statistics.geometric_mean(ratios), statistics.geometric_mean(each.peak_ratio for each in found)
-        rows.append([group, f"{len(found)} of {len(names)}", f"{time:.2f}", f"{max(ratios):.2f}", f"{peak:.2f}"])
-        if time > 1 and group != "tuned" and len(found) == len(names):
-            yield f"{group}: geometric mean of time"
-    print_table(["auto / expert", "pipelines", "time, geometric mean", "worst time", "peak, geometric mean"], rows)
+        free, limited = [each.time_ratio for each in found], [each.limited_ratio for each in found]
+        time, limited_time, peak = map(statistics.geometric_mean, (free, limited, [each.peak_ratio for each in found]))
+        figures = (time, max(free), peak, limited_time, max(limited))
+        rows.append([group, f"{len(found)} of {len(names)}", *(f"{each:.2f}" for each in figures)])
+        if group == "built_ins" and len(found) == len(names):
+            means = {"time": time / MEAN_TIME, "peak": peak, "time under a limit": limited_time / MEAN_LIMITED_TIME}
+            yield from (f"the geometric mean of {what}" for what, ratio in means.items() if ratio > 1)
+    print_table(["auto / expert", "pipelines", "time", "worst", "peak", "time in the expert's peak", "worst"], rows)
 
 
 def against_blas(runs: int, folder: Path | None) -> Iterator[str]:
     rows, raw = [], []
     for side in MATRIX_SIDES:
         progress(f"matmul at {side}")
-        each = duel("matmul", (side, side), runs)
+        each = duel("matmul", runs, (side, side))
         blas = blas_ms_on(each.threads, side, runs)
         rows.append(
             [side, f"{2e-6 * side**3 / blas:.0f}", f"{blas / each.auto_ms:.0%}", f"{blas / each.expert_ms:.0%}"]
@@ -160,25 +183,32 @@ def against_experts(names: Sequence[str], runs: int, folder: Path | None) -> Ite
     duels = {}
     for name in names:
         try:
-            duels[name] = duel(name, EXAMPLES[name].default_size, runs)
+            duels[name] = duel(name, runs)
             progress(f"{name}: {duels[name].time_ratio:.2f} times the expert's time")
         except schedopt.SchedoptError as error:
             progress(f"{name}: {error}")
             yield f"{name}: failed"
     yield from report(duels)
     if folder:
-        rows = [{"pipeline": name, "held_out": name in HELD_OUT, **each._asdict()} for name, each in duels.items()]
+        rows = [
+            {
+                "pipeline": name,
+                "group": next(key for key in ("unseen", "held_out", "tuned") if name in GROUPS[key]),
+                **each._asdict(),
+            }
+            for name, each in duels.items()
+        ]
         write_csv(folder / "experts.csv", rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", metavar="NAME", default=[*EXAMPLES, "blas"])
+    parser.add_argument("names", nargs="*", metavar="NAME", default=["built_ins", "unseen", "blas"])
     parser.add_argument("--runs", type=int, default=15, help="how many times each schedule is timed")
     parser.add_argument("--csv", type=Path, metavar="FOLDER", help="where to write experts.csv and blas.csv")
     arguments = parser.parse_args()
-    if unknown := [name for name in arguments.names if name not in EXAMPLES | GROUPS]:
-        parser.error(f"there is no {unknown[0]!r}; choose among {', '.join(GROUPS | EXAMPLES)}")
+    if unknown := [name for name in arguments.names if name not in {*EXAMPLES, *CASES, *GROUPS}]:
+        parser.error(f"there is no {unknown[0]!r}; choose among {', '.join([*GROUPS, *EXAMPLES, *CASES])}")
     if arguments.runs < 1:
         parser.error("--runs should be at least 1")
     missed: list[str] = []

@@ -14,15 +14,5 @@ HELD_OUT = (
     "recursive_blur",
     "summed_area",
 )
-# The families other than stencils, pyramids and gradients on planar images.
-FAMILIES = {
-    "matrix product": ("matmul",),
-    "convolution layers": ("conv_layer", "mobilenet_block"),
-    "attention": ("attention",),
-    "integer inference": ("quantized_dense",),
-    "interleaved 8-bit": ("interleaved_sharpen", "interleaved_glow"),
-    "large kernel": ("convolution",),
-    "volume": ("heat_volume",),
-    "audio": ("fir_filter",),
-    "scan": ("summed_area",),
-}
+# The hand schedules of these take float sums in another order, so the search may too.
+REASSOCIATED = ("convnet", "convolution", "fir_filter")

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import psutil
 
+SMALL_PEAK = 64 << 10
+
 
 def progress(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
@@ -39,5 +41,5 @@ def cpu_seconds() -> float:
 
 
 def peak_ratio(peak: int, other: int) -> float:
-    """Divides one peak by another. Each counts for at least a page, since a peak may be zero."""
-    return max(peak, 4096) / max(other, 4096)
+    """Divides one peak by another. Each counts for at least SMALL_PEAK, below which nobody minds."""
+    return max(peak, SMALL_PEAK) / max(other, SMALL_PEAK)

@@ -15,13 +15,14 @@ from typing import NamedTuple
 import psutil
 
 import schedopt
+from benchmarks.experts import built_in
+from benchmarks.groups import REASSOCIATED
 from benchmarks.tables import cpu_seconds, finish, print_table, progress, write_csv
 from schedopt.bridge.runtime.runner import run_jobs
 from schedopt.driver.measuring import job_for
-from schedopt.images import read_image, resized
 from schedopt.problem.problem import Problem
 from schedopt.units import format_bytes
-from schedopt_pipelines import EXAMPLES, PHOTO
+from schedopt_pipelines import EXAMPLES
 
 MEAN_TIME, WORST_TIME = 0.85, 1.1  # over the hand schedule's
 FEWEST_CANDIDATES, MOST_FUNCS = 30, 30
@@ -48,19 +49,14 @@ def busy_seconds() -> float:
 
 
 def tuned(name: str, seconds: float, runs: int) -> Tuned:
-    example, size = EXAMPLES[name], EXAMPLES[name].default_size
-    bare, by_hand = example.build(size, scheduled=False), example.expert(size)
-    buffers = bare.input_buffers(example.make_inputs(resized(read_image(PHOTO).pixels, size)))
-    for key, buffer in buffers.items():
-        bare.inputs[key].set(buffer)
-        by_hand.inputs[key].set(buffer)
+    (bare, by_hand, _buffers), reassociate = built_in(name), name in REASSOCIATED
     started, others = time.monotonic(), busy_seconds() - cpu_seconds()
-    plan = schedopt.tune(bare.pipeline, seconds=seconds, progress=False)
+    plan = schedopt.tune(bare, seconds=seconds, reassociate=reassociate, progress=False)
     taken = time.monotonic() - started
     if not plan.tuning:
         raise schedopt.RunError("; ".join(plan.notes))
-    expert = Problem(by_hand.pipeline, None, None, None, None).given
-    candidates = [plan.candidate, schedopt.optimize_schedule(bare.pipeline).candidate, expert]
+    expert = Problem(by_hand, None, None, None, None).given
+    candidates = [plan.candidate, schedopt.optimize_schedule(bare, reassociate=reassociate).candidate, expert]
     jobs = {str(number): job_for(each, each.footprints[0]) for number, each in enumerate(candidates)}
     outcomes = run_jobs(jobs, TIMEOUT, runs=runs, profile=False).values()
     if error := next((each.error for each in outcomes if each.error), None):

@@ -62,6 +62,7 @@ class OperationCounter:
         """With several `channels`, each step of `var` fills that many lanes."""
         self._facts, self._machine, self._innermost, self._var = facts, machine, innermost, var
         self._lanes, self._aligned, self._channels = lanes * channels, aligned, channels
+        self._steps: dict[tuple[object, ...], float | None] = {}
         self._fetched: set[tuple[object, ...]] = set()
         self.counts: Counts = defaultdict(float)
         self.conditions: set[Condition] = set()
@@ -82,7 +83,10 @@ class OperationCounter:
             self.counts["scatter_lane"] += self._lanes * len(body.places)
         choices = unrolled_choices(self._facts, name, body)
         if self._aligned and self._aligned.period <= LONGEST_SHUFFLED_STRIDE and not self._interleaves_stores:
-            choices += phased_choices(body, {self._aligned.var})
+            phased, size = phased_choices(body, {self._aligned.var}), self._lanes / self._aligned.period
+            choices += [
+                each for each in phased if size * each.type.size >= self._machine.vector_bytes
+            ]  # Each phase fills one.
         shares, gated = {**arm_shares(body, choices), **(shares or {})}, gated_inner_loops(self._facts, body)
         for term in distinct(body.values, self._operands):
             if term.op in _FREE or not term.vars or steady(term) is not term:
@@ -108,6 +112,11 @@ class OperationCounter:
 
     def step(self, name: str, indices: Sequence[Term]) -> float | None:
         """Returns the elements from one lane's address to the next, or None if Halide must gather or scatter."""
+        if (key := (name, *indices)) not in self._steps:
+            self._steps[key] = self._step(name, indices)
+        return self._steps[key]
+
+    def _step(self, name: str, indices: Sequence[Term]) -> float | None:
         total, relied_on = 0.0, []
         for dim, index in enumerate(indices):
             moved = stride(index, self._var, self._divisor) if self._var else 0

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -233,6 +234,7 @@ def _shared_loads(facts: PipelineFacts, block: Body, loops: InnerLoops) -> dict[
     return dict.fromkeys(shared, (sums + steps - 1) / (sums * steps))
 
 
+@lru_cache(maxsize=1)  # The candidates for one body are priced one after another.
 def _longest_chain(body: Body) -> float:
     """A float operation is a step, and an integer one a third of a step."""
     depths: dict[Term, float] = {}

@@ -1,6 +1,6 @@
 """A beam search over all the rules. It judges whole schedules, so it finds what prices for single groups miss."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 
 import numpy as np
@@ -12,30 +12,33 @@ from schedopt.moves.place.rules import ALL
 from schedopt.moves.place.space import Space
 
 _WIDTH = 4
-_BUDGET = 6000  # schedules judged, times the Funcs of each
-_FEWEST_JUDGED = 3  # for each Func; a smaller budget would not get through the neighbours of one schedule
+_BUDGET = 2000  # See `Space.work`.
+_MOST_FUNCS = 60  # With more, the budget would not get through the neighbours of one schedule.
+_WORK_FOR_A_FUNC = 0.02  # of each schedule that is judged
 _EXCESS_EXPONENT = 2  # A schedule that just misses a limit may be one step from the best that meets it.
 _SLACK_BYTES = 1024
 
 
 class Beam:
     def __init__(self, space: Space, effort: float) -> None:
-        self._space, count = space, len(space.graph.order)
-        self._budget = effort * _BUDGET / count if effort * _BUDGET >= _FEWEST_JUDGED * count**2 else 0
+        self._space = space
+        self._budget = effort * _BUDGET if len(space.graph.order) <= _MOST_FUNCS * max(1, effort) else 0
         self._grouping = cache(self._group)
 
     def around(self, seeds: Sequence[Grouping], limit: float | None) -> list[Grouping]:
         """Returns the seeds, and the best of the groupings that rules lead to from them."""
         found, expanded = {seed.decisions: (_score(seed, limit), seed) for seed in seeds}, set[Decisions]()
-        left, best = self._budget, list(seeds)
-        while left > 0 and (start := next((each for each in best[:_WIDTH] if each.decisions not in expanded), None)):
+        space, best = self._space, _ranked(found)
+        end = space.work + self._budget
+        while space.work < end and (
+            start := next((each for each in best[:_WIDTH] if each.decisions not in expanded), None)
+        ):
             expanded.add(start.decisions)
             for neighbour in self._neighbours(start.decisions):
-                if neighbour not in found and (left := left - 1) >= 0 and (grouping := self._grouping(neighbour)):
+                if space.work < end and neighbour not in found and (grouping := self._grouping(neighbour)):
                     found[neighbour] = _score(grouping, limit), grouping
-            # Many neighbours differ only in what changes no price, and would crowd the others out.
-            by_score = {round(score, 4): each for score, each in reversed(found.values())}
-            best = [by_score[score] for score in sorted(by_score)]
+                    end -= _WORK_FOR_A_FUNC * len(space.graph.order)
+            best = _ranked(found)
         fitting = [each for each in best if limit is not None and each.least_peak <= limit]
         return list(dict.fromkeys([*seeds, *best[: 4 * _WIDTH], *fitting[:_WIDTH]]))
 
@@ -47,6 +50,12 @@ class Beam:
 
     def _group(self, decisions: Decisions) -> Grouping | None:
         return Grouping(self._space, decisions, 0.0) if self._space.is_writable(decisions) else None
+
+
+def _ranked(found: Mapping[Decisions, tuple[float, Grouping]]) -> list[Grouping]:
+    """Many neighbours differ only in what changes no price, and would crowd the others out. The first of them stays."""
+    by_score = {round(score, 4): each for score, each in reversed(list(found.values()))}
+    return [by_score[score] for score in sorted(by_score)]
 
 
 def _score(grouping: Grouping, limit: float | None) -> float:

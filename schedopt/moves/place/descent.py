@@ -16,7 +16,7 @@ _FIRST_PRICE = 0.1  # cycles a byte
 _PRICE_GROWTH = 3
 _PATIENCE = 10  # In this many rounds with no lower peak, the prices grow sixty thousand times.
 _ROUNDS = 150
-_BALANCING_BUDGET = 2400  # groups priced, of which a few hundred take a second
+_BALANCING_BUDGET = 3000  # See `Space.work`.
 _SMALL_BYTES = 64 << 10  # Below this, a lower peak is worth no time.
 _SAME_SIZE = 1.1  # Nor is a peak that is lower by less than this.
 
@@ -56,16 +56,16 @@ class Descent:
 
     def __init__(self, space: Space, effort: float) -> None:
         self.space, self._effort = space, effort
-        self._found: list[tuple[int, Grouping]] = []  # each with the groups that were priced before its round
+        self._found: list[tuple[float, Grouping]] = []  # each with the work that was done before its round
         self._rounds, self._beam = self._descend(), Beam(space, effort)
 
     def groupings(self, budget: float = math.inf) -> Iterator[Grouping]:
         """Yields the fastest, and then each with a lower peak than the last. They do not depend on any limit.
 
-        No further round starts once the search has priced `budget` groups.
+        No further round starts once the search has done `budget` work.
         """
         yield from (grouping for priced, grouping in list(self._found) if priced <= budget)
-        while (priced := self.space.priced_groups) <= budget and (grouping := next(self._rounds, None)):
+        while (priced := self.space.work) <= budget and (grouping := next(self._rounds, None)):
             if not self._found or grouping.peak < self._found[-1][1].peak:
                 self._found.append((priced, grouping))
                 yield grouping

@@ -35,6 +35,7 @@ RESTRICTIONS = (
     Restrictions(False, False, False, False, False, 0.0, hoisting=False),
     Restrictions(False, False, False, False, False, 0.0, most_block_points=1, hoisting=False),
 )
+_INFLATING = ["rounding_up", "hoisting", "fusing_loops"]
 _NARROW_BLOCKS = (16, 8, 4, 1)
 _LEAST_TIGHTENING = 0.1
 _MOST_EXCESS = 1.1  # of the lowered peak over the search's own estimate
@@ -149,14 +150,17 @@ class PlaceMove:
             best = self.attempt(decisions)
         except RejectedPlan:
             best = self.attempt(decisions := decisions.restricted(hoisting=False))
-        for cause in ("rounding_up", "hoisting", "fusing_loops"):
+        has_register_tile = any(item.name == "bound_storage" for item in best.result.candidate.directives)
+        for causes in (_INFLATING, *([each] for each in _INFLATING)):
             # A register tile is allowed more, since a guard inside its reduction can halve its speed.
-            has_register_tile = any(item.name == "bound_storage" for item in best.result.candidate.directives)
-            most_excess = _GROSS_EXCESS if cause == "rounding_up" and has_register_tile else _MOST_EXCESS
+            most_excess = _GROSS_EXCESS if causes == ["rounding_up"] and has_register_tile else _MOST_EXCESS
             with contextlib.suppress(RejectedPlan):
                 if best.peak > most_excess * proposal.peak + _NEGLIGIBLE_BYTES:
-                    other = self.attempt(plainer := decisions.restricted(**{cause: False}))
-                    best, decisions = (other, plainer) if _MOST_EXCESS * other.peak < best.peak else (best, decisions)
+                    other = self.attempt(plainer := decisions.restricted(**dict.fromkeys(causes, False)))
+                    helps = _MOST_EXCESS * other.peak < best.peak
+                    if causes is _INFLATING and not helps:  # Then none helps alone, and each lowering takes time.
+                        break
+                    best, decisions = (other, plainer) if helps and causes is not _INFLATING else (best, decisions)
         return Shot(best, proposal.peak, best.peak)
 
     def _first_sound(self, limit: int | None, ladder: tuple[Restrictions, ...]) -> Shot[Attempt]:

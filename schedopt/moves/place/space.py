@@ -20,6 +20,7 @@ from schedopt.problem.problem import Candidate
 from schedopt.problem.roles import Decided, State, assign_roles
 
 _LARGEST_INLINED_BODY = 1500  # Terms
+_WORK_FOR_A_TERM, _WORK_FOR_A_FUNC, _FUNCS_FOR_A_GROUP = 0.012, 0.05, 12
 
 
 @dataclass(eq=False)
@@ -41,6 +42,7 @@ class Space:
             self.roles = {name: replace(role, clonable=False) for name, role in self.roles.items()}
         self.storages = self._storages(has_helpers, bool(machine.gpu))
         cpu = CpuBackend(facts, machine, restrictions, self.reassociate, self.weights)
+        self._chooser, self._priced_funcs = cpu.chooser, 0
         self.costs, self.is_on_gpu = cpu.costs, bool(machine.gpu)
         self._own: Backend = GpuBackend(facts, restrictions, self.reassociate, on_host=cpu) if machine.gpu else cpu
         self._strips = StripBackend(facts, cpu, self.roles, self.inner_bytes)
@@ -56,8 +58,9 @@ class Space:
         return Decisions(self.setting, var_names(self.graph), funcs)
 
     @property
-    def priced_groups(self) -> int:
-        return len(self._options)
+    def work(self) -> float:
+        """How much has been priced so far, in units of about a millisecond. Budgets go by this, and not by a clock."""
+        return self._priced_funcs * _WORK_FOR_A_FUNC + self._chooser.priced_terms * _WORK_FOR_A_TERM
 
     def may_wrap(self, name: str) -> bool:
         return any(wrapped for _, wrapped in self.storages[name])
@@ -100,6 +103,7 @@ class Space:
     def options(self, fusion: Fusion) -> Sequence[Options] | None:
         """Returns the ways to tile each stage of a group's output, or None if no backend can write the group."""
         if fusion not in self._options:
+            self._priced_funcs += _FUNCS_FOR_A_GROUP + len(fusion.members)
             try:
                 self._options[fusion] = self._priced(fusion)
             except TooLarge:

@@ -8,6 +8,7 @@ from schedopt.analysis.bodies import Body, TooLarge, Unroll, Unrolled
 from schedopt.analysis.facts import ROW_LANE, PipelineFacts
 from schedopt.analysis.reductions import commutes
 from schedopt.analysis.strides import linear_part, periods
+from schedopt.cost.branches import phased_choices
 from schedopt.cost.machine import Machine
 from schedopt.cost.operations import LONGEST_SHUFFLED_STRIDE, WIDEST_CHEAP_GATHER, clamped_loads, repeats
 from schedopt.cost.stage import Definition, InnerLoops, StageCost, dense_dims, stage_cost
@@ -30,6 +31,7 @@ _MOST_TERMS_IN_UNROLLED_REDUCTION = 60
 _FEWEST_STEPS_FOR_REGISTER_TILE = 8
 _MISCOMPILED_LANES = 8  # On x86, Halide 21 loses the running total when it sums this many 8-bit differences.
 _WORTHWHILE_SHARING = 0.9
+_FEWEST_WASTEFUL_TERMS, _MOST_REPEATED = 120, 3
 _TRANSPOSED_ROWS = 8
 _CLEAR_GAIN = 0.98  # A later candidate has more code or a less natural order, so it must be clearly better.
 
@@ -43,6 +45,7 @@ class InnerLoopChooser:
         self._reassociate = reassociate
         self.tails, self._aligner = Tails(facts, restrictions), Aligner(facts, restrictions.rounding_up)
         self._chosen: dict[tuple[object, ...], StageCost] = {}
+        self.priced_terms = 0
         self._candidates: dict[tuple[object, ...], list[StageCost]] = {}
 
     def of(self, fusion: Fusion, decided: GroupDecision | None = None) -> GroupLoops:
@@ -121,12 +124,27 @@ class InnerLoopChooser:
             arrangements = [
                 each for each in arrangements if any(loop.first is not None for loop in each.unrolled)
             ] or arrangements
+        if self._repeats_much(stage, body):
+            arrangements = arrangements[:1]
         for loops in arrangements or [InnerLoops()]:
+            self.priced_terms += len(body.terms) * math.prod(loop.copies for loop in loops.unrolled)
             is_guarded = self.tails.choose(stage, loops).strategy == GUARD
             final = loops._replace(is_guarded=is_guarded, is_atomic=is_shared and loops.reduces_across_lanes)
             with contextlib.suppress(TooLarge):
                 found.append(stage_cost(self._facts, self._machine, innermost, stage, final))
         return found
+
+    def _repeats_much(self, stage: Definition, body: Body) -> bool:
+        """A large body that inlining has multiplied is slow to price, and no loops would make up for its work."""
+        facts = self._facts
+        if len(body.terms) < _FEWEST_WASTEFUL_TERMS or phased_choices(body, set(facts.graph.funcs[stage.name].args)):
+            return False
+        stages = [
+            stage[:2],
+            *((name, at) for name in stage.inlined for at in range(len(facts.graph.funcs[name].stages))),
+        ]
+        apart = sum(len(facts.bodies.of(*each).terms) * math.prod(facts.extents(*each).values()) for each in stages)
+        return len(body.terms) * math.prod(facts.extents(*stage[:2]).values()) > _MOST_REPEATED * apart
 
     def _with_variants(self, stage: Definition, body: Body, loops: InnerLoops) -> Iterator[InnerLoops]:
         """Yields the loops, and then the same with channels in the vectors, or with aligned blocks."""
@@ -148,7 +166,7 @@ class InnerLoopChooser:
             unrolls_rvars = may_unroll and not (vector and clamped_loads(body, vector))
             natural = self._lanes(body, vector, extents[vector]) if vector else 1
             widths = [natural]
-            if vector and len(body.terms) <= _MOST_WIDENED_TERMS:
+            if vector and (len(body.terms) <= _MOST_WIDENED_TERMS or phased_choices(body, {vector})):
                 # Several vectors of sums hide the latency of each.
                 times: tuple[int, ...] = (2, 4, 8) if reductions else (2, 4) if accumulates else (2,)
                 # Four vectors of floats fill one of bytes. Halide shuffles f(x / 3) only if 3 divides the lanes.
@@ -254,7 +272,7 @@ class InnerLoopChooser:
             work = [_work(facts.bodies.of(*stage, unrolled), loops.vector) for unrolled in (relative, absolute)]
             if is_interleaved or work[0] < _WORTHWHILE_SHARING * alone:
                 yield relative
-            if is_interleaved or work[1] < _WORTHWHILE_SHARING * work[0]:
+            if is_interleaved or work[1] < work[0]:
                 yield absolute
             if outer_reductions(body):  # The registers may not hold the sums for all of them.
                 yield from (relative[:count] for count in range(1, len(relative)))

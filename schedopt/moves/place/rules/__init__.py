@@ -4,6 +4,7 @@ from schedopt.moves.place.rules import (
     change_one_func,
     fuse_into_reduction,
     fuse_large_buffers,
+    inline_chain,
     inline_pointwise,
     inline_reduction,
     narrow_blocks,
@@ -14,6 +15,13 @@ from schedopt.moves.place.rules import (
 
 OPENING = inline_pointwise.RULE
 STEP = change_one_func.RULE  # This follows every other rule, for as long as it helps.
-FOR_SPEED = (inline_reduction.RULE, fuse_large_buffers.RULE, store_consumer.RULE, turn_layouts.RULE, pair_channels.RULE)
+FOR_SPEED = (
+    inline_reduction.RULE,
+    inline_chain.RULE,
+    fuse_large_buffers.RULE,
+    store_consumer.RULE,
+    turn_layouts.RULE,
+    pair_channels.RULE,
+)
 FOR_MEMORY = (fuse_large_buffers.RULE, fuse_into_reduction.RULE)  # These are tried each time that memory gets dearer.
 ALL = tuple(dict.fromkeys((STEP, narrow_blocks.RULE, *FOR_SPEED, *FOR_MEMORY)))
