@@ -2,8 +2,8 @@
 
 python -m benchmarks.experts [NAME ...] [--runs N] [--csv FOLDER]
 
-Each pipeline is planned with no limit, and then with its hand schedule's peak as the limit. A NAME is a pipeline, or one
-of the groups built_ins, tuned, held_out, unseen and blas. Exits with 1 if a target is missed.
+Each pipeline is planned with no limit, and then with its hand schedule's peak as the limit. A NAME is a pipeline, or
+one of the groups built_ins, tuned, held_out, unseen and blas. Exits with 1 if a target is missed.
 """
 
 import argparse

@@ -143,12 +143,17 @@ class OperationCounter:
         return divisor <= LONGEST_SHUFFLED_STRIDE and self._lanes % divisor == 0 and not self._interleaves_stores
 
     def _count_straddling(self, load: Term, body: Body, times: float) -> None:
-        """A stencil's first tap starts on a vector's boundary. The others often reach into a second cache line."""
+        """A stencil's first tap starts on a vector's boundary, if rows do. Others often reach a second cache line."""
         moving = [dim for dim, index in enumerate(load.args) if self._var in index.vars]
         if len(moving) == 1 and self.step(load.name, load.args) == 1:
             index, spans = load.args[moving[0]], body.accesses[load.name][moving[0]]
             base, offset = self._facts.bodies.terms.split_offset(steady(index))
-            if len(base.vars) > 1 or offset != min(low for _, low, _ in spans):
+            pitches = zip(load.args, self._facts.strides.get(load.name, ()), strict=False)
+            is_ragged = any(
+                at.vars and at is not index and apart * load.type.size % self._machine.vector_bytes
+                for at, apart in pitches
+            )
+            if is_ragged or len(base.vars) > 1 or offset != min(low for _, low, _ in spans):
                 self.counts["straddling_load"] += times * self._lanes * load.type.size / self._machine.cache_line_bytes
 
     def _is_fetched(self, name: str, indices: Sequence[Term], step: float) -> bool:

@@ -1,11 +1,13 @@
 """Reads the loops of a scheduled pipeline, in the terms that the cost model uses."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from schedopt.analysis.bodies import Unroll, is_pointwise_reduction
+from schedopt.analysis.bodies import Aligned, Unroll, is_pointwise_reduction
 from schedopt.analysis.facts import PipelineFacts
+from schedopt.analysis.strides import periods
 from schedopt.cost.stage import Definition, InnerLoops
+from schedopt.ir.expr import postorder
 from schedopt.ir.graph import INLINE, Graph, Level, Loop
 
 Nest = list[tuple[Loop, str, float]]  # loops from the inside out, each with the Var that it runs along and its extent
@@ -46,19 +48,38 @@ def inner_loops_of(facts: PipelineFacts, stage: Definition) -> InnerLoops:
     is_across = bool(vector) and vector not in facts.graph.funcs[stage.name].args
     in_block = [each for each in nest if each[0].kind in _SMALL_REGION and (each[1] == vector or not each[0].is_rvar)]
     block, whole = reach(in_block, extents), facts.regions.whole[stage.name].loops[stage.number]
+    blocked, block = block, {var: min(count, 16) for var, count in block.items() if count > 1 and var != vector}
     return InnerLoops(
         vector=vector,
-        lanes=block.pop(vector) if vector else 1,
+        lanes=blocked[vector] if vector else 1,
         unrolled=tuple(
-            Unroll(var, min(count, 16), int(whole[var][0]) if count == extents[var] else None)
-            for var, count in block.items()
-            if count > 1
+            Unroll(var, count, int(whole[var][0]) if count == extents[var] else None) for var, count in block.items()
         ),
         reduces_inside=is_across or next((each[0].is_rvar for each in nest if each not in in_block), False),
         unrolls_rvars=any(loop.is_rvar and loop.kind == "unrolled" for loop, *_ in nest),
         reduces_across_lanes=is_across,
         is_guarded=False,
+        aligned=tuple(_aligned(facts, stage, blocked)),
+        joins_channels=not is_across and len(block) == 1 and _are_packed_channels(facts, stage.name, vectors, *block),
     )
+
+
+def _aligned(facts: PipelineFacts, stage: Definition, block: Mapping[str, int]) -> Iterator[Aligned]:
+    """A block counts as aligned if its Func has `align_bounds`, or is an output whose min Halide knows."""
+    func = facts.graph.funcs[stage.name]
+    tests = postorder(each.condition for each in func.stages[stage.number].specializations if each.condition)
+    for dim, var in enumerate(func.args):
+        is_known = any(bound.var == var and not bound.extent for bound in func.bounds)
+        if stage.name in facts.graph.outputs:
+            is_tested = any(test.name.endswith(f".min.{dim}") for test in tests)
+            is_known = is_tested or not facts.unless_fixed(stage.name, "min", dim)
+        if is_known and block.get(var, 1) > 1 and (found := periods(facts.bodies.of(*stage).terms, var)):
+            yield Aligned(var, max(found))
+
+
+def _are_packed_channels(facts: PipelineFacts, name: str, vectors: Mapping[str, int], var: str) -> bool:
+    args = facts.graph.funcs[name].args
+    return vectors[var] > 1 and var in args and name in facts.strides and facts.strides[name][args.index(var)] == 1
 
 
 def is_inline(graph: Graph, name: str) -> bool:

@@ -97,7 +97,7 @@ class CpuCosts:
         for name, region in needs.items():
             cycles = cycles + self._reading(name, region, group.innermost)
         wholes = [self._facts.buffer_bytes[name] for name in (output, *needs) if name not in self._facts.boxes]
-        beside = max((size for size in wholes if size <= _FRESH_BUFFER_KNOTS[-1]), default=0)
+        beside = min(_LARGE_TILE_KNOTS[0], max((size for size in wholes if size <= _FRESH_BUFFER_KNOTS[-1]), default=0))
         return Tile(cycles, computed, stored, _most_live(stored, last_reader), work, beside)
 
     def _remembered(

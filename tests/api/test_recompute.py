@@ -99,7 +99,7 @@ def test_skips_are_computed_again_and_each_has_its_reason():
 
 
 def gradient_scheduled_by(author):
-    steps = {"hand": 4, "schedopt": 5, "li2018": 6}[author]  # Under each schedule, a shorter chain cannot reach 80%.
+    steps = {"hand": 4, "schedopt": 6, "li2018": 6}[author]  # Under each schedule, a shorter chain cannot reach 80%.
     built = EXAMPLES["deconvolution"].build(SIZE, scheduled=author == "hand", steps=steps, channels=1)
     if author == "schedopt":
         return schedopt.optimize_schedule(built.pipeline, schedule=ROOT_SCENES).pipeline
@@ -109,7 +109,7 @@ def gradient_scheduled_by(author):
     return built.pipeline
 
 
-ROOT_SCENES = "\n".join(f"scene_{n}.compute_root(); scene_{n}_0_d_def__.compute_root()" for n in range(1, 6))
+ROOT_SCENES = "\n".join(f"scene_{n}.compute_root(); scene_{n}_0_d_def__.compute_root()" for n in range(1, 7))
 
 
 @pytest.mark.parametrize("author", ["hand", "li2018", "schedopt"])

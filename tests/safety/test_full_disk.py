@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import halide as hl
 import pytest
@@ -33,7 +34,8 @@ def room(size):
     close_idle()
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
     try:
-        yield
+        with mock.patch.dict(os.environ, PYTHONDONTWRITEBYTECODE="1"), mock.patch("sys.dont_write_bytecode", True):
+            yield  # Python would keep a .pyc file that was cut short.
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
         close_idle()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from schedopt.cost.weights import PREFERENCES
@@ -17,6 +18,7 @@ _PRICE_GROWTH = 3
 _PATIENCE = 10  # In this many rounds with no lower peak, the prices grow sixty thousand times.
 _ROUNDS = 150
 _BALANCING_BUDGET = 3000  # See `Space.work`.
+_SECOND_START_BUDGET = 1500  # for the first
 _SMALL_BYTES = 64 << 10  # Below this, a lower peak is worth no time.
 _SAME_SIZE = 1.1  # Nor is a peak that is lower by less than this.
 
@@ -55,7 +57,7 @@ class Descent:
     """
 
     def __init__(self, space: Space, effort: float) -> None:
-        self.space, self._effort = space, effort
+        self.space, self._effort, self._first_work = space, effort, 0.0
         self._found: list[tuple[float, Grouping]] = []  # each with the work that was done before its round
         self._rounds, self._beam = self._descend(), Beam(space, effort)
 
@@ -79,7 +81,7 @@ class Descent:
             seeds.append(grouping)
             if grouping.peak <= limit:
                 break
-        return best_of([each.within(limit) for each in self._beam.around(seeds, limit)], limit)
+        return best_of([each.within(limit) for each in self._beam.around([*seeds, *self._other_starts], limit)], limit)
 
     def _balanced(self) -> Proposal:
         seeds, slowest = list[Grouping](), math.inf
@@ -95,15 +97,25 @@ class Descent:
             slowest = min(slowest, (PREFERENCES.same_speed if is_modest else PREFERENCES.most_slowdown) * cycles.min())
         ways = [
             _Way(time, peak, each, limit)
-            for each in self._beam.around(seeds, None)
+            for each in self._beam.around([*seeds, *self._other_starts], None)
             for limit, time, peak in zip(each.limits, *each.figures(each.limits), strict=True)
         ]
         best = best_of(ways, None)
         return best.grouping.within(best.limit)
 
+    @cached_property
+    def _other_starts(self) -> list[Grouping]:
+        """A search from the other end often stops somewhere else. Only a small pipeline can afford both."""
+        if self._first_work > _SECOND_START_BUDGET * self._effort:
+            return []
+        search = LocalSearch(self.space, self._effort, from_tiles=True)
+        search.improve(FOR_SPEED, self.space.graph.order)
+        return [Grouping(self.space, search.decisions, 0.0)]
+
     def _descend(self) -> Iterator[Grouping]:
         search, lowest, idle = LocalSearch(self.space, self._effort), math.inf, 0
         search.improve(FOR_SPEED, self.space.graph.order)
+        self._first_work = self.space.work
         for _ in range(_ROUNDS):
             yield (grouping := Grouping(self.space, search.decisions, search.scratch_price))
             idle = 0 if grouping.peak < 0.98 * lowest else idle + 1

@@ -21,7 +21,8 @@ class LocalSearch:
     The memory prices are Lagrange multipliers. They start at what page faults cost, and the Descent raises them.
     """
 
-    def __init__(self, space: Space, effort: float) -> None:
+    def __init__(self, space: Space, effort: float, *, from_tiles: bool = False) -> None:
+        """It starts with all that can be stored whole, or with `from_tiles`, with all that can be fused."""
         self._space, self._passes = space, max(1, round(_PASSES * effort))
         self.memory_prices: dict[str, float] = {}  # of whole buffers
         self.scratch_price = 0.0  # of all tiles
@@ -29,6 +30,8 @@ class LocalSearch:
         self._apply(OPENING, space.graph.order)
         if space.is_writable(self.decisions):
             self.memory_prices = dict.fromkeys(space.graph.order, Grouping(space, self.decisions, 0.0).fault_price)
+        if from_tiles and space.is_writable(fused := space.all_fused(self.decisions)):
+            self.decisions = fused
         self._settle(space.graph.order)
 
     def improve(self, rules: Iterable[Rule], names: Collection[str], unsettled: Collection[str] = ()) -> None:

@@ -72,6 +72,14 @@ class Space:
             if all(self._can_copy(changed, name) for name in changes):
                 yield changed
 
+    def all_fused(self, decisions: Decisions, least_bytes: float = 0) -> Decisions:
+        """Returns the decisions with each whole buffer of at least that size fused, wherever that is legal."""
+        for name in reversed([name for name in decisions.roots if self.facts.buffer_bytes[name] >= least_bytes]):
+            decisions = next(
+                self.if_legal(decisions, {name: decisions.of[name]._replace(state=State.FUSED)}), decisions
+            )
+        return decisions
+
     def reached(self, decisions: Decisions, name: str) -> list[str]:
         """Returns the Funcs that one reads, directly or through those not stored whole, producers first."""
         return self._in_order(_beyond([name], self._reads, decisions.roots))

@@ -22,10 +22,7 @@ def neighbours(space: Space, decisions: Decisions, _: str) -> Iterator[Decisions
         name: space.facts.buffer_bytes[name] for name in decisions.roots if State.FUSED in space.roles[name].states
     }
     for floor in sorted({4 ** int(math.log(size + 1, 4)) for size in sizes.values()}, reverse=True)[:_SIZES_TRIED]:
-        fused = decisions
-        for name in reversed([name for name, size in sizes.items() if size >= floor]):
-            fused = next(space.if_legal(fused, {name: fused.of[name]._replace(state=State.FUSED)}), fused)
-        yield fused
+        yield space.all_fused(decisions, floor)
 
 
 RULE = Rule(neighbours, sites=lambda space, _: space.graph.outputs[:1])
