@@ -86,6 +86,18 @@ class Stage:
             each.has_loops(*kinds) for each in self.specializations
         )
 
+    @property
+    def reorders_steps(self) -> bool:
+        """Whether the stage, or a specialization of it, takes the steps of its RDom in another order than written."""
+        written = [rvar.var for rvar in self.rvars]
+        for split in self.splits:
+            if split.kind != "fuse" and split.old in written:
+                at = written.index(split.old)
+                written[at : at + 1] = [split.inner, split.outer] if split.kind == "split" else [split.outer]
+        taken = [loop.var for loop in self.loops if loop.var in written]
+        in_order = taken == [var for var in written if var in taken]
+        return not in_order or any(each.reorders_steps for each in self.specializations)
+
     def loop_index(self, var: str) -> int | None:
         """Returns the position of a loop, counting from the innermost, or None if there is no such loop."""
         return next((i for i, loop in enumerate(self.loops) if var in (loop.var, loop.name)), None)

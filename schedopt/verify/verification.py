@@ -130,7 +130,11 @@ def _rounding(candidate: Candidate, target: str) -> Rounding:
     """Returns how the candidate may round floats in a way that strict_float would not undo."""
     nodes = candidate.graph.nodes
     reordered = {directive.func for directive in candidate.directives if directive.name in ("rfactor", "atomic")}
-    sums = [func for name, func in candidate.graph.funcs.items() if candidate.labels.of.get(name) in reordered]
+    sums = [
+        func
+        for name, func in candidate.graph.funcs.items()
+        if candidate.labels.of.get(name) in reordered or any(stage.reorders_steps for stage in func.stages)
+    ]
     types = [node.type for node in nodes] if gpu_api(target) else [kind for func in sums for kind in func.types]
     if any(kind.is_float for kind in types):
         return Rounding.DIFFERENT

@@ -126,7 +126,8 @@ def test_the_rows_of_a_convolution_share_their_loads_only_if_its_sum_may_be_reor
     image, kernel, r = source("image", F32, 1928, 1088), source("kernel", F32, 9, 9), hl.RDom([(0, 9), (0, 9)])
     out = hl.Func("out")
     out[x, y] = hl.sum(kernel[r.x, r.y] * image[x + r.x, y + r.y], "window")
-    plan = planned(out, SIZE, reassociate=reassociate)
+    plan = planned(out, SIZE, reassociate=reassociate, verify=True)
+    assert any(func.stages[-1].reorders_steps for func in plan.candidate.graph.funcs.values()) == reassociate
     orders = [[loop for loop in item.args if loop.startswith("r[")] for item in made(plan, "reorder") if item.stage]
     assert (["r[1]", "r[0]"] in orders) == reassociate
     assert_same(plan, out, [(image, WIDE), (kernel, ((0, 9), (0, 9)))])
@@ -136,7 +137,8 @@ def test_the_taps_of_a_long_filter_are_taken_a_vector_apart():
     signal, taps, out = source("signal", F32, 200_300), source("taps", F32, 300), hl.Func("out")
     r = hl.RDom([(0, taps.width())])
     out[x] = hl.sum(taps[r.x] * signal[x + r.x])
-    plan = planned(out, (200_000,), reassociate=True)
+    plan = planned(out, (200_000,), reassociate=True, verify=True)
+    assert any(func.stages[-1].reorders_steps for func in plan.candidate.graph.funcs.values())
     assert any(item.args[2] == "r.offset" for item in made(plan, "split"))
     for count in (1, 37):
         assert_same(plan, out, [(signal, ((-9, 400),)), (taps, ((0, count),))], [box[:1] for box in BOXES])
