@@ -113,7 +113,7 @@ def _group(facts: PipelineFacts, trace: Trace, inlined: set[str], output: str) -
     held = [each.bytes / each.copies for each in buffers]
     for tile, count, tasks_of_stage in tiles:
         live = min(sum(held), tile.live)
-        memory = costs.scratch(tile, live) + (costs.page_faults(tile, held, live) if tile.stored else 0)
+        memory = costs.scratch(tile, live) + (costs.page_faults(tile, held, live, padding=1) if tile.stored else 0)
         work = {output: count * (tile.cycles - sum(tile.work.values()) + memory)}
         work[output] *= trace.points[output] / points[output]
         for name, each in tile.work.items():

@@ -174,12 +174,12 @@ class CpuCosts:
         """Prices the trip through the caches of what a tile stores, given its working set."""
         return sum(tile.stored.values()) * self._cache_curve(live, self.weights.scratch)
 
-    def page_faults(self, tile: Tile, held: Collection[End], live: End) -> End:
-        """Prices allocating a tile's buffers once, and freeing them.
+    def page_faults(self, tile: Tile, held: Collection[End], live: End, padding: float = _PADDED) -> End:
+        """Prices allocating a tile's buffers once, and freeing them. Sizes read from lowered code need no `padding`.
 
         glibc keeps freed memory only up to twice the largest buffer that it has freed, and gives the rest back.
         """
-        largest, live = reduce(np.maximum, held, 0), np.minimum(_PADDED * sum(held), _FRAGMENTED * live)
+        largest, live = reduce(np.maximum, held, 0), np.minimum(padding * sum(held), _FRAGMENTED * live)
         trimmed = np.where(
             live + _MALLOC_PADDING > 2 * np.maximum(largest, tile.beside), np.maximum(0, live - _MALLOC_PADDING), 0
         )
