@@ -113,7 +113,7 @@ def measure(pipeline: str) -> Timings:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--generated", type=int, default=88, help="how many generated pipelines join the built-ins")
-    parser.add_argument("--file", type=Path, default=SAMPLES, help="the pipelines that it already holds are kept")
+    parser.add_argument("--file", type=Path, default=SAMPLES, help="the timings that it already holds are kept")
     arguments = parser.parse_args()
     found = read_timings(arguments.file) if arguments.file.exists() else []
     names = [
@@ -123,7 +123,8 @@ def main() -> None:
     os.environ["HL_NUM_THREADS"] = "1"
     # Each pipeline gets a fresh process, since what malloc has seen before decides when it faults pages in.
     with ProcessPoolExecutor(max_tasks_per_child=1) as pool:
-        runs = {name: pool.submit(measure, name) for name in names if all(name != each.pipeline for each in found)}
+        held = {each.pipeline for each in found if each.target == target_name("host")}
+        runs = {name: pool.submit(measure, name) for name in names if name not in held}
         for name, run in runs.items():
             progress(f"{name}: {run.exception() or len(run.result().schedules)}")
             found += [] if run.exception() else [run.result()]

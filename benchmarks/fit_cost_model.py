@@ -38,6 +38,7 @@ class Sample(NamedTuple):
     pipeline: str
     seconds: float
     features: dict[str, float]
+    target: str = ""
 
 
 def is_left_out(pipeline: str) -> bool:
@@ -48,7 +49,7 @@ def is_left_out(pipeline: str) -> bool:
 def counted(timings: Timings) -> list[Sample]:
     move = move_for(timings.pipeline, timings.target)
     return [
-        Sample(timings.pipeline, seconds, features(move.searched_space(decisions.setting), decisions))
+        Sample(timings.pipeline, seconds, features(move.searched_space(decisions.setting), decisions), timings.target)
         for decisions, seconds in timings.schedules
     ]
 
@@ -66,7 +67,7 @@ def recorded(folder: Path) -> list[Sample]:
 def fit(samples: list[Sample]) -> np.ndarray:
     """Minimizes the error of log time. Weights are fitted as logarithms too, which keeps them positive."""
     counts, measured = matrix(samples), np.log([sample.seconds * CYCLES_PER_SECOND for sample in samples])
-    pipelines = np.unique([sample.pipeline for sample in samples], return_inverse=True)[1]
+    pipelines = races(samples)
     weights, is_seen = np.array(list(CPU_WEIGHTS.flattened().values())), counts.any(0)
     counts, present = counts[:, is_seen], np.log(weights[is_seen])
 
@@ -82,6 +83,11 @@ def fit(samples: list[Sample]) -> np.ndarray:
     return weights
 
 
+def races(samples: list[Sample]) -> np.ndarray:
+    """Numbers the samples by pipeline and target, since only the times that share both can be compared."""
+    return np.unique([f"{sample.pipeline} {sample.target}" for sample in samples], return_inverse=True)[1]
+
+
 def matrix(samples: list[Sample]) -> np.ndarray:
     names = [None if name in NOT_TIMES + NOT_SEEN else name for name in CPU_WEIGHTS.flattened()]
     return np.array([[sample.features.get(name, 0) if name else 0 for name in names] for sample in samples])
@@ -90,7 +96,7 @@ def matrix(samples: list[Sample]) -> np.ndarray:
 def scores(samples: list[Sample], weights: np.ndarray) -> tuple[float, float, float]:
     """Returns the rank correlation within a pipeline, and the times of the pick and of any schedule over the best."""
     predicted, measured = matrix(samples) @ weights, np.array([sample.seconds for sample in samples])
-    pipelines = np.array([sample.pipeline for sample in samples])
+    pipelines = races(samples)
     groups = [pipelines == name for name in np.unique(pipelines) if np.sum(pipelines == name) > 3]
     within = [stats.spearmanr(predicted[own], measured[own]).statistic for own in groups]
     picks = [measured[own][predicted[own].argmin()] / measured[own].min() for own in groups]

@@ -21,7 +21,8 @@ def build(size: Size = DEFAULT_SIZE, scheduled: bool = True, *, stages: int = 16
         taps = np.ndenumerate(np.rot90(KERNEL, index))
         terms = [int(tap) * image[x + column - 1, y + row - 1] for (row, column), tap in taps]
         image = draft.stage(f"stencil_{index}")
-        image[x, y] = (total(terms) + 8) / 16
+        # This rounds as (sum + 8) / 16 does. Halide's vectors and scalars disagree on that form if it overflows.
+        image[x, y] = (total(terms) / 8 + 1) / 2
     return draft.finish({image: size}, scheduled)
 
 

@@ -19,7 +19,7 @@ from schedopt.cost.scheduled_loops import has_loop, inner_loops_of, is_inline, i
 from schedopt.cost.stage import Definition, StageCost, stage_cost
 from schedopt.cost.tile import CpuCosts, GroupLoops, centred
 from schedopt.cost.weights import CPU_WEIGHTS
-from schedopt.ir.graph import INLINE, ROOT, depth_first
+from schedopt.ir.graph import INLINE, ROOT, Graph, Level, depth_first
 from schedopt.ir.trace import Trace
 
 _GPU_LOOPS = ("gpu_block", "gpu_thread")
@@ -94,7 +94,9 @@ def _group(facts: PipelineFacts, trace: Trace, inlined: set[str], output: str) -
     buffers = [each for each in trace.allocations().values() if each.func in members]
     # A few values on the stack have constant bounds and no allocation, so their loop is no tile.
     tiny = {each.func for each in buffers if each.memory == "stack" and each.bytes <= _TINY_BYTES * each.copies}
-    levels = {level.var for name in set(members) - tiny if (level := graph.storage_level(name)).func == output}
+    stored = set(members) - tiny
+    levels = {level.var for name in stored if (level := _tile_level(graph, name, output)).func == output}
+    allocating = {level.var for name in stored if (level := graph.storage_level(name)).func == output}
     tiles, points = [], defaultdict[str, float](float)
     for number, whole in enumerate(facts.regions.whole[output].loops):
         nest = nest_of(facts, output, number)
@@ -105,16 +107,20 @@ def _group(facts: PipelineFacts, trace: Trace, inlined: set[str], output: str) -
         ranges = centred(whole, sizes)
         tile = costs.tile(GroupLoops(stages, (), innermost), number, ranges)
         count = volume(whole.values()) / volume(ranges.values())
-        tiles.append((tile, count, math.prod(tasks.values()) if tasks else None))
+        outermost = min(
+            (at for at, (loop, *_) in enumerate(nest) if {loop.var, loop.name} & allocating), default=len(nest)
+        )
+        allocations = count if allocating == levels else min(count, math.prod(each[2] for each in nest[outermost:]))
+        tiles.append((tile, count, allocations, math.prod(tasks.values()) if tasks else None))
         points[output] += _stores(stages[output][number], whole)
         for name, computed in tile.computed.items():
             points[name] += count * sum(map(_stores, stages[name], computed.loops))
     times, cycles = trace.realizations.get(output, 1), defaultdict[str, float](float)
     held = [each.bytes / each.copies for each in buffers]
-    for tile, count, tasks_of_stage in tiles:
-        live = min(sum(held), tile.live)
-        memory = costs.scratch(tile, live) + (costs.page_faults(tile, held, live, padding=1) if tile.stored else 0)
-        work = {output: count * (tile.cycles - sum(tile.work.values()) + memory)}
+    for tile, count, allocations, tasks_of_stage in tiles:
+        live = min(sum(held), tile.live) if allocations == count else sum(held)
+        faults = allocations * costs.page_faults(tile, held, live, padding=1) if tile.stored else 0
+        work = {output: count * (tile.cycles - sum(tile.work.values()) + costs.scratch(tile, live)) + faults}
         work[output] *= trace.points[output] / points[output]
         for name, each in tile.work.items():
             step = costs.weights.realization if funcs[name].store == INLINE else costs.weights.sliding_step
@@ -130,6 +136,13 @@ def _group(facts: PipelineFacts, trace: Trace, inlined: set[str], output: str) -
         costs.whole_buffer(output) if graph.storage_level(output) == ROOT else times * costs.weights.realization
     )
     return cycles
+
+
+def _tile_level(graph: Graph, name: str, output: str) -> Level:
+    """Returns where a member would be stored if it were not hoisted, unless that is only a row of the output."""
+    func = graph.funcs[name]
+    level = func.compute if func.store == INLINE else func.store
+    return graph.storage_level(name) if level.func != output or level.var in graph.funcs[output].args else level
 
 
 def _stores(cost: StageCost, ranges: Ranges) -> float:

@@ -24,7 +24,7 @@ _OPERATIONS_IN = {"lerp": 3, "fast_inverse": 2, "fast_inverse_sqrt": 2, "mux": 2
 _PER_LANE = ("library_call", "lane_division")
 _NEVER_SCALAR_OPS = (*_PER_LANE, "division", "polynomial")
 _SHUFFLED_DIVISORS = (1, 2, 4)
-_CACHE_WAYS = 8
+_CACHE_WAYS, _MOST_CACHED_LANES = 8, 32
 _HOISTED_ITERATIONS = 32  # About this many iterations share the work that is lifted out of their loop.
 
 
@@ -173,6 +173,8 @@ class OperationCounter:
         across = [dim for dim, index in enumerate(indices) if stride(index, self._var or "")]
         if not across or self._lanes < _CACHE_WAYS or (name not in facts.strides and across == [inner]):
             return False
+        if self._lanes > _MOST_CACHED_LANES and name not in facts.strides:
+            return True  # The rows of a tile are whole blocks, so they too lie a power of two apart.
         pitch = facts.strides[name][across[-1]] if name in facts.strides else facts.whole_extents[name][inner]
         return bool(pitch * facts.element_bytes(name) % (self._machine.l1_bytes // _CACHE_WAYS) == 0)
 

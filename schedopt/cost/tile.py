@@ -22,6 +22,7 @@ _PREFETCHED_BYTES = 1024
 _MALLOC_PADDING = 128 << 10  # glibc always keeps this much at the top of a heap.
 _PADDED = 1.05  # Halide's buffers are a little larger than their regions.
 _FRAGMENTED = 1.3  # A freed buffer leaves a gap that the next may not fit.
+_LAST_WAIT = 0.3  # of a task; like tasks that start together also end nearly together
 _ROUGH_CYCLES_PER_NODE = 0.012
 _REMEMBERED_PARTS = 3000
 _PAGE_BYTES = 4096  # The system scatters pages, so only the address within one decides the cache set.
@@ -216,11 +217,14 @@ class CpuCosts:
         return float(max(PREFERENCES.cpu_code_term, rough_cycles * PREFERENCES.cpu_code_share))
 
     def on_the_clock(self, cycles: End, tasks: End | None) -> End:
-        """Returns the time of work that is cut into `tasks`, or is serial. Threads wait for half a task at the end."""
+        """Returns the time of work that is cut into `tasks`, or is serial.
+
+        At the end, each thread but the last waits for a part of a task.
+        """
         if tasks is None:
             return cycles
         threads = self.machine.threads
-        share = 1 / np.minimum(tasks, threads) + 0.5 / tasks
+        share = np.maximum(np.ceil(tasks / threads), tasks / threads + _LAST_WAIT * (1 - 1 / threads)) / tasks
         return cycles * share + self.weights.launch + self.weights.task * (tasks / threads)
 
     def _cache_curve(self, size: End, weights: Sequence[End]) -> End:

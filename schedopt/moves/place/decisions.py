@@ -57,7 +57,7 @@ class Setting:
 
 
 class Blocks(IntEnum):
-    """How large the blocks of a group may be. Register tiles are always allowed."""
+    """How large the blocks of a group may be. A register tile of two vectors a row is always allowed."""
 
     ANY = 0
     ONE_VECTOR = 1
@@ -79,6 +79,7 @@ class Tiling(msgspec.Struct, frozen=True, tag=True):
     sizes: tuple[tuple[str, int], ...] = ()  # of the Vars that are split into tiles
     row: str | None = None  # the Var that windows slide along
     parallel: bool = False
+    tasks: int = 0  # If it is not 0, the tiles are dealt into so many tasks, and each allocates the members once.
 
     def __str__(self) -> str:
         sizes, rows = [size for _, size in self.sizes if size > 1], dict(self.sizes).get(self.row or "")

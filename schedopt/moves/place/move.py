@@ -35,7 +35,7 @@ RESTRICTIONS = (
     Restrictions(False, False, False, False, False, 0.0, hoisting=False),
     Restrictions(False, False, False, False, False, 0.0, most_block_points=1, hoisting=False),
 )
-_INFLATING = ["rounding_up", "hoisting", "fusing_loops"]
+_INFLATING = ("hoisting", "fusing_loops", "rounding_up")  # Without the last, Halide is slowest to lower.
 _NARROW_BLOCKS = (16, 8, 4, 1)
 _LEAST_TIGHTENING = 0.1
 _MOST_EXCESS = 1.1  # of the lowered peak over the search's own estimate
@@ -138,12 +138,13 @@ class PlaceMove:
         whole = self.proposal(restrictions, limit)
         with contextlib.suppress(RejectedPlan):
             sliced = self._sliced(whole, limit)
+            room = limit or _MOST_EXCESS * max(whole.peak, sliced.peak)
             # Halide may find that a slice needs more than our own regions say.
-            if (shot := self._deflated(sliced)).measured <= _MOST_EXCESS * whole.peak:
+            if (shot := self._deflated(sliced, limit)).measured <= room:
                 return shot
-        return self._deflated(whole)
+        return self._deflated(whole, limit)
 
-    def _deflated(self, proposal: Proposal) -> Shot[Attempt]:
+    def _deflated(self, proposal: Proposal, limit: int | None) -> Shot[Attempt]:
         """Halide may lose a bound, and allocate far more than the search expects. Each likely cause is then dropped."""
         decisions = proposal.decisions
         try:
@@ -151,16 +152,14 @@ class PlaceMove:
         except RejectedPlan:
             best = self.attempt(decisions := decisions.restricted(hoisting=False))
         has_register_tile = any(item.name == "bound_storage" for item in best.result.candidate.directives)
-        for causes in (_INFLATING, *([each] for each in _INFLATING)):
+        for cause in _INFLATING:
             # A register tile is allowed more, since a guard inside its reduction can halve its speed.
-            most_excess = _GROSS_EXCESS if causes == ["rounding_up"] and has_register_tile else _MOST_EXCESS
-            with contextlib.suppress(RejectedPlan):
-                if best.peak > most_excess * proposal.peak + _NEGLIGIBLE_BYTES:
-                    other = self.attempt(plainer := decisions.restricted(**dict.fromkeys(causes, False)))
-                    helps = _MOST_EXCESS * other.peak < best.peak
-                    if causes is _INFLATING and not helps:  # Then none helps alone, and each lowering takes time.
-                        break
-                    best, decisions = (other, plainer) if helps and causes is not _INFLATING else (best, decisions)
+            most_excess = _GROSS_EXCESS if cause != "hoisting" and has_register_tile else _MOST_EXCESS
+            allowed = min(most_excess * proposal.peak + _NEGLIGIBLE_BYTES, limit or math.inf)
+            if best.peak > max(allowed, _MOST_EXCESS * proposal.peak):
+                with contextlib.suppress(RejectedPlan):
+                    other = self.attempt(plainer := decisions.restricted(**{cause: False}))
+                    best, decisions = (other, plainer) if _MOST_EXCESS * other.peak < best.peak else (best, decisions)
         return Shot(best, proposal.peak, best.peak)
 
     def _first_sound(self, limit: int | None, ladder: tuple[Restrictions, ...]) -> Shot[Attempt]:

@@ -24,6 +24,7 @@ _WIDTHS = (1024, 512, 256, 128, 64, 32)
 _HEIGHTS = (512, 256, 128, 64, 32, 16, 8, 4, 2, 1)
 _DEPTHS = (64, 16, 4)
 _REDUCTION_STEPS = (16, 4, 1)
+_TASKS_PER_THREAD = (1, 2, 4, 8)
 _LONG = 32  # A shorter dimension is taken for channels rather than rows.
 
 
@@ -35,6 +36,16 @@ class _Grid(NamedTuple):
     ranges: Ranges  # of a tile in the middle
     tiles: End
     tasks: End
+
+
+class _Way(NamedTuple):
+    """One way to run tiles, apart from their shape. Each array has an entry for each shape."""
+
+    row: str | None
+    parallel: bool
+    tasks: np.ndarray
+    cycles: np.ndarray
+    scratch: np.ndarray
 
 
 class CpuBackend:
@@ -67,36 +78,51 @@ class CpuBackend:
         """Prices the tile shapes of one stage, with members for each tile and with windows along each row."""
         output, *members = group.stages
         cost, costs, threads = group.stages[output][stage], self.costs, self._machine.threads
+        is_pure = len(group.stages[output]) == 1
+        may_hoist = self._restrictions.hoisting and is_pure
         if isinstance(decided, Tiling):
             grid = self._grid(output, stage, cost, [dict(decided.sizes)], [decided.row] if decided.row else [])
             rows, sharings = [decided.row], [decided.parallel]
+            few_tasks = [decided.tasks] if may_hoist and decided.tasks else []
         else:
             feeds, loops = not cost.body.accesses.keys().isdisjoint(members), cost.loops
             key = (output, stage, loops.vector, *loops.block.items(), bool(cost.operands), feeds)
             if key not in self._grids:
                 self._grids[key] = self._grid(output, stage, cost, *self._shapes(output, stage, cost, feeds))
-            grid, can_slide = self._grids[key], self._restrictions.sliding and feeds and len(group.stages[output]) == 1
+            grid, can_slide = self._grids[key], self._restrictions.sliding and feeds and is_pure
             rows, sharings = [None, *(grid.rows if can_slide else ())], [False, True] if threads > 1 else [False]
+            few_tasks = [threads * each for each in _TASKS_PER_THREAD] if may_hoist and _is_affine(group) else []
         tile, shapes, ones = self.costs.tile(group, stage, grid.ranges), grid.shapes, np.ones(len(grid.shapes))
-        ways, cycles, scratch = [], [], []
+        copies = {False: ones, True: ones * np.minimum(grid.tasks, threads)}
+        ways: list[_Way] = []
         for row in rows:
             windows = sliding_members(self._facts, self._restrictions, group, row)
             if row and not windows:
                 continue
-            held = tile.held({name: (window.dim, window.folded_rows) for name, window in windows.items()})
-            live = sum(held.values()) if windows else tile.live
-            each = tile.cycles + costs.scratch(tile, live) + costs.page_faults(tile, held.values(), live)
-            each = each + (grid.rows[row] * len(windows) * costs.weights.sliding_step if row else 0)
-            for parallel in sharings:
-                ways.append((row, parallel))
-                cycles.append(ones * costs.on_the_clock(each * grid.tiles, grid.tasks if parallel else None))
-                scratch.append(ones * live * (np.minimum(grid.tasks, threads) if parallel else 1))
+            held = tile.held({name: (window.dim, window.folded_rows) for name, window in windows.items()}).values()
+            live = sum(held) if windows else tile.live
+            work = tile.cycles + (grid.rows[row] * len(windows) * costs.weights.sliding_step if row else 0)
+            faults = costs.page_faults(tile, held, live)
+            total = (work + costs.scratch(tile, live) + faults) * grid.tiles
+            for parallel in () if decided and few_tasks else sharings:
+                cycles = costs.on_the_clock(total, grid.tasks if parallel else None)
+                ways.append(_Way(row, parallel, 0 * ones, ones * cycles, live * copies[parallel]))
+            if few_tasks and (decided or np.any(faults)):
+                # Hoisted buffers fault their pages in once for each task, but none of them is freed early.
+                live, parallel, needless = sum(held), sharings[-1], 0 if decided else np.where(faults, 0, math.inf)
+                total, faults = (work + costs.scratch(tile, live)) * grid.tiles, costs.page_faults(tile, held, live)
+                made = [np.ceil(grid.tasks / np.ceil(grid.tasks / tasks)) for tasks in few_tasks]
+                prices = [ones * costs.on_the_clock(total + n * faults, n if parallel else None) for n in made]
+                tasks = np.take(few_tasks, np.argmin(prices, 0))
+                ways.append(_Way(row, parallel, tasks, np.min(prices, 0) + needless, live * copies[parallel]))
+
+        def tiling(at: int) -> Tiling:
+            way, shape = ways[at // len(shapes)], at % len(shapes)
+            return Tiling(tuple(shapes[shape].items()), way.row, way.parallel, int(way.tasks[shape]))
+
         has_no_loop = tile.computed and not self._facts.extents(output, stage)  # for the members to be computed at
-        return Options(
-            np.concatenate(cycles) + (math.inf if has_no_loop else 0),
-            np.concatenate(scratch),
-            lambda at: Tiling(tuple(shapes[at % len(shapes)].items()), *ways[at // len(shapes)]),
-        )
+        cycles = np.concatenate([way.cycles for way in ways]) + (math.inf if has_no_loop else 0)
+        return Options(cycles, np.concatenate([way.scratch for way in ways]), tiling)
 
     def _grid(
         self, output: str, stage: int, cost: StageCost, shapes: Sequence[Mapping[str, int]], rows: Sequence[str]
@@ -149,3 +175,20 @@ class CpuBackend:
         )
         shapes = [a | b | c | d | e for a, b, c, d, e in itertools.product(*choices)]
         return shapes, [var for var in (row, depth, *list(others)[-1:]) if var and extents[var] >= 8]
+
+
+def _is_affine(group: GroupLoops) -> bool:
+    """Halide bounds hoisted storage by intervals. If a tile's place does not cancel, that is the whole image."""
+    _, *members = group.stages
+    costs = [cost for stages in group.stages.values() for cost in stages]
+    bases = (
+        base
+        for cost in costs
+        for name in filter(cost.body.accesses.__contains__, members)
+        for indices in cost.body.accesses[name]
+        for base, _, _ in indices
+    )
+    return not any(cost.loops.aligned for cost in costs) and all(
+        not base.vars or base.op == "var" or (base.op == "sum" and all(arg.op == "var" for arg in base.args))
+        for base in bases
+    )

@@ -78,7 +78,8 @@ class InnerLoopChooser:
         """Returns the strictest kind of Blocks that allows these loops."""
         extents, loops = self._facts.extents(stage.name, stage.number), cost.loops
         if loops.unrolled and outer_reductions(cost.body):
-            return Blocks.ONE_ROW
+            natural = self._lanes(cost.body, loops.vector or "", extents.get(loops.vector or "", 1))
+            return Blocks.ONE_ROW if loops.lanes <= 2 * natural else Blocks.ANY
         if any(loop.copies < extents[loop.var] for loop in loops.unrolled):
             return Blocks.ANY
         if loops.vector and loops.lanes > self._lanes(cost.body, loops.vector, extents[loops.vector]):
@@ -339,7 +340,9 @@ class InnerLoopChooser:
                 each = max(self._accumulator_vectors(term.name, lanes) for term in reductions)
                 most = min(8, extents[rows], (self._machine.vector_registers - width - 1) // each)
                 even = max((count for count in range(1, most + 1) if extents[rows] % count == 0), default=1)
-                for copies in dict.fromkeys((most, even)):
+                # A multiple of four rows may be ruled out for an output; see output_loads.py.
+                fewer = most - 2 if most % 4 == 0 and stage.name in facts.graph.outputs and stage.number else most
+                for copies in dict.fromkeys((most, even, fewer)):
                     loops = natural._replace(lanes=lanes, unrolled=(Unroll(rows, copies),))
                     if copies > 1 and lanes <= extents[natural.vector or ""] and self._can_unroll(stage, body, loops):
                         yield loops

@@ -1,6 +1,6 @@
 """Writes the loops of one stage on a CPU. From the outside in, they are:
 
-parallel tile:              # the outermost loops over tiles, fused until there are enough tasks
+parallel tile:              # the outermost loops over tiles, fused until there are enough tasks, or split into a few
     for each further tile:  # Members are computed at the innermost of these, called `tile`.
         for row:            # the Var that windows slide along, then the other Vars
             for x:          # the vectorized Var, a block at a time
@@ -30,6 +30,11 @@ class TileLoops(NamedTuple):
     parallel_rows: bool = False  # for a stage that has no tiles, whether its outermost loop is parallel
     is_allocated: bool = False  # whether Halide works out the size of the buffer from these loops
     fuses: bool = True  # whether several loops over tiles may be fused into the parallel one
+    tasks: int = 0  # If it is not 0, the outermost loop has so many steps, and is the one that `task_loop` names.
+
+
+def task_loop(stage: StageLoops) -> str:
+    return stage.fresh("", "task")
 
 
 def write_loops(
@@ -90,6 +95,10 @@ def write_loops(
         fused = stage.fresh("", "tile" if len(outer) == 2 else f"tasks{left if left > 1 else ''}")
         stage.add("fuse", outer[-2], outer[-1], fused)
         outer[-2:] = [fused]
+    if tiles.tasks:
+        count = math.prod(map(tiles.counts.__getitem__, shared)) if shared else max(tiles.counts.values())
+        stage.add("split", outer[-1], task_loop(stage), outer[-1], -(-count // tiles.tasks), GUARD)
+        outer.append(task_loop(stage))
     if shared or (tiles.parallel_rows and rest and vectors):
         stage.add("parallel", outer[-1] if shared else stage.names[rest[-1]])
     # Partitioning copies all that a loop holds, and pays only in the innermost one.

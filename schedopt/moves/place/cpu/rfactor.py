@@ -40,6 +40,7 @@ _STRIPS_PER_THREAD = 4
 _POINTS_PER_THREAD = 64  # With this many points of its own for each thread, a stage needs no help.
 _FEWEST_ACCUMULATED_STEPS = 8
 _VECTORS_OF_SUMS = 2  # The second hides the latency of the first.
+_SUMS_IN_A_TILE = 8  # So many sums that share an operand do that too, and a second vector would be a second pass.
 _SHORTEST_DOT_PRODUCT = 128  # A shorter one does not pay for adding up its lanes.
 
 
@@ -131,8 +132,11 @@ def _strip(facts: PipelineFacts, func: Func, number: int) -> tuple[int, int] | N
 def _lanes(facts: PipelineFacts, machine: Machine, func: Func, number: int) -> int:
     """Returns how many partial results to keep along the first RVar, or 0 if vectors do not suit it."""
     stage, first = func.stages[number], func.stages[number].rvars[0].var
-    lanes = _VECTORS_OF_SUMS * machine.vector_bytes // func.types[0].size
-    is_long = facts.extents(func.name, number)[first] >= _FEWEST_ACCUMULATED_STEPS * lanes
+    extents, loads = facts.extents(func.name, number), facts.bodies.of(func.name, number).loads
+    shared = [var for var in func.pure_vars(stage) if any(first in at.vars and var not in at.vars for at in loads)]
+    has_register_tile = math.prod(extents[var] for var in shared) >= _SUMS_IN_A_TILE and len(stage.rvars) > 1
+    lanes = (1 if has_register_tile else _VECTORS_OF_SUMS) * machine.vector_bytes // func.types[0].size
+    is_long = extents[first] >= _FEWEST_ACCUMULATED_STEPS * lanes
     stays = all(first not in index.vars for index in facts.bodies.of(func.name, number).places[0])
     return lanes if is_long and stays and not stage.predicate and func.name not in facts.hazards.not_vectorized else 0
 

@@ -15,7 +15,7 @@ from schedopt.ir.graph import Func
 from schedopt.moves.place.backend import Fusion, Written
 from schedopt.moves.place.cpu.accumulators import Accumulator, accumulators, outer_reductions
 from schedopt.moves.place.cpu.inner_loops import InnerLoopChooser, definitions
-from schedopt.moves.place.cpu.loops import TileLoops, write_loops
+from schedopt.moves.place.cpu.loops import TileLoops, task_loop, write_loops
 from schedopt.moves.place.cpu.selectors import selecting_rvars
 from schedopt.moves.place.cpu.shared_loads import write_shared_steps
 from schedopt.moves.place.cpu.siblings import siblings
@@ -42,6 +42,7 @@ class _Tiles(NamedTuple):
     parallel: bool
     members: Collection[str]  # those that its stage reads
     name: str
+    tasks: int
 
 
 def sliding_members(
@@ -101,7 +102,9 @@ class GroupWriter:
             for name, computed in tile.computed.items():
                 regions.setdefault(name, computed.loops)
             slid = sliding_members(facts, self._tails.restrictions, self.loops, tiling.row)
-            tilings.append(_Tiles(dict(tiling.sizes), tiling.row, slid, tiling.parallel, tile.computed, str(tiling)))
+            tasks = tiling.tasks if tile.computed and self._tails.restrictions.hoisting else 0
+            sizes = dict(tiling.sizes)
+            tilings.append(_Tiles(sizes, tiling.row, slid, tiling.parallel, tile.computed, str(tiling), tasks))
             found = self._output_stage(stage, tilings[-1], tile.cycles, ranges)
             tile_loop = tile_loop or (found if tile.computed else "")
         for name in self._fusion.members:
@@ -181,7 +184,7 @@ class GroupWriter:
         counts = {var: -(-extents[var] // size) for var, size in sizes.items()}
         threads, fuses = facts.case.threads if tiling.parallel else 1, self._tails.restrictions.fusing_loops
         tiles = TileLoops(sizes, counts, row, threads=threads, holds_members=bool(tiling.members), fuses=fuses)
-        tiles = tiles._replace(is_allocated=stage.name not in facts.graph.outputs)
+        tiles = tiles._replace(is_allocated=stage.name not in facts.graph.outputs, tasks=tiling.tasks)
         if not (row and row in sizes and may_shift):
             return tiles
         cap = _unguarded_strip(facts, self.loops, stage.name, row, sizes[row])
@@ -333,8 +336,13 @@ class GroupWriter:
                     folded = arg_label(func, func.args[window.dim])
                     self._add([Directive(label, "fold_storage", (folded, window.folded_rows))])
                 reason = f"a window of {window.rows} rows slides along {level} in each {tiling.name} of {output}"
-            elif self._tails.restrictions.hoisting:  # Halide would allocate it again for each step.
+            elif (
+                self._tails.restrictions.hoisting and not tiling.tasks
+            ):  # Halide would allocate it again for each step.
                 self._add([Directive(label, "hoist_storage", (output, tile_loop))])
+        if tiling.tasks:
+            task = task_loop(StageLoops(self._facts.graph.funcs[self._fusion.output], 0, output))
+            self._add([Directive(label, "hoist_storage", (output, task))])
         self._add([Directive(label, "compute_at", (output, level))])
         self.written.reasons[label] = reason
 
