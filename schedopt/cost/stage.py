@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from operator import attrgetter
@@ -156,12 +156,13 @@ def stage_cost(
     own_unrolling = _unrolling(facts, name, number, loops) if loops.reduces_inside else 1
     counts["iteration"] += 1 / own_unrolling
     waits, most_steps, most_unrolling = _own_wait(facts, stage, loops, own_steps), 1.0, own_unrolling
-    for term in {term.name: term for term in point.terms if term.op == "reduce" and term.factors}.values():
+    reductions = {term.name: term for term in point.terms if term.op == "reduce" and term.factors}.values()
+    for term in reductions:
         steps, unrolling = repeats(facts, {*term.factors, *term.vars}), _unrolling(facts, term.name, 1, loops)
         unrolling *= 2 if term.name in facts.dot_products else 1
         unrolling = loops.shared.steps if loops.shared else unrolling
         counts["iteration"] += steps / unrolling
-        sums = sum(machine.vectors(loops.lanes, each.size) for each in facts.graph.funcs[term.name].types)
+        sums = _held_vectors(facts, machine, term, reductions, loops.lanes)
         taken = repeats(facts, {*term.factors, *term.vars} - gated_inner_loops(facts, point))
         counts["spill"] += taken * max(0, sums * len(block.places) + _WORKING_REGISTERS - machine.vector_registers)
         waits += max(0, steps - _OVERLAPPED_STEPS) * (_FLOAT_LATENCY if term.type.is_float else 1)
@@ -207,6 +208,16 @@ def stage_cost(
         code_size=code * (2 if conditions else 1) + 25,
         undivided=frozenset(counter.undivided),
     )
+
+
+def _held_vectors(facts: PipelineFacts, machine: Machine, term: Term, reductions: Iterable[Term], lanes: int) -> int:
+    """Returns the vectors of one point that are live inside an inlined reduction.
+
+    They are its own sums, those of the reductions around it, and what the one that it is nested in has loaded.
+    """
+    around = [each for each in reductions if each is not term and not term.vars.isdisjoint(each.factors)]
+    sizes = [element.size for each in (term, *around) for element in facts.graph.funcs[each.name].types]
+    return sum(machine.vectors(lanes, size) for size in (*sizes, *sizes[: len(around)]))
 
 
 def _row_var(loops: InnerLoops, extents: Mapping[str, int]) -> str:

@@ -20,6 +20,7 @@ _LARGE_TILE_KNOTS = (2 << 20, 16 << 20, 32 << 20)
 _RUN_KNOTS = (16, 128, 1 << 10, 8 << 10)  # Narrow tiles share cache lines with their neighbours.
 _PREFETCHED_BYTES = 1024
 _MALLOC_PADDING = 128 << 10  # glibc always keeps this much at the top of a heap.
+_OFTEN_KEPT_BYTES = 1 << 20  # Many programs have freed a block of half this size, and their glibc keeps so much.
 _PADDED = 1.05  # Halide's buffers are a little larger than their regions.
 _FRAGMENTED = 1.3  # A freed buffer leaves a gap that the next may not fit.
 _LAST_WAIT = 0.3  # of a task; like tasks that start together also end nearly together
@@ -185,7 +186,8 @@ class CpuCosts:
             live + _MALLOC_PADDING > 2 * np.maximum(largest, tile.beside), np.maximum(0, live - _MALLOC_PADDING), 0
         )
         mapped = live * on_curve(largest, _LARGE_TILE_KNOTS, (0.0, *self.weights.large_tile))
-        return mapped + trimmed * self.weights.trimmed_byte + (trimmed > 0) * self.weights.trim
+        chance = np.where(trimmed > 0, np.where(live < _OFTEN_KEPT_BYTES, 0.5, 1.0), 0.0)
+        return mapped + chance * (trimmed * self.weights.trimmed_byte + self.weights.trim)
 
     def whole_buffer(self, name: str) -> End:
         """Prices the allocation of a group's output."""

@@ -1,11 +1,13 @@
 """Profiles a candidate, and sets the prediction beside each figure."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 from schedopt.bridge.runtime.child import Child
 from schedopt.bridge.runtime.profiler import OVERHEADS, Sampled, compile_for_profiling, sampled
 from schedopt.driver.measuring import job_for, measured
 from schedopt.driver.predicted_time import seconds_of
+from schedopt.ir.graph import depth_first
 from schedopt.problem.problem import Candidate
 from schedopt.profiling.findings import findings
 from schedopt.report.profile import Profile
@@ -26,7 +28,7 @@ def profiled(candidate: Candidate, timeout: float) -> Profile:
     for name, allocation in trace.allocations().items():
         planned[allocation.func] += allocation.bytes
         unseen[allocation.func] += allocation.bytes if allocation.memory != "heap" or name in trace.kept else 0
-    expected, funcs = seconds_of(candidate), {}
+    expected, funcs = _with_register_tiles(candidate, rows), {}
     for name in rows.keys() & candidate.graph.funcs.keys() | set(candidate.cycles):
         row, label = rows.get(name, Sampled()), candidate.labels.of.get(name, name)
         peak = unseen[name] if trace.gpu else row.heap_bytes or unseen[name]
@@ -37,3 +39,19 @@ def profiled(candidate: Candidate, timeout: float) -> Profile:
     funcs = dict(sorted(funcs.items(), key=lambda item: (-item[1].seconds, item[1].name)))
     found = findings(candidate, funcs, plain.seconds, overheads.get(OVERHEADS["halide_malloc"], 0.0))
     return Profile(tuple(funcs.values()), overheads, tuple(found), plain, predicted)
+
+
+def _with_register_tiles(candidate: Candidate, rows: Mapping[str, Sampled]) -> dict[str, float]:
+    """Returns the predicted seconds by label. A register tile is priced with its reader, so they share as measured."""
+    graph, labels, expected = candidate.graph, candidate.labels.of, dict(seconds_of(candidate))
+    tiles: dict[str, list[str]] = {}
+    for name in (name for name in graph.order if name in rows and name not in candidate.cycles):
+        readers = depth_first([name], lambda at: () if at in candidate.cycles else graph.consumers[at])
+        if reader := next(filter(candidate.cycles.__contains__, readers), None):
+            tiles.setdefault(reader, []).append(name)
+    for reader, names in tiles.items():
+        shares = {name: rows.get(name, Sampled()).share for name in (reader, *names)}
+        if total := sum(shares.values()):
+            seconds = expected.get(labels.get(reader, reader), 0.0)
+            expected |= {labels.get(name, name): seconds * share / total for name, share in shares.items()}
+    return expected

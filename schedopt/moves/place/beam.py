@@ -17,6 +17,7 @@ _MOST_FUNCS = 60  # With more, the budget would not get through the neighbours o
 _WORK_FOR_A_FUNC = 0.02  # of each schedule that is judged
 _EXCESS_EXPONENT = 2  # A schedule that just misses a limit may be one step from the best that meets it.
 _SLACK_BYTES = 1024
+_FAR_SMALLER = 8
 
 
 class Beam:
@@ -30,8 +31,15 @@ class Beam:
         found, expanded = {seed.decisions: (_score(seed, limit), seed) for seed in seeds}, set[Decisions]()
         space, best = self._space, _ranked(found)
         end = space.work + self._budget
+        # The neighbours of the best would crowd out a seed that has only just lost its large buffers.
+        smallest = min(seeds, key=lambda seed: seed.least_peak)
+        firsts = (
+            [best[0], smallest]
+            if _FAR_SMALLER * max(smallest.least_peak, PREFERENCES.modest_bytes) < best[0].least_peak
+            else []
+        )
         while space.work < end and (
-            start := next((each for each in best[:_WIDTH] if each.decisions not in expanded), None)
+            start := next((each for each in (*firsts, *best[:_WIDTH]) if each.decisions not in expanded), None)
         ):
             expanded.add(start.decisions)
             for neighbour in self._neighbours(start.decisions):

@@ -17,7 +17,7 @@ _FIRST_PRICE = 0.1  # cycles a byte
 _PRICE_GROWTH = 3
 _PATIENCE = 10  # In this many rounds with no lower peak, the prices grow sixty thousand times.
 _ROUNDS = 150
-_BALANCING_BUDGET = 3000  # See `Space.work`.
+_BALANCING_BUDGET = 4000  # See `Space.work`.
 _SECOND_START_BUDGET = 1500  # for the first
 _SMALL_BYTES = 64 << 10  # Below this, a lower peak is worth no time.
 _SAME_SIZE = 1.1  # Nor is a peak that is lower by less than this.
@@ -87,9 +87,9 @@ class Descent:
         seeds, slowest = list[Grouping](), math.inf
         for grouping in self.groupings(_BALANCING_BUDGET * self._effort):
             cycles, peaks = grouping.figures(grouping.limits)
+            seeds.append(grouping)
             if cycles.min() > slowest:
                 break
-            seeds.append(grouping)
             if peaks[cycles <= PREFERENCES.same_speed * cycles.min()].min() <= _SMALL_BYTES:
                 break
             # Only the end of large whole buffers is worth a slower grouping.

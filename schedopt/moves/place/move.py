@@ -61,7 +61,8 @@ class PlaceMove:
             self._factored(self._factorings)
         except ScheduleError:  # Halide could not prove a reduction associative.
             self._factorings = ()
-        self._descents = cache(lambda setting: Descent(self.space(setting), options.effort))
+        # A search of one slice comes on top of that of the whole, so it gets less.
+        self._descents = cache(lambda at: Descent(self.space(at), options.effort / (2 if at.is_sliced else 1)))
         self._attempts: dict[tuple[Directive, ...], Attempt | RejectedPlan] = {}
 
     def balanced(self, ladder: tuple[Restrictions, ...] = RESTRICTIONS) -> Attempt:

@@ -20,8 +20,8 @@ from schedopt.moves.place.cpu.writer import GroupWriter, sliding_members
 from schedopt.moves.place.decisions import GroupDecision, Restrictions, Tiling
 from schedopt.schedule.names import MadeLabels
 
-_WIDTHS = (1024, 512, 256, 128, 64, 32)
-_HEIGHTS = (512, 256, 128, 64, 32, 16, 8, 4, 2, 1)
+_WIDTHS = (1024, 512, 256, 128, 96, 64, 32)  # 96 and 24 hold whole register tiles of three or six.
+_HEIGHTS = (512, 256, 128, 64, 32, 24, 16, 8, 4, 2, 1)
 _DEPTHS = (64, 16, 4)
 _REDUCTION_STEPS = (16, 4, 1)
 _TASKS_PER_THREAD = (1, 2, 4, 8)

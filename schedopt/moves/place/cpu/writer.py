@@ -197,7 +197,11 @@ class GroupWriter:
         facts, number, label = self._facts, stage.number, self.stored_as[stage.name]
         func = facts.func(stage.name, stage.name in self._fusion.wrapped)
         has_accumulators = self._has_accumulators(stage, cost)
-        rvars = [] if cost.loops.reduces_across_lanes else self._unrolled_rvars(stage, stage.name, number, cost.loops)
+        rvars = (
+            self._rows_of_lanes(stage, cost)
+            if cost.loops.reduces_across_lanes
+            else self._unrolled_rvars(stage, stage.name, number, cost.loops)
+        )
         constant, steps = facts.constant[stage.name], 0 if rvars else self._scalar_steps(stage, cost)
 
         def write(branch: Specialization | None, loops: InnerLoops, strategy: str, partitions: bool = False) -> str:
@@ -250,6 +254,15 @@ class GroupWriter:
             if is_long and is_short and not cost.loops.block and self._facts.may_unroll(stage.name, stage.inlined)
             else 0
         )
+
+    def _rows_of_lanes(self, stage: Definition, cost: StageCost) -> list[str]:
+        """Returns the second RVar, if one vector covers the first. The sum of a small patch is then straight code."""
+        facts, extents = self._facts, self._facts.extents(*stage[:2])
+        first, *rest = (rvar.var for rvar in facts.graph.funcs[stage.name].stages[stage.number].rvars)
+        is_one_vector = first in facts.constant[stage.name] and extents[first] == cost.loops.lanes
+        is_short = len(cost.body.terms) <= _MOST_SCALAR_TERMS and not (cost.loops.unrolled or cost.loops.is_atomic)
+        may_unroll = is_one_vector and is_short and facts.may_unroll(stage.name, stage.inlined)
+        return [var for var in rest[:1] if may_unroll and var in facts.constant[stage.name] and extents[var] <= 16]
 
     def _unrolled_rvars(self, stage: Definition, name: str, number: int, loops: InnerLoops) -> list[str]:
         """Returns those of the stage itself, or of a stage of a reduction that is inlined into it."""
