@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from schedopt.compiling.source import PipelineSource
 
 _SMALLER_CALLS = 256
+_HOPELESS = 1000  # times the time with every Func stored whole
 _SHORT = 70  # Vectors, tiles and specializations behave differently below about this extent.
 
 
@@ -70,6 +71,8 @@ class Planner:
             base.snapshot, sizes, case.params, target, request.threads, self._partial(situation).directives
         )
         plan = plan_for(problem, replace(request.options, moves=None) if situation.is_bare else request.options)
+        if plan.memory_limit is not None and self._source.can_stream and _is_hopeless(plan.candidate):
+            raise MemoryLimitError("only a plan that computes its Funcs again for each point keeps the limit", plan)
         points = max(
             math.prod(extents(box)) for each in problem.cases for box in (*each.inputs.values(), *each.outputs.values())
         )
@@ -238,6 +241,12 @@ class Planner:
             smaller = max(int(each.rough_peaks(_smaller_calls(case), _SMALLER_CALLS).max()) for each in lowered)
         most = max(peak, int(smaller)) if smaller <= limit else peak
         return Cover(situation.inputs, situation.outputs, situation.params, deciding, smaller <= limit, most, limit)
+
+
+def _is_hopeless(candidate: Candidate) -> bool:
+    """As written, a scan runs again for each pixel that reads it. That fits any limit, but streaming is far faster."""
+    problem = candidate.problem
+    return sum(candidate.cycles.values()) > _HOPELESS * sum(problem.reference.cycles.values())
 
 
 def _renamed(values: Any, names: Mapping[str, str]) -> dict[str, Any]:

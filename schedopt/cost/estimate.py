@@ -6,10 +6,11 @@ them. Halide's lowered code then corrects how many points each Func computes, ho
 
 import math
 from collections import defaultdict
+from collections.abc import Collection
 
 import numpy as np
 
-from schedopt.analysis.bodies import TooLarge
+from schedopt.analysis.bodies import TooLarge, is_pointwise_reduction
 from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.intervals import Ranges
 from schedopt.analysis.regions import volume
@@ -42,6 +43,8 @@ def estimate_cycles(facts: PipelineFacts, trace: Trace) -> dict[str, float]:
             cycles |= {each: value if math.isfinite(value) else 0.0 for each, value in found.items()}
         except TooLarge:
             cycles[name] = math.inf
+    for name, least in _inlined_scans(facts, trace, inlined, cycles.keys()).items():
+        cycles[name] = max(cycles[name], least)
     whole = {
         each.func: each.bytes
         for each in trace.live_at_peak
@@ -55,6 +58,22 @@ def estimate_cycles(facts: PipelineFacts, trace: Trace) -> dict[str, float]:
     for transfer in trace.gpu.transfers if trace.gpu else ():
         cycles[transfer.name] = cycles.get(transfer.name, 0) + transfer.times * gpu.transfer_cycles(transfer.bytes)
     return cycles
+
+
+def _inlined_scans(facts: PipelineFacts, trace: Trace, inlined: set[str], stored: Collection[str]) -> dict[str, float]:
+    """Returns the least cycles of each stored Func that inlines a scan. Only the lowered code shows all its steps."""
+    graph, least = facts.graph, defaultdict[str, float](float)
+    step = CPU_WEIGHTS.cycles({"scalar_load": 1, "scalar_op": 1, "scalar_store": 1, "iteration": 1})
+    for name in (name for name in graph.order if name in inlined and not is_pointwise_reduction(graph.funcs[name])):
+        readers = [
+            at for at in depth_first([name], lambda at: () if at in stored else graph.consumers[at]) if at in stored
+        ]
+        for reader in () if trace.gpu else readers:
+            lanes = max(inner_loops_of(facts, stage).lanes for stage in _definitions(facts, inlined, reader))
+            is_shared = has_loop(graph, reader, "parallel") or is_inside(graph, reader, "parallel")
+            at_once = lanes * (facts.case.threads if is_shared else 1) * len(readers)
+            least[reader] += trace.points.get(name, 0) * step / at_once
+    return least
 
 
 def _kernel(facts: PipelineFacts, trace: Trace, inlined: set[str], name: str) -> dict[str, float]:

@@ -308,7 +308,7 @@ class Candidate:
 
     def inputs_grown_from(self, other: "Candidate") -> list[str]:
         """Returns the inputs and outputs of which this needs a region that `other` does not."""
-        grown = set()
+        grown = self.lowered.queried - other.lowered.queried
         for case in self.problem.probes:
             before, after = other.lowered.required(case), self.lowered.required(case)
             have = {**before, **case.inputs}

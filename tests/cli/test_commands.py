@@ -72,7 +72,7 @@ def test_optimize_keeps_a_partial_schedule(tmp_path):
 
 
 def test_optimize_prints_the_frontier_and_each_sizes_regret():
-    assert len(data("optimize", "skip_chain", *SMALL, "--frontier", "--moves", "order,recompute")["frontier"]) > 2
+    assert len(data("optimize", "unsharp", *SMALL, "--frontier", "--unscheduled")["frontier"]) > 2
     assert command("optimize", "features", *SMALL, "--size", "40x4000").out.count("regret") == 2
 
 

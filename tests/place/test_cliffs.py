@@ -3,12 +3,16 @@
 import halide as hl
 import numpy as np
 import pytest
+import scipy.linalg
 from support.halide_runs import x, y
 
 import schedopt
-from schedopt.moves.place.decisions import Decisions, Setting
+from schedopt.moves.place.decisions import Decisions, Restrictions, Setting
 from schedopt.moves.place.descent import best_of
 from schedopt.moves.place.grouping import Proposal
+from schedopt.moves.place.move import PlaceMove
+from schedopt.problem.options import Options
+from schedopt.problem.problem import Problem
 
 AVX2 = "x86-64-linux-sse41-avx-avx2-fma"
 F32, U16 = hl.Float(32), hl.UInt(16)
@@ -152,3 +156,51 @@ def test_weights_that_are_packed_along_the_sum_are_reduced_across_lanes(element,
     left, right = (rng.integers(-most - 1, most, shape, element) for shape in ((11, depth), (depth, 45)))
     _held = bound(rows, left), bound(packed, right.reshape(-1, group, 45).transpose(0, 2, 1).copy())
     np.testing.assert_array_equal(plan.pipeline.realize([45, 11]), (left.astype(np.int32) @ right) >> 2)
+
+
+def butterfly_passes(image, passes):
+    """Each pass is a Hadamard transform of four rows at a time, written as eight updates and a scatter."""
+    place, group, last = hl.Var("place"), hl.Var("group"), image
+    for number in range(passes):
+        work, done, r = hl.Func(f"work{number}"), hl.Func(f"done{number}"), hl.RDom([(0, 4), (0, 4)])
+        work[x, place, group] = hl.undef(F32)
+        for at in range(4):
+            work[x, at, group] = last[x, 4 * group + (at & 2)] + (-1) ** at * last[x, 4 * group + (at | 1)]
+        for at in range(4):
+            work[x, 4 + at, group] = work[x, at & 1, group] + (-1) ** (at // 2) * work[x, at | 2, group]
+        done[x, y] = hl.undef(F32)
+        done[x, 4 * r.x + r.y] = work[x, 4 + r.x, r.y]
+        last = done
+    (out := hl.Func("out"))[x, y] = last[x, y]
+    return out.bound(y, 0, 16)
+
+
+def test_many_small_updates_are_computed_where_they_are_used():
+    image = hl.ImageParam(F32, 2, "image")
+    plan = plan_of(butterfly_passes(image, 2), (4000, 16), target="host")
+    graph = plan.candidate.graph
+    readers = {name[:5]: graph.compute_level(name).func[:5] for name in graph.order if name.startswith("work")}
+    assert readers == {"work0": "done0", "work1": "done1"} and not plan.notes
+    for width in (1, 37, 1000):
+        pixels = np.random.default_rng(0).integers(0, 99, (16, width)).astype(np.float32)
+        _held = bound(image, pixels)
+        np.testing.assert_array_equal(plan.pipeline.realize([width, 16]), scipy.linalg.hadamard(16) @ pixels)
+
+
+def test_tiles_whose_buffers_would_fault_are_allocated_once_for_each_task():
+    image, out = hl.ImageParam(F32, 2, "image"), hl.Func("out")
+    source, sums = hl.BoundaryConditions.repeat_edge(image), hl.funcs("a b c d")
+    for number, each in enumerate(sums):
+        each[x, y] = hl.sqrt(source[x + number, y]) + hl.exp(source[x, y + number])
+    down, across = (hl.Func(name) for name in ("down", "across"))
+    down[x, y] = sum(each[x, y + dy] for each in sums[:2] for dy in (-24, 0, 24))
+    across[x, y] = sum(each[x + dx, y + dx] for each in sums[2:] for dx in (-24, 0, 24))
+    out[x, y] = sum(down[x + d, y + d] * across[x - d, y + d] for d in (-9, 0, 9))
+    move = PlaceMove(Problem(out, (4000, 3000), None, None, 2).given, Options())
+    placed = move.balanced((Restrictions(sliding=False),)).result.candidate
+    members = [name for name in placed.nest.stored if name not in placed.graph.outputs]
+    assert {placed.graph.storage_level(name).var for name in members} == {"task"}
+    assert placed.peak < 4 * MIB  # Halide's bound for the hoisted buffers is that of a tile, and not of the image.
+    _held = bound(image, np.random.default_rng(0).random((75, 109), np.float32))
+    size = [1201, 667]
+    np.testing.assert_allclose(placed.snapshot.pipeline().realize(size), out.realize(size), rtol=1e-5)

@@ -67,13 +67,13 @@ def test_inlined_updates_count_once_for_each_stage_that_calls_them():
         for row in range(16):
             step[x, row] = last[x, row] + last[x, 15 - row]
         last = step
-    assert oversized(Snapshot.of(last).graph, 12_000) == "d"
+    assert oversized(Snapshot.of(last).graph, 12_000) == last.name()
 
 
 def test_scans_in_two_directions_run_a_channel_at_a_time_although_the_channels_are_bounded():
     pipeline = EXAMPLES["recursive_blur"].build(scheduled=False).pipeline
     plan = schedopt.optimize_schedule(pipeline, threads=2, target=AVX2, memory_limit="10MiB")
-    assert plan.candidate.graph.compute_level("scanned_columns").var == "c"
+    assert "scanned_columns.compute_at(blurred, c)" in str(plan.schedule)
 
 
 @pytest.mark.parametrize("name", ["attention", "summed_area", "nl_means"])

@@ -68,7 +68,7 @@ def stored_stencil(image):
 
 def stencil(image):
     edge = hl.BoundaryConditions.repeat_edge(image)
-    return [made("out", (x, y), edge[x - 1, y] + edge[x + 1, y])]
+    return [made("out", (x, y), edge[x, y - 1] + edge[x, y + 1])]
 
 
 def swapped_channels(image):

@@ -81,3 +81,15 @@ def test_the_command_profiles_a_saved_schedule_as_json_and_as_a_page(tmp_path, m
     assert list(data["case"]["outputs"].values()) == [[64, 48, 3]]
     page = Path("page.html").read_text(encoding="utf-8").partition('id="time"')[2].partition("</section>")[0]
     assert len(data["funcs"]) > 1 and all(page.count(f'data-func="{func["name"]}"') == 2 for func in data["funcs"])
+
+
+def test_a_register_tile_gets_its_part_of_the_predicted_time():
+    left, right = (hl.ImageParam(hl.Float(32), 2, name) for name in ("left", "right"))
+    (product, out), k = hl.funcs("product out"), hl.RDom([(0, 512)]).x
+    product[x, y] = 0.0
+    product[x, y] += left[k, y] * right[x, k]
+    out[x, y] = hl.max(product[x, y], 0)
+    plan = schedopt.optimize_schedule(out, sizes=(512, 512))
+    slowest, *others = schedopt.profile(plan).funcs
+    assert slowest.name == "product" and "product.compute_at(out, x)" in str(plan.schedule)
+    assert slowest.predicted_seconds > sum(each.predicted_seconds for each in others) > 0

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
+from functools import cached_property
 
 import numpy as np
 
@@ -80,6 +81,12 @@ class Lowered:
             pointer_bytes=4 if is_32_bit(self.target) else 8,
             open_params={self.statement.alias(name) for name in case.params if name in case.assumed and is_specialized},
         )
+
+    @cached_property
+    def queried(self) -> set[str]:
+        """The buffers that a bounds query answers for. An input is left out if Halide folds away its every read."""
+        queries = (node for node in self.statement.root.body if isinstance(node, Block) and _answers_a_query(node))
+        return {self.statement.real(_buffer_named_in(query.header)) for query in queries}
 
     def required(self, case: Case) -> dict[str, Box]:
         """The region of each input and output that the pipeline would name in answer to a bounds query."""

@@ -27,7 +27,12 @@ class Restrictions:
     most_block_points: int | None = None  # of one iteration of a CPU's innermost loops, which no tile can be less than
     hoisting: bool = True
     fusing_loops: bool = True
+    bands: bool = True  # of tiles, to which their storage is hoisted
     rewinding: bool = True  # of a strip's loop, to warm windows up; other Funcs in it may then read earlier rows
+
+    @property
+    def has_bands(self) -> bool:
+        return self.bands and self.hoisting
 
     @property
     def shifts_strips(self) -> bool:
@@ -79,7 +84,7 @@ class Tiling(msgspec.Struct, frozen=True, tag=True):
     sizes: tuple[tuple[str, int], ...] = ()  # of the Vars that are split into tiles
     row: str | None = None  # the Var that windows slide along
     parallel: bool = False
-    tasks: int = 0  # If it is not 0, the tiles are dealt into so many tasks, and each allocates the members once.
+    tasks: int = 0  # If it is not 0, the tiles lie in so many bands, and each allocates the members once.
 
     def __str__(self) -> str:
         sizes, rows = [size for _, size in self.sizes if size > 1], dict(self.sizes).get(self.row or "")
@@ -116,6 +121,11 @@ class Decisions:
     def roots(self) -> dict[str, None]:
         """The Funcs that are stored whole, producers first. Each is the output of a group."""
         return {name: None for name, decision in self.funcs if decision.state is State.ROOT}
+
+    @cached_property
+    def has_bands(self) -> bool:
+        tilings = (tiling for _, group in self.groups for tiling in group.tilings)
+        return self.setting.restrictions.has_bands and any(isinstance(each, Tiling) and each.tasks for each in tilings)
 
     def changing(self, changes: Mapping[str, FuncDecision]) -> "Decisions":
         """Returns these with other decisions for some Funcs, and with the loops open again."""

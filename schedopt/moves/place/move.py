@@ -40,6 +40,7 @@ _NARROW_BLOCKS = (16, 8, 4, 1)
 _LEAST_TIGHTENING = 0.1
 _MOST_EXCESS = 1.1  # of the lowered peak over the search's own estimate
 _GROSS_EXCESS = 2.0
+_MOST_SLOWING = 1.4  # of the time that is estimated from the lowered code, over the search's own
 _NEGLIGIBLE_BYTES = 128 << 10
 _WORTH_SLICING = 2 << 20
 
@@ -153,9 +154,10 @@ class PlaceMove:
         except RejectedPlan:
             best = self.attempt(decisions := decisions.restricted(hoisting=False))
         has_register_tile = any(item.name == "bound_storage" for item in best.result.candidate.directives)
-        for cause in _INFLATING:
-            # A register tile is allowed more, since a guard inside its reduction can halve its speed.
-            most_excess = _GROSS_EXCESS if cause != "hoisting" and has_register_tile else _MOST_EXCESS
+        # A register tile is allowed more, since a guard inside its reduction can halve its speed. So can page faults.
+        may_inflate = has_register_tile and best.cycles <= _MOST_SLOWING * proposal.cycles
+        for cause in () if decisions.has_bands else _INFLATING:  # Without its bands, a plan needs other tiles.
+            most_excess = _GROSS_EXCESS if cause != "hoisting" and may_inflate else _MOST_EXCESS
             allowed = min(most_excess * proposal.peak + _NEGLIGIBLE_BYTES, limit or math.inf)
             if best.peak > max(allowed, _MOST_EXCESS * proposal.peak):
                 with contextlib.suppress(RejectedPlan):
@@ -171,11 +173,13 @@ class PlaceMove:
             except RejectedPlan as error:
                 rejection = str(error)
                 continue
-            slides = any(item.name == "store_at" for item in shot.result.result.candidate.directives)
-            if slides and shot.measured > _GROSS_EXCESS * shot.predicted + _NEGLIGIBLE_BYTES:
-                with contextlib.suppress(RejectedPlan):  # Halide may have failed to slide or to fold a window.
-                    other = self._checked(replace(restrictions, sliding=False), limit)
-                    shot = shot if best_of([shot.result, other.result], limit) is shot.result else other
+            # Halide may have failed to slide or to fold a window, or to bound what is hoisted.
+            for choice, name in (("sliding", "store_at"), ("bands", "hoist_storage")):
+                is_used = any(item.name == name for item in shot.result.result.candidate.directives)
+                if is_used and shot.measured > _GROSS_EXCESS * shot.predicted + _NEGLIGIBLE_BYTES:
+                    with contextlib.suppress(RejectedPlan):
+                        other = self._checked(replace(restrictions, **{choice: False}), limit)
+                        shot = shot if best_of([shot.result, other.result], limit) is shot.result else other
             return shot
         fallback = self._start if self._problem.is_author_scheduled else self._problem.reference
         unplaced = Attempt(ordered(fallback, self._options.effort, self._options.locality))

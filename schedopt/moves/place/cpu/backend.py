@@ -36,6 +36,7 @@ class _Grid(NamedTuple):
     ranges: Ranges  # of a tile in the middle
     tiles: End
     tasks: End
+    longest: End  # the most tiles along one Var, other than that of the vectors
 
 
 class _Way(NamedTuple):
@@ -79,7 +80,7 @@ class CpuBackend:
         output, *members = group.stages
         cost, costs, threads = group.stages[output][stage], self.costs, self._machine.threads
         is_pure = len(group.stages[output]) == 1
-        may_hoist = self._restrictions.hoisting and is_pure
+        may_hoist = self._restrictions.has_bands and is_pure
         if isinstance(decided, Tiling):
             grid = self._grid(output, stage, cost, [dict(decided.sizes)], [decided.row] if decided.row else [])
             rows, sharings = [decided.row], [decided.parallel]
@@ -104,14 +105,18 @@ class CpuBackend:
             work = tile.cycles + (grid.rows[row] * len(windows) * costs.weights.sliding_step if row else 0)
             faults = costs.page_faults(tile, held, live)
             total = (work + costs.scratch(tile, live) + faults) * grid.tiles
-            for parallel in () if decided and few_tasks else sharings:
+            for parallel in () if decided and few_tasks and not row else sharings:
                 cycles = costs.on_the_clock(total, grid.tasks if parallel else None)
                 ways.append(_Way(row, parallel, 0 * ones, ones * cycles, live * copies[parallel]))
-            if few_tasks and (decided or np.any(faults)):
+            if few_tasks and not row and (decided or np.any(faults)):
                 # Hoisted buffers fault their pages in once for each task, but none of them is freed early.
-                live, parallel, needless = sum(held), sharings[-1], 0 if decided else np.where(faults, 0, math.inf)
+                live, parallel, needless = (
+                    sum(held),
+                    sharings[-1],
+                    0 if decided else np.where(faults * (grid.longest > 1), 0, math.inf),
+                )
                 total, faults = (work + costs.scratch(tile, live)) * grid.tiles, costs.page_faults(tile, held, live)
-                made = [np.ceil(grid.tasks / np.ceil(grid.tasks / tasks)) for tasks in few_tasks]
+                made = [np.ceil(grid.longest / np.ceil(grid.longest / tasks)) for tasks in few_tasks]
                 prices = [ones * costs.on_the_clock(total + n * faults, n if parallel else None) for n in made]
                 tasks = np.take(few_tasks, np.argmin(prices, 0))
                 ways.append(_Way(row, parallel, tasks, np.min(prices, 0) + needless, live * copies[parallel]))
@@ -139,7 +144,11 @@ class CpuBackend:
         )
         tasks = math.prod((counts[var] for var in facts.graph.funcs[output].args if var in counts), start=np.ones(1))
         steps = {row: sizes[row] / block.get(row, 1) for row in rows}
-        return _Grid(shapes, steps, centred(facts.regions.whole[output].loops[stage], split), tiles, tasks)
+        ranges = centred(facts.regions.whole[output].loops[stage], split)
+        longest = np.max(
+            [count for var, count in counts.items() if var != cost.loops.vector] or [np.ones(len(shapes))], 0
+        )
+        return _Grid(shapes, steps, ranges, tiles, tasks, longest)
 
     def _shapes(self, output: str, stage: int, cost: StageCost, feeds: bool) -> tuple[list[dict[str, int]], list[str]]:
         """Returns the tile sizes to try, and the Vars that windows may slide along. A Var left out is not split.

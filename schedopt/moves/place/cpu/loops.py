@@ -1,6 +1,6 @@
 """Writes the loops of one stage on a CPU. From the outside in, they are:
 
-parallel tile:              # the outermost loops over tiles, fused until there are enough tasks, or split into a few
+parallel tile:              # the outermost loops over tiles, fused until there are enough tasks; or a few bands
     for each further tile:  # Members are computed at the innermost of these, called `tile`.
         for row:            # the Var that windows slide along, then the other Vars
             for x:          # the vectorized Var, a block at a time
@@ -27,10 +27,11 @@ class TileLoops(NamedTuple):
     capped: Formula | None = None  # the size of its tiles, where the image may be smaller than one
     threads: int = 1
     holds_members: bool = False
+    holds_butterflies: bool = False  # They are computed at an RVar's loop, so the lanes must lie inside that.
     parallel_rows: bool = False  # for a stage that has no tiles, whether its outermost loop is parallel
     is_allocated: bool = False  # whether Halide works out the size of the buffer from these loops
     fuses: bool = True  # whether several loops over tiles may be fused into the parallel one
-    tasks: int = 0  # If it is not 0, the outermost loop has so many steps, and is the one that `task_loop` names.
+    tasks: int = 0  # If it is not 0, so many bands of tiles are the outermost loop, which `task_loop` names.
 
 
 def task_loop(stage: StageLoops) -> str:
@@ -64,12 +65,13 @@ def write_loops(
     # Blocks are split off before tiles. The last block can then shift into the tile before it, and the last tile's loop
     # ends with the image. Otherwise that loop would run on, with every lane masked off.
     # Around a register tile, Halide can peel the guards off only if the tiles are split first.
-    for var in () if partitions_blocks else filter(sizes.__contains__, block):
+    # It bounds hoisted storage by the size of a tile only if the splits go from the outside in.
+    for var in () if partitions_blocks or tiles.tasks else filter(sizes.__contains__, block):
         split_block(var)
         sizes[var] //= block[var]
-    outer, shared = _split_tiles(stage, sizes, tiles, vector)
+    outer, shared = (_split_bands if tiles.tasks else _split_tiles)(stage, sizes, tiles, vector)
     for var in block:
-        if var not in inner and (var != vector or loops.joins_channels):
+        if var not in inner and (var != vector or loops.joins_channels or tiles.holds_butterflies):
             split_block(var)
 
     vectors = [vector] if vector and not loops.reduces_across_lanes else []
@@ -95,10 +97,6 @@ def write_loops(
         fused = stage.fresh("", "tile" if len(outer) == 2 else f"tasks{left if left > 1 else ''}")
         stage.add("fuse", outer[-2], outer[-1], fused)
         outer[-2:] = [fused]
-    if tiles.tasks:
-        count = math.prod(map(tiles.counts.__getitem__, shared)) if shared else max(tiles.counts.values())
-        stage.add("split", outer[-1], task_loop(stage), outer[-1], -(-count // tiles.tasks), GUARD)
-        outer.append(task_loop(stage))
     if shared or (tiles.parallel_rows and rest and vectors):
         stage.add("parallel", outer[-1] if shared else stage.names[rest[-1]])
     # Partitioning copies all that a loop holds, and pays only in the innermost one.
@@ -109,6 +107,19 @@ def write_loops(
     if kept_whole := [*kept_whole, *outer]:
         stage.add("never_partition", *kept_whole)
     return outer[0] if outer else ""
+
+
+def _split_bands(
+    stage: StageLoops, sizes: Mapping[str, int], tiles: TileLoops, vector: str | None
+) -> tuple[list[str], list[str]]:
+    """Does what `_split_tiles` does, inside a few bands along the Var that has the most tiles.
+
+    Halide loses the bounds of a tile if that is the Var of the vectors.
+    """
+    var = max(reversed(list(sizes)), key=lambda var: (var != vector, tiles.counts[var]))
+    band, _ = stage.split(var, task_loop(stage), None, sizes[var] * -(-tiles.counts[var] // tiles.tasks))
+    outer, _ = _split_tiles(stage, sizes, tiles._replace(threads=1), vector)
+    return [*outer, band], [var] * (tiles.threads > 1)
 
 
 def _split_tiles(

@@ -14,6 +14,7 @@ from schedopt.cost.tile import CpuCosts, GroupLoops, centred
 from schedopt.ir.graph import Func
 from schedopt.moves.place.backend import Fusion, Written
 from schedopt.moves.place.cpu.accumulators import Accumulator, accumulators, outer_reductions
+from schedopt.moves.place.cpu.butterflies import Butterfly, butterflies, with_butterflies
 from schedopt.moves.place.cpu.inner_loops import InnerLoopChooser, definitions
 from schedopt.moves.place.cpu.loops import TileLoops, task_loop, write_loops
 from schedopt.moves.place.cpu.selectors import selecting_rvars
@@ -81,6 +82,7 @@ class GroupWriter:
         self._facts, self._tails, self._costs, self._fusion = facts, chooser.tails, costs, fusion
         self.loops, self._labels, self.written = chooser.of(fusion, decided), labels, Written()
         self._tilings = [tiling for tiling in decided.tilings if isinstance(tiling, Tiling)]
+        self._butterflies: dict[str, Butterfly] = {}
         self.stored_as = {name: labels[name] for name in fusion.funcs}
         for name in filter(fusion.wrapped.__contains__, fusion.funcs):
             wrapper = made.named(Directive(labels[name], "in_"))
@@ -95,6 +97,7 @@ class GroupWriter:
         if output in self._fusion.wrapped or not facts.is_stored_as_given(output):
             self._add([Directive(label, "compute_root")])
         self._storage(output, label)
+        self._find_butterflies()
         tile_loop, regions, tilings = "", dict[str, Sequence[Ranges]](), list[_Tiles]()
         for stage, tiling in zip(definitions(facts, self._fusion, output), self._tilings, strict=True):
             ranges = centred(facts.regions.whole[output].loops[stage.number], dict(tiling.sizes))
@@ -102,17 +105,50 @@ class GroupWriter:
             for name, computed in tile.computed.items():
                 regions.setdefault(name, computed.loops)
             slid = sliding_members(facts, self._tails.restrictions, self.loops, tiling.row)
-            tasks = tiling.tasks if tile.computed and self._tails.restrictions.hoisting else 0
+            tasks = tiling.tasks if tile.computed and not slid and self._tails.restrictions.has_bands else 0
             sizes = dict(tiling.sizes)
             tilings.append(_Tiles(sizes, tiling.row, slid, tiling.parallel, tile.computed, str(tiling), tasks))
             found = self._output_stage(stage, tilings[-1], tile.cycles, ranges)
             tile_loop = tile_loop or (found if tile.computed else "")
         for name in self._fusion.members:
-            self._place(name, next((each for each in tilings if name in each.members), None), tile_loop)
+            if name in self._butterflies and name in regions:
+                self._place_butterfly(name)
+            else:
+                self._place(name, next((each for each in tilings if name in each.members), None), tile_loop)
             self.member(name, regions.get(name))
         if len(tilings) == 1 and self._tails.restrictions.helper_funcs:
             self._share_loops(tilings[0])
         return self.written
+
+    def _find_butterflies(self) -> None:
+        """Windows, and RVars that are split into tiles, have loops of their own."""
+        facts, restrictions, output = self._facts, self._tails.restrictions, self._fusion.output
+        excluded = {
+            name for each in self._tilings for name in sliding_members(facts, restrictions, self.loops, each.row)
+        }
+        if any(var not in facts.graph.funcs[output].args for each in self._tilings for var, _ in each.sizes):
+            excluded.add(output)
+        if restrictions.helper_funcs:
+            self._butterflies = butterflies(facts, self._fusion, self.loops, excluded)
+            self.loops = with_butterflies(self.loops, self._butterflies)
+
+    def _place_butterfly(self, name: str) -> None:
+        (reader, number, unrolled, vector), funcs = self._butterflies[name], self._facts.graph.funcs
+        label, loops = self.stored_as[name], self.loops.stages[reader][number].loops
+        stage = StageLoops(funcs[reader], number, self.stored_as[reader])
+        level = stage.names[[*stage.rvars, loops.vector or ""][len(unrolled)]]
+        self._add([Directive(label, "compute_at", (self.stored_as[reader], level))])
+        self._add([Directive(label, "bound_storage", (arg_label(funcs[name], vector), loops.lanes))])
+        self.written.reasons[label] = f"its updates stay in registers for each vector of {self.stored_as[reader]}"
+
+    def _butterflies_round_up(self, reader: Definition) -> bool:
+        """They are computed for all of a loop that is rounded up, so they must be able to bear that."""
+        return all(
+            self._tails.can_round_up(stage, {each.vector: 1})
+            for name, each in self._butterflies.items()
+            if each[:2] == reader[:2]
+            for stage in definitions(self._facts, self._fusion, name)
+        )
 
     def _share_loops(self, tiling: _Tiles) -> None:
         facts, stage = self._facts, definitions(self._facts, self._fusion, self._fusion.output)[0]
@@ -149,7 +185,7 @@ class GroupWriter:
         self._storage(name, self.stored_as[name])
         for at, stage in enumerate(definitions(self._facts, self._fusion, name)):
             cost = self.loops.stages[name][at]
-            tail = self._tails.choose(stage, cost.loops)
+            tail = self._tails.choose(stage, cost.loops, may_round_up=self._butterflies_round_up(stage))
             if tail.strategy == SHIFT_INWARDS and not (regions and _holds_a_block(regions[at], cost.loops)):
                 tail = Tail()
             self._stage(stage, cost, TileLoops(parallel_rows=parallel), tail)
@@ -162,6 +198,7 @@ class GroupWriter:
         tail = self._tails.choose(
             stage, cost.loops, may_round_up=not tiling.members and not self._has_accumulators(stage, cost)
         )
+        tail = Tail() if tiling.tasks else tail  # Its blocks are split off inside guarded tiles.
         if tail.conditions and not outer_reductions(cost.body):  # The tail of a reduction is always costly.
             var = cost.loops.vector or next(iter(block))
             whole_rows = tile_cycles * extents[var] / lengths([ranges[var]])[0]
@@ -202,6 +239,9 @@ class GroupWriter:
             if cost.loops.reduces_across_lanes
             else self._unrolled_rvars(stage, stage.name, number, cost.loops)
         )
+        if held := [each for each in self._butterflies.values() if each[:2] == stage[:2]]:
+            rvars = list(dict.fromkeys([*rvars, *(var for each in held for var in each.unrolled)]))
+            tiles = tiles._replace(holds_butterflies=True)
         constant, steps = facts.constant[stage.name], 0 if rvars else self._scalar_steps(stage, cost)
 
         def write(branch: Specialization | None, loops: InnerLoops, strategy: str, partitions: bool = False) -> str:
@@ -349,11 +389,9 @@ class GroupWriter:
                     folded = arg_label(func, func.args[window.dim])
                     self._add([Directive(label, "fold_storage", (folded, window.folded_rows))])
                 reason = f"a window of {window.rows} rows slides along {level} in each {tiling.name} of {output}"
-            elif (
-                self._tails.restrictions.hoisting and not tiling.tasks
-            ):  # Halide would allocate it again for each step.
+            elif self._tails.restrictions.hoisting:  # Halide would allocate it again for each step.
                 self._add([Directive(label, "hoist_storage", (output, tile_loop))])
-        if tiling.tasks:
+        elif tiling.tasks:
             task = task_loop(StageLoops(self._facts.graph.funcs[self._fusion.output], 0, output))
             self._add([Directive(label, "hoist_storage", (output, task))])
         self._add([Directive(label, "compute_at", (output, level))])
