@@ -28,6 +28,7 @@ from schedopt_pipelines import EXAMPLES
 RIVALS = ("adams2019", "mullapudi2016")
 SCHEDULES = ("given", "root", *RIVALS, "reordered", "auto")
 STENCILS = ("blur", "unsharp", "harris", "features", "stencil_chain")
+STENCIL_BARS = {"time / the faster's": 0.75, "peak / the faster's": 0.7}  # when only those are run
 SCHEDULING_TIMEOUT, RUNNING_TIMEOUT = 600, 90
 RUNS = 15
 
@@ -141,7 +142,8 @@ def against_rivals(results: Mapping[str, Result]) -> Iterator[str]:
         means = {what: geometric_mean(column) for what, column in ratios.items()}
         lines.append(["**geometric mean**", "", *(f"**{mean:.2f}**" for mean in means.values()), "", ""])
         lines.append(["losses", "", *(sum(ratio > 1 for ratio in column) for column in ratios.values()), "", ""])
-        yield from (f"geometric mean of {what}" for what, mean in means.items() if mean > 1)
+        bars = STENCIL_BARS if set(results) <= set(STENCILS) else {}
+        yield from (f"geometric mean of {what}" for what, mean in means.items() if mean > bars.get(what, 1))
     print_table(["auto", "faster rival", *ratios, "search, s", "compile / Mullapudi2016's"], lines)
 
 

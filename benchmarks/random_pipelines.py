@@ -98,6 +98,8 @@ class Trial:
             with counting_heap() as heap:
                 actual = self._realize(plan.pipeline, box)
         except hl.HalideError as error:
+            if expected is None and box is not self._planned and "Output buffer" in str(error):
+                return None  # A constraint rules this region out, which a run as written would have shown.
             return "larger input" if "is accessed at" in str(error) else "crash", f"at {box}: {error}"
         if fault := _difference(f"at {box}", expected or actual, actual):
             return fault

@@ -14,6 +14,7 @@ from schedopt.ir.graph import INLINE
 from schedopt.moves.attempt import Attempt
 from schedopt.moves.order.move import ordered
 from schedopt.moves.place.backend import Written
+from schedopt.moves.place.cpu.loops import BAND
 from schedopt.moves.place.cpu.rfactor import factored, useful_factorings
 from schedopt.moves.place.cpu.slices import divides_into_slices
 from schedopt.moves.place.decisions import Decisions, Restrictions, Setting
@@ -174,8 +175,8 @@ class PlaceMove:
                 rejection = str(error)
                 continue
             # Halide may have failed to slide or to fold a window, or to bound what is hoisted.
-            for choice, name in (("sliding", "store_at"), ("bands", "hoist_storage")):
-                is_used = any(item.name == name for item in shot.result.result.candidate.directives)
+            for choice, is_made_by in (("sliding", _slides), ("bands", _hoists_to_a_band)):
+                is_used = any(map(is_made_by, shot.result.result.candidate.directives))
                 if is_used and shot.measured > _GROSS_EXCESS * shot.predicted + _NEGLIGIBLE_BYTES:
                     with contextlib.suppress(RejectedPlan):
                         other = self._checked(replace(restrictions, **{choice: False}), limit)
@@ -184,6 +185,14 @@ class PlaceMove:
         fallback = self._start if self._problem.is_author_scheduled else self._problem.reference
         unplaced = Attempt(ordered(fallback, self._options.effort, self._options.locality))
         return Shot(unplaced.noting(f"no Func was moved: {rejection}"), math.inf, unplaced.peak)
+
+
+def _slides(item: Directive) -> bool:
+    return item.name == "store_at"
+
+
+def _hoists_to_a_band(item: Directive) -> bool:
+    return item.name == "hoist_storage" and str(item.args[-1]).startswith(BAND)
 
 
 def _host_notes(written: Written) -> tuple[str, ...]:

@@ -16,6 +16,7 @@ from schedopt.cost.stage import InnerLoops
 from schedopt.schedule.formula import Formula
 from schedopt.schedule.stage_loops import GUARD, SHIFT_INWARDS, StageLoops
 
+BAND = "task"  # the loop over bands of tiles
 _TASKS_PER_THREAD = 8
 
 
@@ -35,7 +36,7 @@ class TileLoops(NamedTuple):
 
 
 def task_loop(stage: StageLoops) -> str:
-    return stage.fresh("", "task")
+    return stage.fresh("", BAND)
 
 
 def write_loops(
