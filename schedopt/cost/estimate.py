@@ -4,6 +4,7 @@ It reads the schedule into the groups, inner loops and tiles that the search its
 them. Halide's lowered code then corrects how many points each Func computes, how often, and in how many bytes.
 """
 
+import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Collection
@@ -43,7 +44,7 @@ def estimate_cycles(facts: PipelineFacts, trace: Trace) -> dict[str, float]:
             cycles |= {each: value if math.isfinite(value) else 0.0 for each, value in found.items()}
         except TooLarge:
             cycles[name] = math.inf
-    for name, least in _inlined_scans(facts, trace, inlined, cycles.keys()).items():
+    for name, least in _inlined_regions(facts, trace, inlined, cycles.keys()).items():
         cycles[name] = max(cycles[name], least)
     whole = {
         each.func: each.bytes
@@ -60,19 +61,28 @@ def estimate_cycles(facts: PipelineFacts, trace: Trace) -> dict[str, float]:
     return cycles
 
 
-def _inlined_scans(facts: PipelineFacts, trace: Trace, inlined: set[str], stored: Collection[str]) -> dict[str, float]:
-    """Returns the least cycles of each stored Func that inlines a scan. Only the lowered code shows all its steps."""
+def _inlined_regions(
+    facts: PipelineFacts, trace: Trace, inlined: set[str], stored: Collection[str]
+) -> dict[str, float]:
+    """Returns the least cycles of each stored Func that inlines a scan, or a reduction that it reads at several places.
+
+    Halide computes a whole region of those for each point, and only the lowered code shows how large it is.
+    """
     graph, least = facts.graph, defaultdict[str, float](float)
     step = CPU_WEIGHTS.cycles({"scalar_load": 1, "scalar_op": 1, "scalar_store": 1, "iteration": 1})
-    for name in (name for name in graph.order if name in inlined and not is_pointwise_reduction(graph.funcs[name])):
+    for name in (name for name in graph.order if name in inlined and len(graph.funcs[name].stages) > 1):
         readers = [
             at for at in depth_first([name], lambda at: () if at in stored else graph.consumers[at]) if at in stored
         ]
         for reader in () if trace.gpu else readers:
-            lanes = max(inner_loops_of(facts, stage).lanes for stage in _definitions(facts, inlined, reader))
-            is_shared = has_loop(graph, reader, "parallel") or is_inside(graph, reader, "parallel")
-            at_once = lanes * (facts.case.threads if is_shared else 1) * len(readers)
-            least[reader] += trace.points.get(name, 0) * step / at_once
+            stages = _definitions(facts, inlined, reader)
+            with contextlib.suppress(TooLarge):
+                is_scattered = any(facts.bodies.of(*stage).has_scattered_reduction for stage in stages)
+                if is_scattered or not is_pointwise_reduction(graph.funcs[name]):
+                    lanes = max(inner_loops_of(facts, stage).lanes for stage in stages)
+                    is_shared = has_loop(graph, reader, "parallel") or is_inside(graph, reader, "parallel")
+                    at_once = lanes * (facts.case.threads if is_shared else 1) * len(readers)
+                    least[reader] += trace.points.get(name, 0) * step / at_once
     return least
 
 

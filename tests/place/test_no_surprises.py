@@ -82,3 +82,14 @@ def test_no_limit_finds_a_clearly_faster_plan_than_having_none(name):
     free = schedopt.optimize_schedule(pipeline, threads=2, target=AVX2)
     fitted = schedopt.optimize_schedule(pipeline, threads=2, target=AVX2, memory_limit=free.after.peak_bytes * 2 // 3)
     assert fitted.time_ratio > 0.95 * free.time_ratio
+
+
+def test_a_reduction_that_is_inlined_at_places_far_apart_is_stored():
+    """For each pixel, Halide would compute the sums of the whole box that holds both places."""
+    source, (total, out), r = hl.ImageParam(hl.Float(32), 2, "source"), hl.funcs("total out"), hl.RDom([(0, 5)])
+    total[x, y] = 0.0
+    total[x, y] += source[x + r.x, y]
+    out[x, y] = total[x, y] + total[x + 100, y + 100]
+    plan = schedopt.optimize_schedule(out.parallel(y), sizes=(500, 500), threads=2, moves=EVERY_MOVE)
+    assert plan.candidate.traces[0].points[total.name()] < 20 * 500 * 500
+    assert plan.time_ratio < 0.01
