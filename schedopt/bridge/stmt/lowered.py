@@ -83,10 +83,13 @@ class Lowered:
         )
 
     @cached_property
+    def _queries(self) -> list[Block]:
+        return [node for node in self.statement.root.body if isinstance(node, Block) and _answers_a_query(node)]
+
+    @cached_property
     def queried(self) -> set[str]:
         """The buffers that a bounds query answers for. An input is left out if Halide folds away its every read."""
-        queries = (node for node in self.statement.root.body if isinstance(node, Block) and _answers_a_query(node))
-        return {self.statement.real(_buffer_named_in(query.header)) for query in queries}
+        return {self.statement.real(_buffer_named_in(query.header)) for query in self._queries}
 
     def required(self, case: Case) -> dict[str, Box]:
         """The region of each input and output that the pipeline would name in answer to a bounds query."""
@@ -96,8 +99,7 @@ class Lowered:
     @np.errstate(all="ignore")
     def required_arrays(self, case: Case) -> dict[str, list[tuple[Value, Value]]]:
         """Does what `required` does, for a case whose numbers may be arrays."""
-        nodes = self.statement.root.body
-        queries = [node for node in nodes if isinstance(node, Block) and _answers_a_query(node)]
+        nodes, queries = self.statement.root.body, self._queries
         preamble = Block("plain", body=nodes[: nodes.index(queries[-1])] if queries else [])
         scope = Simulation(Circumstances(externs=self._externs)).run(preamble, self.scope(case))
         regions = {}

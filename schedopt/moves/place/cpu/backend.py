@@ -92,7 +92,7 @@ class CpuBackend:
                 self._grids[key] = self._grid(output, stage, cost, *self._shapes(output, stage, cost, feeds))
             grid, can_slide = self._grids[key], self._restrictions.sliding and feeds and is_pure
             rows, sharings = [None, *(grid.rows if can_slide else ())], [False, True] if threads > 1 else [False]
-            few_tasks = [threads * each for each in _TASKS_PER_THREAD] if may_hoist and _is_affine(group) else []
+            few_tasks = [threads * each for each in _TASKS_PER_THREAD] if may_hoist else []
         tile, shapes, ones = self.costs.tile(group, stage, grid.ranges), grid.shapes, np.ones(len(grid.shapes))
         copies = {False: ones, True: ones * np.minimum(grid.tasks, threads)}
         ways: list[_Way] = []
@@ -108,13 +108,10 @@ class CpuBackend:
             for parallel in () if decided and few_tasks and not row else sharings:
                 cycles = costs.on_the_clock(total, grid.tasks if parallel else None)
                 ways.append(_Way(row, parallel, 0 * ones, ones * cycles, live * copies[parallel]))
-            if few_tasks and not row and (decided or np.any(faults)):
+            if few_tasks and not row and (decided or (np.any(faults) and _is_affine(group))):
+                needless = 0 if decided else np.where(faults * (grid.longest > 1), 0, math.inf)
                 # Hoisted buffers fault their pages in once for each task, but none of them is freed early.
-                live, parallel, needless = (
-                    sum(held),
-                    sharings[-1],
-                    0 if decided else np.where(faults * (grid.longest > 1), 0, math.inf),
-                )
+                live, parallel = sum(held), sharings[-1]
                 total, faults = (work + costs.scratch(tile, live)) * grid.tiles, costs.page_faults(tile, held, live)
                 made = [np.ceil(grid.longest / np.ceil(grid.longest / tasks)) for tasks in few_tasks]
                 prices = [ones * costs.on_the_clock(total + n * faults, n if parallel else None) for n in made]

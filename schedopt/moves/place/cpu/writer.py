@@ -123,14 +123,19 @@ class GroupWriter:
     def _find_butterflies(self) -> None:
         """Windows, and RVars that are split into tiles, have loops of their own."""
         facts, restrictions, output = self._facts, self._tails.restrictions, self._fusion.output
+        if not restrictions.helper_funcs:
+            return
         excluded = {
             name for each in self._tilings for name in sliding_members(facts, restrictions, self.loops, each.row)
         }
         if any(var not in facts.graph.funcs[output].args for each in self._tilings for var, _ in each.sizes):
             excluded.add(output)
-        if restrictions.helper_funcs:
-            self._butterflies = butterflies(facts, self._fusion, self.loops, excluded)
-            self.loops = with_butterflies(self.loops, self._butterflies)
+        self._butterflies = butterflies(facts, self._fusion, self.loops, excluded)
+        self.loops = with_butterflies(self.loops, self._butterflies)
+
+    def _butterflies_in(self, stage: Definition) -> dict[str, Butterfly]:
+        place = stage.name, stage.number
+        return {name: each for name, each in self._butterflies.items() if (each.reader, each.stage) == place}
 
     def _place_butterfly(self, name: str) -> None:
         (reader, number, unrolled, vector), funcs = self._butterflies[name], self._facts.graph.funcs
@@ -145,8 +150,7 @@ class GroupWriter:
         """They are computed for all of a loop that is rounded up, so they must be able to bear that."""
         return all(
             self._tails.can_round_up(stage, {each.vector: 1})
-            for name, each in self._butterflies.items()
-            if each[:2] == reader[:2]
+            for name, each in self._butterflies_in(reader).items()
             for stage in definitions(self._facts, self._fusion, name)
         )
 
@@ -239,7 +243,7 @@ class GroupWriter:
             if cost.loops.reduces_across_lanes
             else self._unrolled_rvars(stage, stage.name, number, cost.loops)
         )
-        if held := [each for each in self._butterflies.values() if each[:2] == stage[:2]]:
+        if held := self._butterflies_in(stage).values():
             rvars = list(dict.fromkeys([*rvars, *(var for each in held for var in each.unrolled)]))
             tiles = tiles._replace(holds_butterflies=True)
         constant, steps = facts.constant[stage.name], 0 if rvars else self._scalar_steps(stage, cost)
