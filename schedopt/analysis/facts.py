@@ -8,11 +8,11 @@ from functools import cached_property
 from schedopt.analysis.bodies import Bodies, Body, wrapper_of
 from schedopt.analysis.extents import LeastExtents
 from schedopt.analysis.fast_paths import FastPath
+from schedopt.analysis.growth import Growth
 from schedopt.analysis.hazards import Hazards
-from schedopt.analysis.intervals import EVERYTHING, Intervals
+from schedopt.analysis.intervals import Intervals
 from schedopt.analysis.regions import Regions, constant_vars, lengths
 from schedopt.analysis.strides import Condition
-from schedopt.analysis.terms import Term
 from schedopt.ir.case import Case, dense_strides, extents
 from schedopt.ir.constraints import Constraints
 from schedopt.ir.graph import INLINE, Func, Graph
@@ -37,7 +37,7 @@ class PipelineFacts:
         self.hazards, self.fast_paths = hazards, fast_paths
         self.unsliced, self.slices = self, 1  # See `one_slice`.
         self.graph, self.case, self.target, self.constraints = graph, case, target, constraints
-        self.bodies, self._can_grow = Bodies(graph), dict[tuple[str, str], bool]()
+        self.bodies = Bodies(graph)
         self.regions = Regions(self.bodies, case)
         self.rank = {name: index for index, name in enumerate(graph.order)}
         self.trips = _Trips(self.bodies, self.regions.intervals)
@@ -109,6 +109,10 @@ class PipelineFacts:
     def least_extents(self) -> LeastExtents:
         return LeastExtents(self.bodies, self.regions, self.fixed)
 
+    @cached_property
+    def growth(self) -> Growth:
+        return Growth(self.bodies, self.case, lambda name, dim: bool(self.unless_fixed(name, "min", dim)))
+
     def unless_fixed(self, name: str, field: str, dim: int) -> list[Condition]:
         """Returns the condition that a field of an input or output is as planned, unless it always is."""
         buffer = self.graph.buffers_of(name)[0] if name in self.graph.outputs else name
@@ -150,52 +154,6 @@ class PipelineFacts:
         stages = range(1 if wrapped else len(self.graph.funcs[name].stages))
         return [self.bodies.of(name, stage, inlined, wrapped) for stage in stages]
 
-    def can_round_up(self, body: Body, variables: Collection[str]) -> bool:
-        """Returns whether computing past the end of the region, along `variables`, reads no more of any input.
-
-        Halide enlarges the allocations of Funcs for such reads, but an input is only as large as the caller makes it.
-        """
-        for term in body.terms:
-            if term.op == "effect" or term.name in ("require", "unsafe_promise_clamped"):
-                return False
-            if term.op not in ("func", "image") or term.vars.isdisjoint(variables):
-                continue
-            if term.name in self.graph.outputs or any(index.reads for index in term.args):
-                return False
-            if term.op == "image" and not all(self._stays_inside(term, probe, variables) for probe in self._probes):
-                return False
-        return True
-
-    def can_grow(self, name: str, var: str) -> bool:
-        """Returns whether a Func can be asked for more along `var`, at either end, with no need for a larger input."""
-        if (name, var) not in self._can_grow:
-            func = self.graph.funcs[name]
-            self._can_grow[name, var] = True  # An update may read the Func itself.
-            is_held = name in self.graph.outputs or func.extern or any(bound.var == var for bound in func.bounds)
-            inlined = self.bodies.inlined_in(name, self._aliases)  # A boundary condition may clamp a call to one.
-            terms = (term for body in self.stage_bodies(name, inlined) for term in body.terms)
-            self._can_grow[name, var] = not is_held and all(self._follows_growth(term, var) for term in terms)
-        return self._can_grow[name, var]
-
-    @cached_property
-    def _aliases(self) -> set[str]:
-        """The Funcs that only pass an input on."""
-        found: set[str] = set()
-        for func in map(self.graph.funcs.__getitem__, self.graph.order):
-            if len(func.stages) == len(func.types) == 1 and not func.bounds and func.name not in self.graph.outputs:
-                [value] = func.stages[0].values
-                if value.args == func.stages[0].args and (value.op == "image" or value.name in found):
-                    found.add(func.name)
-        return found
-
-    def _follows_growth(self, term: Term, var: str) -> bool:
-        if term.op == "image":
-            return all(self._stays_inside(term, probe, [var]) for probe in self._probes)
-        if term.op == "func":
-            pairs = zip(self.graph.funcs[term.name].args, term.args, strict=True)
-            return all(self.can_grow(term.name, arg) for arg, index in pairs if var in index.vars)
-        return term.op != "effect" and term.name not in ("require", "unsafe_promise_clamped")
-
     def layout(self, name: str, innermost: Mapping[str, int]) -> Sequence[float]:
         """Returns the stride of each dimension of a buffer. Those of a Func that depend on its region are infinite."""
         if name in self.strides:
@@ -209,29 +167,6 @@ class PipelineFacts:
         ):
             strides[0 if first else 1] = extents[first]
         return strides
-
-    def _stays_inside(self, load: Term, probe: tuple[Case, Intervals], variables: Collection[str]) -> bool:
-        case, intervals = probe
-        box = {**self.graph.embedded, **case.inputs}[load.name]
-        for index, (low, extent) in zip(load.args, box, strict=True):
-            ends = intervals.of(index, dict.fromkeys(index.vars, EVERYTHING), {})
-            if not index.vars.isdisjoint(variables) and not (low <= ends[0] and ends[1] < low + extent):
-                return False
-        return True
-
-    @cached_property
-    def _probes(self) -> list[tuple[Case, Intervals]]:
-        """A clamp that holds for inputs of one pixel too, and for moved ones, must be to the input's own box."""
-        inputs = self.case.inputs
-        tiny = {name: tuple((low, 1) for low, _ in box) for name, box in inputs.items()}
-        moved = {
-            name: tuple(
-                (low - 1 if self.unless_fixed(name, "min", dim) else low, n) for dim, (low, n) in enumerate(box)
-            )
-            for name, box in inputs.items()
-        }
-        cases = [replace(self.case, inputs=boxes) for boxes in (inputs, tiny, moved)]
-        return [(case, Intervals(self.bodies, case)) for case in cases]
 
 
 class _Trips(Mapping[str, float]):

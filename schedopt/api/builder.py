@@ -81,7 +81,7 @@ class Builder(Generic[_Built]):
         values += by_keyword({key: self._arguments([value], func) for key, value in named.items()})
         if SIGNATURES[name].startswith("stage") and len(args) > 1:  # the loop is one of the other Func's
             values[1:2] = self._arguments(args[1:2], split_stage(str(values[0]))[0])
-        if name == "specialize" or "factor" in SIGNATURES[name]:
+        if name == "specialize" or not {"factor", "modulus"}.isdisjoint(SIGNATURES[name].split()):
             values = [each for value in values for each in _with_formulas(value, is_condition=name == "specialize")]
         directive = Directive(func, name, tuple(values), stage, specialization=branch).checked()
         if name in MAKERS:
@@ -161,8 +161,8 @@ class StageBuilder:
 
 
 def _with_formulas(value: Argument, *, is_condition: bool) -> list[Argument]:
-    """Conditions and split factors that depend on a buffer are given as text."""
-    is_formula = isinstance(value, str) and (is_condition or value.startswith("min("))
+    """Conditions, split factors and moduli that depend on a buffer are given as text."""
+    is_formula = isinstance(value, str) and (is_condition or value.startswith(("min(", "select(")))
     return parse_formulas(str(value)) if is_formula else [value]
 
 

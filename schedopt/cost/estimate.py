@@ -140,6 +140,8 @@ def _group(facts: PipelineFacts, trace: Trace, inlined: set[str], output: str) -
             (at for at, (loop, *_) in enumerate(nest) if {loop.var, loop.name} & allocating), default=len(nest)
         )
         allocations = count if allocating == levels else min(count, math.prod(each[2] for each in nest[outermost:]))
+        if not trace.kept.isdisjoint(stored):  # The stack of a task keeps them from one tile to the next.
+            allocations = min(allocations, math.prod(tasks.values()))
         tiles.append((tile, count, allocations, math.prod(tasks.values()) if tasks else None))
         points[output] += _stores(stages[output][number], whole)
         for name, computed in tile.computed.items():

@@ -38,23 +38,44 @@ class GroupLoops:
     wrapped: Collection[str]
     innermost: Mapping[str, int]
 
+    @cached_property
+    def readers(self) -> dict[str, list[tuple[str, int]]]:
+        """The stages of the other Funcs that read each one."""
+        readers: dict[str, list[tuple[str, int]]] = {name: [] for name in self.stages}
+        for reader, costs in self.stages.items():
+            for number, cost in enumerate(costs):
+                for name in cost.body.accesses:
+                    if name in readers and name != reader:
+                        readers[name].append((reader, number))
+        return readers
+
 
 @dataclass
 class Tile:
     cycles: End
     computed: dict[str, Computed]  # the members that this stage needs, consumers first
     stored: dict[str, End]  # their bytes
-    live: End  # the most of those bytes that are live at once
+    last_readers: dict[str, str]
     work: dict[str, End]  # the share of `cycles` that goes to the loops of each member
     beside: float  # the largest whole buffer of the pipeline's own that the tile touches, and that malloc learns from
 
-    def held(self, windows: Mapping[str, tuple[int, int]]) -> dict[str, End]:
-        """Returns the bytes of each member's buffer, when some keep only so many rows of one dimension."""
-        held = dict(self.stored)
-        for name, (dim, rows) in windows.items():
-            low, high = self.computed[name].stored[dim]
-            held[name] = held[name] / (high - low + 1) * rows
-        return held
+    @cached_property
+    def live(self) -> End:
+        """The most bytes of the members that are live at once."""
+        return self.live_of(self.stored, {})
+
+    def live_of(self, held: Mapping[str, End], hosts: Mapping[str, str]) -> End:
+        """Returns the same for buffers of other sizes, when some members are computed in the loops of others."""
+        freed_by: dict[str, list[str]] = {}
+        for name in held:
+            reader = self.last_readers[name]
+            freed_by.setdefault(hosts.get(reader, reader), []).append(name)
+        most = live = 0
+        for name in reversed(list(held)):
+            live = live + held[name]
+            most = np.maximum(most, live)
+            live = live - sum(held[done] for done in freed_by.get(name, ()))
+        return most
 
 
 class _Part(NamedTuple):
@@ -100,7 +121,7 @@ class CpuCosts:
             cycles = cycles + self._reading(name, region, group.innermost)
         wholes = [self._facts.buffer_bytes[name] for name in (output, *needs) if name not in self._facts.boxes]
         beside = min(_LARGE_TILE_KNOTS[0], max((size for size in wholes if size <= _FRESH_BUFFER_KNOTS[-1]), default=0))
-        return Tile(cycles, computed, stored, _most_live(stored, last_reader), work, beside)
+        return Tile(cycles, computed, stored, last_reader, work, beside)
 
     def _remembered(
         self,
@@ -322,18 +343,6 @@ class CpuCosts:
             name, size / runs, innermost
         )
         return self._contention * share * (size * each_byte + runs * each_run)
-
-
-def _most_live(stored: Mapping[str, End], last_reader: Mapping[str, str]) -> End:
-    freed_by: dict[str, list[str]] = {}
-    for name in stored:
-        freed_by.setdefault(last_reader[name], []).append(name)
-    most = live = 0
-    for name in reversed(list(stored)):
-        live = live + stored[name]
-        most = np.maximum(most, live)
-        live = live - sum(stored[done] for done in freed_by.get(name, ()))
-    return most
 
 
 def centred(whole: Ranges, sizes: Mapping[str, End]) -> Ranges:

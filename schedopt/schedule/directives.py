@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import product
 
 from schedopt.errors import ScheduleError
-from schedopt.schedule.formula import COMPARISONS, Formula
+from schedopt.schedule.formula import COMPARISONS, IF_ZERO, Formula
 
 Argument = str | int | Formula
 # A specialization of a stage is named by its conditions, or by its position among those of that stage.
@@ -34,6 +34,7 @@ ENUMS: dict[str, tuple[str, tuple[str, ...]]] = {
 #   func: a Func's label;  stage: the same, or "label.update(0)";  loop: a loop of the stage named just before
 #   var: a loop of this stage;  new: a loop that the directive makes;  dim: a pure Var of this Func;  int: a number
 #   factor: a number, or a Formula that takes a min;  condition: a Formula that compares
+#   modulus: a number, or a Formula that selects one
 _OF_A_STAGE = {
     "split": "var new new factor tail?",
     "fuse": "var var new",
@@ -85,7 +86,7 @@ _OF_A_FUNC = {
     "ring_buffer": "int",
     "bound": "dim int int",
     "bound_extent": "dim int",
-    "align_bounds": "dim int int?",
+    "align_bounds": "dim modulus int?",
     "align_extent": "dim int",
     "set_estimate": "dim int int",
     "async_": "",
@@ -114,6 +115,7 @@ _SHOWN = {
     "new": "new_var",
     "int": "number",
     "factor": "number",
+    "modulus": "number",
     "bool": "True or False",
 }
 
@@ -231,9 +233,11 @@ def _fits(kind: str, arg: Argument) -> bool:
     if kind in ENUMS:
         return arg in ENUMS[kind][1]
     if isinstance(arg, Formula):
-        return (kind, arg.op) == ("factor", "min") or (kind == "condition" and arg.op in COMPARISONS)
+        return (kind, arg.op) in (("factor", "min"), ("modulus", IF_ZERO)) or (
+            kind == "condition" and arg.op in COMPARISONS
+        )
     return (
         isinstance(arg, int)
-        if kind in ("int", "factor")
+        if kind in ("int", "factor", "modulus")
         else kind != "condition" and isinstance(arg, str) and arg != ""
     )

@@ -4,13 +4,17 @@ from typing import NamedTuple
 
 FIELDS = ("min", "extent", "stride")
 COMPARISONS = ("==", "!=", ">=", "<=", ">", "<")
+IF_ZERO = "if_zero"  # The Formula is its number where its subject is 0, and otherwise 1.
 
 
 class Formula(NamedTuple):
-    """A condition such as `out.extent(0) >= 16` or `radius == 2`, or a split factor, `min(128, out.extent(1))`."""
+    """A condition such as `out.extent(0) >= 16` or `radius == 2`, or a number.
+
+    The number is a split factor, `min(128, out.extent(1))`, or a modulus, `select(input.min(0) == 0, 16, 1)`.
+    """
 
     subject: str  # the label of an output, an ImageParam or a Param
     field: str  # one of FIELDS, or empty for a Param
     dim: int  # 0 for a Param
-    op: str  # one of COMPARISONS, or min
+    op: str  # one of COMPARISONS, min or IF_ZERO
     number: int

@@ -25,6 +25,7 @@ class Fusion:
     wrapped: frozenset[str] = frozenset()  # reductions that accumulate in registers, and are stored by a wrapper
     innermost: tuple[tuple[str, int], ...] = ()  # the Funcs, stored or read, whose innermost dimension is not 0
     blocks: Blocks = Blocks.ANY
+    hosts: tuple[tuple[str, int], ...] = ()  # members with groups of their own, and the dimension of their steps
 
     @cached_property
     def funcs(self) -> dict[str, frozenset[str]]:

@@ -76,6 +76,7 @@ class FuncDecision(NamedTuple):
     innermost: int = 0  # the dimension that is dense in storage
     wrapped: bool = False  # A wrapper stores it, so that its own updates run in registers.
     blocks: Blocks = Blocks.ANY  # of its group, if it is stored whole
+    hosts_along: int | None = None  # If it is fused, its own producers are computed for each step of this dimension.
 
 
 class Tiling(msgspec.Struct, frozen=True, tag=True):
@@ -85,6 +86,7 @@ class Tiling(msgspec.Struct, frozen=True, tag=True):
     row: str | None = None  # the Var that windows slide along
     parallel: bool = False
     tasks: int = 0  # If it is not 0, the tiles lie in so many bands, and each allocates the members once.
+    step: int = 0  # If it is not 0, windows slide by so many rows at a time, and otherwise by one block.
 
     def __str__(self) -> str:
         sizes, rows = [size for _, size in self.sizes if size > 1], dict(self.sizes).get(self.row or "")

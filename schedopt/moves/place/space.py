@@ -102,6 +102,7 @@ class Space:
             wrapped=frozenset(name for name in funcs if decisions.of[name].wrapped),
             innermost=tuple((name, dim) for name in stored if (dim := decisions.of[name].innermost)),
             blocks=decisions.of[output].blocks,
+            hosts=tuple((name, row) for name in funcs[1:] if (row := decisions.of[name].hosts_along) is not None),
         )
 
     def backend_of(self, fusion: Fusion) -> Backend:

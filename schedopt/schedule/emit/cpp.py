@@ -28,7 +28,7 @@ def cpp_source(
 
 class CppWriter(SourceWriter):
     def halide(self, name: str) -> str:
-        return f"Halide::{name}" if name == "min" else name
+        return f"Halide::{name}" if name in ("min", "select") else name
 
     def text(self, value: str) -> str:
         def escaped(character: str) -> str:

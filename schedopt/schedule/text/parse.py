@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from schedopt.errors import ScheduleError
 from schedopt.schedule.directives import ENUMS, MAKERS, Argument, Directive, Specialization, stage_label
-from schedopt.schedule.formula import COMPARISONS, FIELDS, Formula
+from schedopt.schedule.formula import COMPARISONS, FIELDS, IF_ZERO, Formula
 from schedopt.schedule.made_for import MadeFor
 from schedopt.schedule.names import NAMESPACES, MadeLabels
 from schedopt.schedule.text.format import with_tails
@@ -181,10 +181,12 @@ class _Parser:
             return int(first.value)
         name = self._name("a name or a number")
         is_namespace = first.kind == "word" and name in NAMESPACES
-        if is_namespace and self._now.kind == "." and self._next.value == "min":
+        if is_namespace and self._now.kind == "." and self._next.value in ("min", "select"):
             name = self._member()
         if name == "min" and self._now.kind == "(":
             return self._capped(depth)
+        if name == "select" and self._now.kind == "(":
+            return self._selected(depth)
         if self._now.kind in COMPARISONS or (self._now.kind == "." and self._next.value in (*FIELDS, "dim")):
             return self._condition(name, depth)
         if is_namespace and self._now.kind == "." and self._next.value in (*_ENUM_NAMES, "Var"):
@@ -224,6 +226,16 @@ class _Parser:
             number = self._number()
         self._expect(")")
         return Formula(subject, field, dim, "min", number)
+
+    def _selected(self, depth: int) -> Formula:
+        """Reads the rest of `select(input.min(0) == 0, 16, 1)`."""
+        line = self._expect("(").line
+        condition = self._condition(self._name("a buffer or a Param"), depth)
+        self._expect(",")
+        number, otherwise = self._number(","), self._number(")")
+        if (condition.op, condition.number, otherwise) != ("==", 0, 1):
+            raise _error(line, "a select must compare with 0 and end with 1, as in select(input.min(0) == 0, 16, 1)")
+        return condition._replace(op=IF_ZERO, number=number)
 
     def _field(self, depth: int) -> tuple[str, int]:
         """Reads `.extent(0)` or Halide's own `.dim(0).extent()`, if one comes next."""

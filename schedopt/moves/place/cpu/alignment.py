@@ -5,6 +5,7 @@
                                                                  vectorized x: f[odd row] = one value of a
 
 A Func gets `align_bounds`. An output cannot grow, so it is specialized for the min that it was planned with.
+Behind a clamp to [0, width - 1], the modulus is `select(input.min(0) == 0, 8, 1)`, so that no input is too small.
 """
 
 import math
@@ -12,7 +13,7 @@ from collections.abc import Iterator
 
 from schedopt.analysis.bodies import Aligned, Body, Unroll
 from schedopt.analysis.facts import PipelineFacts
-from schedopt.analysis.strides import periods
+from schedopt.analysis.strides import Condition, periods
 from schedopt.cost.branches import phased_choices
 from schedopt.cost.operations import LONGEST_SHUFFLED_STRIDE
 from schedopt.cost.stage import Definition, InnerLoops
@@ -52,8 +53,14 @@ class Aligner:
             return 0
         if stage.name in facts.graph.outputs:
             return 0 if facts.boxes[stage.name][func.args.index(var)][0] % period else period
-        can_grow = self._may_grow and (facts.can_grow(stage.name, var) or self._reads_no_more(stage, var, period))
-        return period if can_grow else 0
+        needed = facts.growth.conditions(stage.name, var) if self._may_grow else None
+        can_grow = (needed is not None and len(needed) <= 1) or self._reads_no_more(stage, var, period)
+        return period if self._may_grow and can_grow else 0
+
+    def condition(self, stage: Definition, var: str, period: int) -> Condition | None:
+        """Returns the min that an input must have for the Func to be aligned, if any other would be too small."""
+        needed = self._facts.growth.conditions(stage.name, var)
+        return min(needed) if needed and not self._reads_no_more(stage, var, period) else None
 
     def _reads_no_more(self, stage: Definition, var: str, period: int) -> bool:
         """Returns whether all the points of one period read the same values, as f(x / 2) does."""

@@ -12,11 +12,13 @@ from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.intervals import End, Ranges
 from schedopt.cost.machine import Machine
 from schedopt.cost.stage import InnerLoops, StageCost
-from schedopt.cost.tile import CpuCosts, GroupLoops, centred
+from schedopt.cost.tile import CpuCosts, GroupLoops, Tile, centred
 from schedopt.cost.weights import CpuWeights
 from schedopt.moves.place.backend import Fusion, Options, Written
 from schedopt.moves.place.cpu.inner_loops import InnerLoopChooser
-from schedopt.moves.place.cpu.writer import GroupWriter, sliding_members
+from schedopt.moves.place.cpu.levels.nesting import Level, Nesting
+from schedopt.moves.place.cpu.levels.placing import is_affine
+from schedopt.moves.place.cpu.writer import GroupWriter
 from schedopt.moves.place.decisions import GroupDecision, Restrictions, Tiling
 from schedopt.schedule.names import MadeLabels
 
@@ -25,6 +27,7 @@ _HEIGHTS = (512, 256, 128, 64, 32, 24, 16, 8, 4, 2, 1)
 _DEPTHS = (64, 16, 4)
 _REDUCTION_STEPS = (16, 4, 1)
 _TASKS_PER_THREAD = (1, 2, 4, 8)
+_TALLEST_STEPPED = 128  # An image that is shorter than such a strip takes a slower path.
 _LONG = 32  # A shorter dimension is taken for channels rather than rows.
 
 
@@ -32,7 +35,7 @@ class _Grid(NamedTuple):
     """The tile shapes that are tried for one stage. Each array has an entry for each shape."""
 
     shapes: Sequence[Mapping[str, int]]
-    rows: Mapping[str, End]  # the Vars that windows may slide along, with their steps in one tile
+    rows: Mapping[str, End]  # the Vars that windows may slide along, with their rows in one tile
     ranges: Ranges  # of a tile in the middle
     tiles: End
     tasks: End
@@ -43,6 +46,7 @@ class _Way(NamedTuple):
     """One way to run tiles, apart from their shape. Each array has an entry for each shape."""
 
     row: str | None
+    step: int
     parallel: bool
     tasks: np.ndarray
     cycles: np.ndarray
@@ -62,7 +66,8 @@ class CpuBackend:
     def options(self, fusion: Fusion, decided: GroupDecision | None = None) -> Sequence[Options] | None:
         group, output = self.chooser.of(fusion, decided), fusion.output
         tilings = decided.tilings if decided else [None] * len(group.stages[output])
-        first, *others = (self._options(group, stage, tiling) for stage, tiling in enumerate(tilings))
+        nesting = Nesting(self._facts, self._restrictions, fusion, group)
+        first, *others = (self._options(group, nesting, stage, tiling) for stage, tiling in enumerate(tilings))
         code = sum(self.costs.code(cost) for costs in group.stages.values() for cost in costs)
         return [replace(first, cycles=first.cycles + (code + self.costs.whole_buffer(output))), *others]
 
@@ -75,15 +80,18 @@ class CpuBackend:
     def write(self, fusion: Fusion, decided: GroupDecision, labels: Mapping[str, str], made: MadeLabels) -> Written:
         return GroupWriter(self._facts, self.chooser, self.costs, fusion, decided, labels, made).group()
 
-    def _options(self, group: GroupLoops, stage: int, decided: object) -> Options:
+    def _options(self, group: GroupLoops, nesting: Nesting, stage: int, decided: object) -> Options:
         """Prices the tile shapes of one stage, with members for each tile and with windows along each row."""
         output, *members = group.stages
-        cost, costs, threads = group.stages[output][stage], self.costs, self._machine.threads
+        cost, threads = group.stages[output][stage], self._machine.threads
         is_pure = len(group.stages[output]) == 1
         may_hoist = self._restrictions.has_bands and is_pure
         if isinstance(decided, Tiling):
             grid = self._grid(output, stage, cost, [dict(decided.sizes)], [decided.row] if decided.row else [])
-            rows, sharings = [decided.row], [decided.parallel]
+            levels, sharings = (
+                {(decided.row, decided.step): nesting.levels(decided.row, decided.step)},
+                [decided.parallel],
+            )
             few_tasks = [decided.tasks] if may_hoist and decided.tasks else []
         else:
             feeds, loops = not cost.body.accesses.keys().isdisjoint(members), cost.loops
@@ -91,40 +99,54 @@ class CpuBackend:
             if key not in self._grids:
                 self._grids[key] = self._grid(output, stage, cost, *self._shapes(output, stage, cost, feeds))
             grid, can_slide = self._grids[key], self._restrictions.sliding and feeds and is_pure
-            rows, sharings = [None, *(grid.rows if can_slide else ())], [False, True] if threads > 1 else [False]
+            levels, sharings = (
+                nesting.choices(grid.rows if can_slide else ()),
+                [False, True] if threads > 1 else [False],
+            )
             few_tasks = [threads * each for each in _TASKS_PER_THREAD] if may_hoist else []
-        tile, shapes, ones = self.costs.tile(group, stage, grid.ranges), grid.shapes, np.ones(len(grid.shapes))
-        copies = {False: ones, True: ones * np.minimum(grid.tasks, threads)}
-        ways: list[_Way] = []
-        for row in rows:
-            windows = sliding_members(self._facts, self._restrictions, group, row)
-            if row and not windows:
-                continue
-            held = tile.held({name: (window.dim, window.folded_rows) for name, window in windows.items()}).values()
-            live = sum(held) if windows else tile.live
-            work = tile.cycles + (grid.rows[row] * len(windows) * costs.weights.sliding_step if row else 0)
-            faults = costs.page_faults(tile, held, live)
-            total = (work + costs.scratch(tile, live) + faults) * grid.tiles
+        tile, shapes, ways = self.costs.tile(group, stage, grid.ranges), grid.shapes, list[_Way]()
+        for (row, step), placed in levels.items():
+            rows = grid.rows[row] if row else 1
+            work = tile.cycles + nesting.steps(tile, placed, rows) * self.costs.weights.sliding_step
+            if step and not decided:
+                fits = np.ceil(rows / step) * step <= min(
+                    _TALLEST_STEPPED, self._facts.extents(output, stage)[row or ""]
+                )
+                work = work + np.where(fits, 0, math.inf)
+            held = nesting.held(tile, placed)
+            live = sum(held.values()) if row else tile.live_of(held, _outermost_hosts(placed))
+            faults = self.costs.page_faults(tile, held.values(), live)
+            total = (work + self.costs.scratch(tile, live) + faults) * grid.tiles
             for parallel in () if decided and few_tasks and not row else sharings:
-                cycles = costs.on_the_clock(total, grid.tasks if parallel else None)
-                ways.append(_Way(row, parallel, 0 * ones, ones * cycles, live * copies[parallel]))
-            if few_tasks and not row and (decided or (np.any(faults) and _is_affine(group))):
+                cycles = self.costs.on_the_clock(total, grid.tasks if parallel else None)
+                ways.append(self._way(grid, row, step, parallel, 0, cycles, live))
+            # A serial band would keep what it stores on the stack until the pipeline returns.
+            if few_tasks and not row and (decided or (np.any(faults) and (sharings[-1] or is_affine(group)))):
                 needless = 0 if decided else np.where(faults * (grid.longest > 1), 0, math.inf)
-                # Hoisted buffers fault their pages in once for each task, but none of them is freed early.
-                live, parallel = sum(held), sharings[-1]
-                total, faults = (work + costs.scratch(tile, live)) * grid.tiles, costs.page_faults(tile, held, live)
-                made = [np.ceil(grid.longest / np.ceil(grid.longest / tasks)) for tasks in few_tasks]
-                prices = [ones * costs.on_the_clock(total + n * faults, n if parallel else None) for n in made]
-                tasks = np.take(few_tasks, np.argmin(prices, 0))
-                ways.append(_Way(row, parallel, tasks, np.min(prices, 0) + needless, live * copies[parallel]))
+                ways.append(self._in_bands(grid, tile, work + needless, list(held.values()), few_tasks, sharings[-1]))
 
         def tiling(at: int) -> Tiling:
             way, shape = ways[at // len(shapes)], at % len(shapes)
-            return Tiling(tuple(shapes[shape].items()), way.row, way.parallel, int(way.tasks[shape]))
+            return Tiling(tuple(shapes[shape].items()), way.row, way.parallel, int(way.tasks[shape]), way.step)
 
         has_no_loop = tile.computed and not self._facts.extents(output, stage)  # for the members to be computed at
         cycles = np.concatenate([way.cycles for way in ways]) + (math.inf if has_no_loop else 0)
         return Options(cycles, np.concatenate([way.scratch for way in ways]), tiling)
+
+    def _in_bands(
+        self, grid: _Grid, tile: Tile, work: End, held: Sequence[End], few_tasks: Sequence[int], parallel: bool
+    ) -> _Way:
+        """Hoisted buffers fault their pages in once for each task, but none of them is freed early."""
+        costs, live, ones = self.costs, sum(held), np.ones(len(grid.shapes))
+        total, faults = (work + costs.scratch(tile, live)) * grid.tiles, costs.page_faults(tile, held, live)
+        made = [np.ceil(grid.longest / np.ceil(grid.longest / tasks)) for tasks in few_tasks]
+        prices = [ones * costs.on_the_clock(total + n * faults, n if parallel else None) for n in made]
+        return self._way(grid, None, 0, parallel, np.take(few_tasks, np.argmin(prices, 0)), np.min(prices, 0), live)
+
+    def _way(self, grid: _Grid, row: str | None, step: int, parallel: bool, tasks: End, cycles: End, live: End) -> _Way:
+        ones = np.ones(len(grid.shapes))
+        copies = np.minimum(grid.tasks, self._machine.threads) if parallel else 1
+        return _Way(row, step, parallel, ones * tasks, ones * cycles, ones * copies * live)
 
     def _grid(
         self, output: str, stage: int, cost: StageCost, shapes: Sequence[Mapping[str, int]], rows: Sequence[str]
@@ -140,12 +162,11 @@ class CpuBackend:
             np.where(counts[var] > 1, (3 * covered[var] / size + counts[var]) / 4, 1) for var, size in split.items()
         )
         tasks = math.prod((counts[var] for var in facts.graph.funcs[output].args if var in counts), start=np.ones(1))
-        steps = {row: sizes[row] / block.get(row, 1) for row in rows}
         ranges = centred(facts.regions.whole[output].loops[stage], split)
         longest = np.max(
             [count for var, count in counts.items() if var != cost.loops.vector] or [np.ones(len(shapes))], 0
         )
-        return _Grid(shapes, steps, ranges, tiles, tasks, longest)
+        return _Grid(shapes, {row: sizes[row] for row in rows}, ranges, tiles, tasks, longest)
 
     def _shapes(self, output: str, stage: int, cost: StageCost, feeds: bool) -> tuple[list[dict[str, int]], list[str]]:
         """Returns the tile sizes to try, and the Vars that windows may slide along. A Var left out is not split.
@@ -183,18 +204,8 @@ class CpuBackend:
         return shapes, [var for var in (row, depth, *list(others)[-1:]) if var and extents[var] >= 8]
 
 
-def _is_affine(group: GroupLoops) -> bool:
-    """Halide bounds hoisted storage by intervals. If a tile's place does not cancel, that is the whole image."""
-    _, *members = group.stages
-    costs = [cost for stages in group.stages.values() for cost in stages]
-    bases = (
-        base
-        for cost in costs
-        for name in filter(cost.body.accesses.__contains__, members)
-        for indices in cost.body.accesses[name]
-        for base, _, _ in indices
-    )
-    return not any(cost.loops.aligned for cost in costs) and all(
-        not base.vars or base.op == "var" or (base.op == "sum" and all(arg.op == "var" for arg in base.args))
-        for base in bases
-    )
+def _outermost_hosts(levels: Mapping[str, Level]) -> dict[str, str]:
+    hosts: dict[str, str] = {}
+    for name, level in levels.items():
+        hosts[name] = hosts.get(level.loop.host, level.loop.host)
+    return hosts

@@ -43,7 +43,7 @@ class InnerLoopChooser:
         """With `reassociate`, float sums may be taken in another order."""
         self._facts, self._machine, self._costs, self._restrictions = facts, machine, costs, restrictions
         self._reassociate = reassociate
-        self.tails, self._aligner = Tails(facts, restrictions), Aligner(facts, restrictions.rounding_up)
+        self.tails, self.aligner = Tails(facts, restrictions), Aligner(facts, restrictions.rounding_up)
         self._chosen: dict[tuple[object, ...], StageCost] = {}
         self.priced_terms = 0
         self._candidates: dict[tuple[object, ...], list[StageCost]] = {}
@@ -69,10 +69,16 @@ class InnerLoopChooser:
         key = (stage, is_shared, *(innermost.get(name, 0) for name in (stage.name, *body.accesses)))
         if key not in self._candidates:
             self._candidates[key] = self.candidates(stage, innermost, is_shared)
-        if (key, blocks) not in self._chosen:
-            allowed = [each for each in self._candidates[key] if not blocks or self._narrowness(stage, each) >= blocks]
-            self._chosen[key, blocks] = self.best(stage, allowed or self._candidates[key])
-        return self._chosen[key, blocks]
+        if (key, blocks, is_root) not in self._chosen:
+            # The bounds of a whole buffer lie outside every specialization, so Halide cannot see that they are aligned.
+            usable = [
+                each
+                for each in self._candidates[key]
+                if not is_root or not any(self.aligner.condition(stage, *at) for at in each.loops.aligned)
+            ]
+            allowed = [each for each in usable if not blocks or self._narrowness(stage, each) >= blocks]
+            self._chosen[key, blocks, is_root] = self.best(stage, allowed or usable or self._candidates[key])
+        return self._chosen[key, blocks, is_root]
 
     def _narrowness(self, stage: Definition, cost: StageCost) -> Blocks:
         """Returns the strictest kind of Blocks that allows these loops."""
@@ -152,7 +158,7 @@ class InnerLoopChooser:
         yield loops
         if self._restrictions.helper_funcs and can_join(self._facts, stage, body, loops):
             yield loops._replace(joins_channels=True)
-        yield from self._aligner.variants(stage, body, loops)
+        yield from self.aligner.variants(stage, body, loops)
 
     def _arrangements(self, stage: Definition, innermost: Mapping[str, int]) -> Iterator[InnerLoops]:
         facts, number = self._facts, stage.number
@@ -174,7 +180,7 @@ class InnerLoopChooser:
                 is_narrowed = 4 * natural * min(each.size for each in func.types) <= self._machine.vector_bytes
                 times += (4,) * is_narrowed + (3,) * (3 in periods(body.terms, vector))
                 widths += [n * natural for n in times if n * natural <= extents[vector]]
-            if vector and NARROWEST_VECTOR <= (period := self._aligner.period(stage, body, vector)) < natural:
+            if vector and NARROWEST_VECTOR <= (period := self.aligner.period(stage, body, vector)) < natural:
                 widths.append(period)
             looks_up = any(index.reads and vector in index.vars for load in body.loads for index in load.args)
             if looks_up and min(4 * natural, self._machine.vector_bytes) > WIDEST_CHEAP_GATHER:
@@ -213,7 +219,7 @@ class InnerLoopChooser:
         for var in looked_up_channels(facts, stage.name, body):
             yield (loops := InnerLoops(var, extents[var]))
             for other in [other for other in extents if other != var][:1]:
-                unrolled = loops._replace(unrolled=(Unroll(other, period := self._aligner.period(stage, body, other)),))
+                unrolled = loops._replace(unrolled=(Unroll(other, period := self.aligner.period(stage, body, other)),))
                 if 0 < period * len(body.terms) <= _MOST_UNROLLED_TERMS and self._can_unroll(stage, body, unrolled):
                     yield unrolled
 

@@ -12,6 +12,7 @@ from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
+from schedopt.analysis.strides import Condition
 from schedopt.cost.stage import InnerLoops
 from schedopt.schedule.formula import Formula
 from schedopt.schedule.stage_loops import GUARD, SHIFT_INWARDS, StageLoops
@@ -26,6 +27,8 @@ class TileLoops(NamedTuple):
     row: str | None = None
     shifted: str | None = None  # the Var whose last tile shifts inwards; the others are guarded
     capped: Formula | None = None  # the size of its tiles, where the image may be smaller than one
+    step: int = 0  # If it is not 0, the loop along `row` takes so many rows at a time, and keeps its name.
+    shifts_if: tuple[Condition, ...] = ()  # Without these, the image may be shorter than a tile that has such steps.
     threads: int = 1
     holds_members: bool = False
     holds_butterflies: bool = False  # They are computed at an RVar's loop, so the lanes must lie inside that.
@@ -67,10 +70,15 @@ def write_loops(
     # ends with the image. Otherwise that loop would run on, with every lane masked off.
     # Around a register tile, Halide can peel the guards off only if the tiles are split first.
     # It bounds hoisted storage by the size of a tile only if the splits go from the outside in.
+    # The same goes for rewinding a strip.
     for var in () if partitions_blocks or tiles.tasks else filter(sizes.__contains__, block):
-        split_block(var)
-        sizes[var] //= block[var]
+        if not (tiles.step and var == tiles.row):
+            split_block(var)
+            sizes[var] //= block[var]
     outer, shared = (_split_bands if tiles.tasks else _split_tiles)(stage, sizes, tiles, vector)
+    steps = []
+    if tiles.row and tiles.step > block.get(tiles.row, 1):
+        *steps, stage.names[tiles.row] = stage.split(tiles.row, None, stage.fresh(tiles.row, "step"), tiles.step)
     for var in block:
         if var not in inner and (var != vector or loops.joins_channels or tiles.holds_butterflies):
             split_block(var)
@@ -82,7 +90,9 @@ def write_loops(
     )
     middle = [*stage.rvars, *vectors] if loops.reduces_inside else [*vectors, *stage.rvars]
     lanes_first = sorted(inner, key=lambda var: (var != vector) != loops.joins_channels)
-    stage.reorder([*map(inner.__getitem__, lanes_first), *(stage.names[var] for var in (*middle, *rest)), *outer])
+    stage.reorder(
+        [*map(inner.__getitem__, lanes_first), *map(stage.names.__getitem__, (*middle, *rest)), *steps, *outer]
+    )
     if loops.reduces_across_lanes:
         stage.add("atomic")
     if vector:
@@ -105,7 +115,7 @@ def write_loops(
     paying += stage.rvars[:1] if stage.has_predicate else []
     paying += stage.pure[:1] if loops.reduces_across_lanes else []
     kept_whole = [label for var, label in stage.names.items() if var not in paying]
-    if kept_whole := [*kept_whole, *outer]:
+    if kept_whole := [*kept_whole, *steps, *outer]:
         stage.add("never_partition", *kept_whole)
     return outer[0] if outer else ""
 

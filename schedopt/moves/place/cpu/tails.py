@@ -52,7 +52,7 @@ class Tails:
             self.restrictions.rounding_up
             and stage.name not in facts.graph.outputs
             and not any(facts.graph.funcs[reader].extern for reader in facts.graph.consumers[stage.name])
-            and facts.can_round_up(facts.bodies.of(*stage), block)
+            and facts.growth.can_round_up(facts.bodies.of(*stage), block)
         )
 
     def _reads_in_blocks(self, stage: Definition, block: Mapping[str, int]) -> bool:

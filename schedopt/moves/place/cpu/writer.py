@@ -1,8 +1,11 @@
 """Writes the directives of one group on a CPU: where each Func is computed and stored, and which tails it takes."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
+
+from msgspec import structs
 
 from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.intervals import Ranges
@@ -10,22 +13,24 @@ from schedopt.analysis.packed_sums import packed_steps
 from schedopt.analysis.regions import lengths
 from schedopt.analysis.strides import Condition
 from schedopt.cost.stage import Definition, InnerLoops, StageCost, short_rvars
-from schedopt.cost.tile import CpuCosts, GroupLoops, centred
+from schedopt.cost.tile import CpuCosts, centred
 from schedopt.ir.graph import Func
 from schedopt.moves.place.backend import Fusion, Written
 from schedopt.moves.place.cpu.accumulators import Accumulator, accumulators, outer_reductions
-from schedopt.moves.place.cpu.butterflies import Butterfly, butterflies, with_butterflies
 from schedopt.moves.place.cpu.inner_loops import InnerLoopChooser, definitions
+from schedopt.moves.place.cpu.levels.butterflies import Butterfly, butterflies, with_butterflies
+from schedopt.moves.place.cpu.levels.nesting import Level, Nesting
+from schedopt.moves.place.cpu.levels.placing import Placer, Tiles, is_affine
+from schedopt.moves.place.cpu.levels.strips import stepped_strip, strip_cap
 from schedopt.moves.place.cpu.loops import TileLoops, task_loop, write_loops
 from schedopt.moves.place.cpu.selectors import selecting_rvars
 from schedopt.moves.place.cpu.shared_loads import write_shared_steps
 from schedopt.moves.place.cpu.siblings import siblings
-from schedopt.moves.place.cpu.sliding import Window, windows
 from schedopt.moves.place.cpu.specializations import specializations
 from schedopt.moves.place.cpu.tails import Tail
-from schedopt.moves.place.decisions import GroupDecision, Restrictions, Tiling
+from schedopt.moves.place.decisions import GroupDecision, Tiling
 from schedopt.schedule.directives import Directive, Specialization
-from schedopt.schedule.formula import Formula
+from schedopt.schedule.formula import IF_ZERO, Formula
 from schedopt.schedule.names import MadeLabels, arg_label, label_inputs
 from schedopt.schedule.stage_loops import GUARD, ROUND_UP, SHIFT_INWARDS, StageLoops
 
@@ -37,35 +42,8 @@ _COSTLY_TAIL = 0.04  # A tail that takes this share of a tile's time is worth a 
 class _Tiles(NamedTuple):
     """A Tiling, with what follows from it."""
 
-    sizes: Mapping[str, int]
-    row: str | None
-    windows: Mapping[str, Window]
-    parallel: bool
-    members: Collection[str]  # those that its stage reads
-    name: str
-    tasks: int
-
-
-def sliding_members(
-    facts: PipelineFacts, restrictions: Restrictions, group: GroupLoops, row: str | None
-) -> Mapping[str, Window]:
-    """Returns the members that are computed for each step of `row`."""
-    if row is None:
-        return {}
-    is_unguarded = restrictions.shifts_strips and _unguarded_strip(facts, group, next(iter(group.stages)), row, 2)
-    return windows(facts, group, row, is_guarded=not is_unguarded)
-
-
-def _unguarded_strip(
-    facts: PipelineFacts, group: GroupLoops, name: str, row: str, rows: int
-) -> int | tuple[str, int] | None:
-    """Returns how strips can shift inwards at every size: the rows, or the output dimension that must cap them."""
-    is_computed_once = facts.graph.funcs[name].has_effects or name in facts.hazards.computed_once
-    if is_computed_once or row in group.stages[name][0].loops.block:
-        return None
-    return (
-        rows if facts.least_extents.conditions(name, row, rows) == () else facts.least_extents.shorter_output(name, row)
-    )
+    tiling: Tiling
+    held: Mapping[str, float]  # the bytes of each member that its stage reads
 
 
 class GroupWriter:
@@ -80,9 +58,11 @@ class GroupWriter:
         made: MadeLabels,
     ) -> None:
         self._facts, self._tails, self._costs, self._fusion = facts, chooser.tails, costs, fusion
+        self._aligner = chooser.aligner
         self.loops, self._labels, self.written = chooser.of(fusion, decided), labels, Written()
         self._tilings = [tiling for tiling in decided.tilings if isinstance(tiling, Tiling)]
         self._butterflies: dict[str, Butterfly] = {}
+        self._levels: dict[str, Level] = {}
         self.stored_as = {name: labels[name] for name in fusion.funcs}
         for name in filter(fusion.wrapped.__contains__, fusion.funcs):
             wrapper = made.named(Directive(labels[name], "in_"))
@@ -97,6 +77,11 @@ class GroupWriter:
         if output in self._fusion.wrapped or not facts.is_stored_as_given(output):
             self._add([Directive(label, "compute_root")])
         self._storage(output, label)
+        restrictions, nesting = (
+            self._tails.restrictions,
+            Nesting(facts, self._tails.restrictions, self._fusion, self.loops),
+        )
+        self._levels = nesting.levels(self._tilings[0].row, self._tilings[0].step)
         self._find_butterflies()
         tile_loop, regions, tilings = "", dict[str, Sequence[Ranges]](), list[_Tiles]()
         for stage, tiling in zip(definitions(facts, self._fusion, output), self._tilings, strict=True):
@@ -104,30 +89,26 @@ class GroupWriter:
             tile = self._costs.tile(self.loops, stage.number, ranges)
             for name, computed in tile.computed.items():
                 regions.setdefault(name, computed.loops)
-            slid = sliding_members(facts, self._tails.restrictions, self.loops, tiling.row)
-            tasks = tiling.tasks if tile.computed and not slid and self._tails.restrictions.has_bands else 0
-            sizes = dict(tiling.sizes)
-            tilings.append(_Tiles(sizes, tiling.row, slid, tiling.parallel, tile.computed, str(tiling), tasks))
+            tasks = tiling.tasks if tile.computed and not tiling.row and restrictions.has_bands else 0
+            tilings.append(_Tiles(structs.replace(tiling, tasks=tasks), nesting.held(tile, self._levels)))
             found = self._output_stage(stage, tilings[-1], tile.cycles, ranges)
             tile_loop = tile_loop or (found if tile.computed else "")
         for name in self._fusion.members:
             if name in self._butterflies and name in regions:
                 self._place_butterfly(name)
             else:
-                self._place(name, next((each for each in tilings if name in each.members), None), tile_loop)
+                self._place(name, next((each for each in tilings if name in each.held), None), tile_loop)
             self.member(name, regions.get(name))
-        if len(tilings) == 1 and self._tails.restrictions.helper_funcs:
+        if len(tilings) == 1 and restrictions.helper_funcs:
             self._share_loops(tilings[0])
         return self.written
 
     def _find_butterflies(self) -> None:
-        """Windows, and RVars that are split into tiles, have loops of their own."""
-        facts, restrictions, output = self._facts, self._tails.restrictions, self._fusion.output
-        if not restrictions.helper_funcs:
+        """Windows, their hosts, and RVars that are split into tiles have loops of their own."""
+        facts, output = self._facts, self._fusion.output
+        if not self._tails.restrictions.helper_funcs:
             return
-        excluded = {
-            name for each in self._tilings for name in sliding_members(facts, restrictions, self.loops, each.row)
-        }
+        excluded = {*self._levels, *(level.loop.host for level in self._levels.values())}
         if any(var not in facts.graph.funcs[output].args for each in self._tilings for var, _ in each.sizes):
             excluded.add(output)
         self._butterflies = butterflies(facts, self._fusion, self.loops, excluded)
@@ -146,23 +127,24 @@ class GroupWriter:
         self._add([Directive(label, "bound_storage", (arg_label(funcs[name], vector), loops.lanes))])
         self.written.reasons[label] = f"its updates stay in registers for each vector of {self.stored_as[reader]}"
 
-    def _butterflies_round_up(self, reader: Definition) -> bool:
-        """They are computed for all of a loop that is rounded up, so they must be able to bear that."""
+    def _guests_round_up(self, host: Definition) -> bool:
+        """What is computed in a loop that is rounded up is computed for all of it, and must be able to bear that."""
+        funcs = self._facts.graph.funcs
+        guests = {name: [each.vector] for name, each in self._butterflies_in(host).items()}
+        for name, level in self._levels.items():
+            if level.loop.host in (host.name, *guests):
+                guests[name] = list(funcs[name].args)
         return all(
-            self._tails.can_round_up(stage, {each.vector: 1})
-            for name, each in self._butterflies_in(reader).items()
+            self._tails.can_round_up(stage, dict.fromkeys(along, 1))
+            for name, along in guests.items()
             for stage in definitions(self._facts, self._fusion, name)
         )
 
-    def _share_loops(self, tiling: _Tiles) -> None:
-        facts, stage = self._facts, definitions(self._facts, self._fusion, self._fusion.output)[0]
-        tiles = self._tile_loops(stage, tiling, self.loops.stages[stage.name][0].loops.block)
-        if (
-            tiling.row in tiles.sizes
-            and not tiles.shifted
-            and any(window.rows > 1 for window in tiling.windows.values())
-        ):
-            return  # Under a guard, windows warm up with selects, which fused loops do not survive.
+    def _share_loops(self, tiles: _Tiles) -> None:
+        facts, hosts = self._facts, {level.loop.host for level in self._levels.values()}
+        # Fused loops do not survive a window that warms up with a select, as any may in a strip that has steps.
+        if tiles.tiling.step or any(level.window.selects for level in self._levels.values()):
+            return
 
         def is_plain(name: str) -> bool:
             (own, *updates), cost = definitions(facts, self._fusion, name), self.loops.stages[name][0]
@@ -176,11 +158,11 @@ class GroupWriter:
             return is_rounded and not (has_reductions or is_specialized or cost.loops.unrolled)
 
         for first, *others in siblings(
-            facts, self.loops, [name for name in self._fusion.members if name in tiling.members and is_plain(name)]
+            facts, self.loops, [name for name in tiles.held if name not in hosts and is_plain(name)]
         ):
             loop = arg_label(facts.graph.funcs[first], self.loops.stages[first][0].loops.vector or "")
             for name in others:
-                if tiling.windows.get(name) == tiling.windows.get(first):
+                if self._levels.get(name) == self._levels.get(first):
                     self._add([Directive(self._labels[name], "compute_with", (self._labels[first], loop))])
                     self.written.reasons[self._labels[name]] += f"; it shares its loads with {self._labels[first]}"
 
@@ -189,49 +171,61 @@ class GroupWriter:
         self._storage(name, self.stored_as[name])
         for at, stage in enumerate(definitions(self._facts, self._fusion, name)):
             cost = self.loops.stages[name][at]
-            tail = self._tails.choose(stage, cost.loops, may_round_up=self._butterflies_round_up(stage))
+            tail = self._tails.choose(stage, cost.loops, may_round_up=self._guests_round_up(stage))
             if tail.strategy == SHIFT_INWARDS and not (regions and _holds_a_block(regions[at], cost.loops)):
                 tail = Tail()
-            self._stage(stage, cost, TileLoops(parallel_rows=parallel), tail)
+            rows = [level.loop.row for level in self._levels.values() if level.loop[:2] == (name, at)]
+            self._stage(stage, cost, TileLoops(row=next(iter(rows), None), parallel_rows=parallel), tail)
 
-    def _output_stage(self, stage: Definition, tiling: _Tiles, tile_cycles: float, ranges: Ranges) -> str:
+    def _output_stage(self, stage: Definition, tiled: _Tiles, tile_cycles: float, ranges: Ranges) -> str:
         """Writes one stage of the group's output, and returns its innermost loop over tiles."""
         facts, cost = self._facts, self.loops.stages[stage.name][stage.number]
         extents, block = facts.extents(stage.name, stage.number), cost.loops.block
         # Members would be computed for all of a loop that is rounded up.
         tail = self._tails.choose(
-            stage, cost.loops, may_round_up=not tiling.members and not self._has_accumulators(stage, cost)
+            stage, cost.loops, may_round_up=not tiled.held and not self._has_accumulators(stage, cost)
         )
-        tail = Tail() if tiling.tasks else tail  # Its blocks are split off inside guarded tiles.
+        tail = Tail() if tiled.tiling.tasks else tail  # Its blocks are split off inside guarded tiles.
         if tail.conditions and not outer_reductions(cost.body):  # The tail of a reduction is always costly.
             var = cost.loops.vector or next(iter(block))
             whole_rows = tile_cycles * extents[var] / lengths([ranges[var]])[0]
             is_costly = extents[var] % block[var] and self._costs.tails(cost, ranges) > _COSTLY_TAIL * whole_rows
-            is_alone = not tiling.members and cost.per_tail["tail_lane"]  # A scalar branch is then the shorter.
+            is_alone = not tiled.held and cost.per_tail["tail_lane"]  # A scalar branch is then the shorter.
             tail = tail if (is_costly or is_alone) and math.prod(extents.values()) > _FEW_POINTS else Tail()
-        tiles = self._tile_loops(stage, tiling, block)
-        return self._stage(stage, cost, tiles, tail)
+        aligned_if = {each for name in tiled.held for each in self._growth_conditions(name)}
+        cost = replace(cost, conditions=cost.conditions | aligned_if)
+        return self._stage(stage, cost, self._tile_loops(stage, tiled, block), tail)
 
-    def _tile_loops(self, stage: Definition, tiling: _Tiles, block: Mapping[str, int]) -> TileLoops:
-        facts, sizes, row = self._facts, dict(tiling.sizes), tiling.row
-        extents = facts.extents(stage.name, stage.number)
-        if tiling.members and not sizes:  # One tile holds everything, but the members need a loop to be computed at.
+    def _growth_conditions(self, name: str) -> Iterator[Condition]:
+        """Yields what a member's blocks are aligned under. Halide knows that they are only in a path for that case."""
+        for stage, cost in zip(definitions(self._facts, self._fusion, name), self.loops.stages[name], strict=True):
+            yield from filter(None, (self._aligner.condition(stage, *each) for each in cost.loops.aligned))
+
+    def _tile_loops(self, stage: Definition, tiled: _Tiles, block: Mapping[str, int]) -> TileLoops:
+        facts, (tiling, held), name = self._facts, tiled, stage.name
+        sizes, row, extents = dict(tiling.sizes), tiling.row, facts.extents(name, stage.number)
+        if held and not sizes:  # One tile holds everything, but the members need a loop to be computed at.
             last = row or [var for var in extents if var not in block or len(block) == len(extents)][-1]
             sizes[last] = -(-extents[last] // block.get(last, 1)) * block.get(last, 1)
-        slides = any(window.rows > 1 for window in tiling.windows.values())
-        may_shift = row and slides and self._tails.restrictions.shifts_strips
-        if row and may_shift and row not in sizes and _unguarded_strip(facts, self.loops, stage.name, row, 2):
-            sizes[row] = extents[row]  # Halide folds a long chain of windows only in a loop of bounded extent.
-        counts = {var: -(-extents[var] // size) for var, size in sizes.items()}
-        threads, fuses = facts.case.threads if tiling.parallel else 1, self._tails.restrictions.fusing_loops
-        tiles = TileLoops(sizes, counts, row, threads=threads, holds_members=bool(tiling.members), fuses=fuses)
-        tiles = tiles._replace(is_allocated=stage.name not in facts.graph.outputs, tasks=tiling.tasks)
-        if not (row and row in sizes and may_shift):
-            return tiles
-        cap = _unguarded_strip(facts, self.loops, stage.name, row, sizes[row])
-        if isinstance(cap, tuple):
-            tiles = tiles._replace(capped=self._formula(Condition(cap[0], "extent", cap[1], sizes[row], "min")))
-        return tiles._replace(shifted=row) if cap else tiles
+        tiles = TileLoops(sizes, row=row, holds_members=bool(held), fuses=self._tails.restrictions.fusing_loops)
+        if row and any(
+            at.loop.host == name and at.window.slides and not at.loop.is_guarded for at in self._levels.values()
+        ):
+            # Halide folds a long chain of windows only in a loop of bounded extent.
+            rows = sizes[row] = sizes.get(row, extents[row])
+            if tiling.step:
+                sizes[row], conditions = stepped_strip(facts, name, row, rows, tiling.step)
+                tiles = tiles._replace(shifted=row, step=tiling.step, shifts_if=conditions)
+            else:
+                cap = strip_cap(facts, name, row, rows)
+                is_long = facts.least_extents.conditions(name, row, rows) == ()
+                tiles = tiles._replace(shifted=row if cap or is_long else None, capped=cap and self._formula(cap))
+        return tiles._replace(
+            counts={var: -(-extents[var] // size) for var, size in sizes.items()},
+            threads=facts.case.threads if tiling.parallel else 1,
+            is_allocated=name not in facts.graph.outputs,
+            tasks=tiling.tasks,
+        )
 
     def _stage(self, stage: Definition, cost: StageCost, tiles: TileLoops, tail: Tail) -> str:
         """Writes a stage, with a fast path for its planned layout and tail. Returns its innermost loop over tiles."""
@@ -249,9 +243,16 @@ class GroupWriter:
         constant, steps = facts.constant[stage.name], 0 if rvars else self._scalar_steps(stage, cost)
 
         def write(branch: Specialization | None, loops: InnerLoops, strategy: str, partitions: bool = False) -> str:
-            own = StageLoops(func, number, label, branch)
+            own, is_long = StageLoops(func, number, label, branch), isinstance(branch, tuple) or not tiles.shifts_if
             tile_loop = write_loops(
-                own, loops, tiles, strategy, constant, rvars, partitions_blocks=partitions, scalar_steps=steps
+                own,
+                loops,
+                tiles if is_long else tiles._replace(shifted=None),
+                strategy,
+                constant,
+                rvars,
+                partitions_blocks=partitions,
+                scalar_steps=steps,
             )
             is_unmarked = number > 0 and branch is None and not func.stages[number].touched
             if is_unmarked and not own.directives:
@@ -262,15 +263,15 @@ class GroupWriter:
         authored = range(len(func.stages[number].specializations))
         for branch in authored:
             write(branch, cost.loops, tail.strategy)
-        paths = specializations(facts, stage, cost)
+        paths, conditions = specializations(facts, stage, cost), (*tail.conditions, *tiles.shifts_if)
         fast_paths = {
-            tuple(map(self._formula, (*each, *tail.conditions))): loops
+            tuple(map(self._formula, (*each, *conditions))): loops
             for each, loops in paths.items()
-            if each or tail.conditions
+            if each or conditions
         }
-        is_shaped = () not in paths
-        plain = cost.loops._replace(joins_channels=False) if is_shaped else cost.loops
-        if tail.conditions or set(fast_paths.values()) - {plain}:
+        is_shaped = () not in paths or bool(tiles.shifts_if)
+        plain = cost.loops._replace(joins_channels=False) if () not in paths else cost.loops
+        if conditions or set(fast_paths.values()) - {plain}:
             for formulas, loops in fast_paths.items():
                 tile_loop = write(formulas, loops, tail.strategy, has_accumulators and tail.strategy == GUARD)
             # What is left is smaller than one block, unless the shape is another.
@@ -282,7 +283,9 @@ class GroupWriter:
             if not authored:
                 self._add(Directive(label, "specialize", formulas, number) for formulas in fast_paths)
         for var, period in () if stage.name in facts.graph.outputs else cost.loops.aligned:
-            self._add([Directive(label, "align_bounds", (arg_label(func, var), min(period, cost.loops.block[var])))])
+            modulus, condition = min(period, cost.loops.block[var]), self._aligner.condition(stage, var, period)
+            chosen = self._formula(condition._replace(op=IF_ZERO, value=modulus)) if condition else modulus
+            self._add([Directive(label, "align_bounds", (arg_label(func, var), chosen))])
         self._reductions(stage, cost, label)
         return tile_loop
 
@@ -376,30 +379,19 @@ class GroupWriter:
         tile = "x".join(map(str, block.values())) or "1"
         self.written.reasons[label] = f"a tile of {tile} sums stays in registers for each block of {consumer}"
 
-    def _place(self, name: str, tiling: _Tiles | None, tile_loop: str) -> None:
+    def _place(self, name: str, tiled: _Tiles | None, tile_loop: str) -> None:
         label, output = self.stored_as[name], self.stored_as[self._fusion.output]
-        if tiling is None:  # Its every use is folded away.
+        if tiled is None:  # Its every use is folded away.
             self._add([Directive(label, "compute_root")])
             return
-        reason = f"computed for each {tiling.name} of {output}, which costs less than storing it whole"
-        level = tile_loop
-        if window := tiling.windows.get(name):
-            level = arg_label(self._facts.graph.funcs[self._fusion.output], tiling.row or "")
-            reason = f"computed for each step of {level} in {output}, which costs less than storing it whole"
-            if window.rows > self.loops.stages[self._fusion.output][0].loops.block.get(tiling.row or "", 1):
-                self._add([Directive(label, "store_at", (output, tile_loop))])
-                if window.needs_explicit_fold:
-                    func = self._facts.graph.funcs[name]
-                    folded = arg_label(func, func.args[window.dim])
-                    self._add([Directive(label, "fold_storage", (folded, window.folded_rows))])
-                reason = f"a window of {window.rows} rows slides along {level} in each {tiling.name} of {output}"
-            elif self._tails.restrictions.hoisting:  # Halide would allocate it again for each step.
-                self._add([Directive(label, "hoist_storage", (output, tile_loop))])
-        elif tiling.tasks:
-            task = task_loop(StageLoops(self._facts.graph.funcs[self._fusion.output], 0, output))
-            self._add([Directive(label, "hoist_storage", (output, task))])
-        self._add([Directive(label, "compute_at", (output, level))])
-        self.written.reasons[label] = reason
+        tiles, level = Tiles(output, tile_loop, str(tiled.tiling)), self._levels.get(name)
+        if tiled.tiling.tasks and is_affine(self.loops):
+            tiles = tiles._replace(band=task_loop(StageLoops(self._facts.graph.funcs[self._fusion.output], 0, output)))
+        elif tiled.tiling.tasks:
+            tiles = tiles._replace(keeps_on_stack=tiled.tiling.parallel)
+        placer = Placer(self._facts, self.stored_as, self._tails.restrictions.hoisting)
+        self._add(placer.directives(name, level, tiles, tiled.held[name]))
+        self.written.reasons[label] = placer.reason(level, tiles)
 
     def _storage(self, name: str, label: str) -> None:
         func, dim = self._facts.graph.funcs[name], self.loops.innermost.get(name, 0)

@@ -8,6 +8,7 @@ from schedopt.moves.place.rules import (
     inline_pointwise,
     inline_reduction,
     narrow_blocks,
+    nest_producers,
     pair_channels,
     store_consumer,
     turn_layouts,
@@ -22,6 +23,8 @@ FOR_SPEED = (
     store_consumer.RULE,
     turn_layouts.RULE,
     pair_channels.RULE,
+    nest_producers.WHOLE_GROUP,
 )
-FOR_MEMORY = (fuse_large_buffers.RULE, fuse_into_reduction.RULE)  # These are tried each time that memory gets dearer.
-ALL = tuple(dict.fromkeys((STEP, narrow_blocks.RULE, *FOR_SPEED, *FOR_MEMORY)))
+# These are tried each time that memory gets dearer.
+FOR_MEMORY = (fuse_large_buffers.RULE, fuse_into_reduction.RULE, nest_producers.WHOLE_GROUP)
+ALL = tuple(dict.fromkeys((STEP, narrow_blocks.RULE, *FOR_SPEED, *FOR_MEMORY, nest_producers.ONE_HOST)))

@@ -7,7 +7,7 @@ for y: out[y] = f[y] + f[y + 1]    =>        for y in the tile and its halo: f[y
 
 from collections.abc import Iterator
 
-from schedopt.moves.place.decisions import Blocks, Decisions, FuncDecision
+from schedopt.moves.place.decisions import Decisions, FuncDecision
 from schedopt.moves.place.rules.rule import Rule
 from schedopt.moves.place.space import Space
 from schedopt.problem.roles import State
@@ -17,7 +17,8 @@ def neighbours(space: Space, decisions: Decisions, name: str) -> Iterator[Decisi
     old = decisions.of[name]
     for state in space.roles[name].states:
         for storage in [(old.innermost, old.wrapped)] if state is State.INLINE else space.storages[name]:
-            if (new := FuncDecision(state, *storage, old.blocks if state is State.ROOT else Blocks.ANY)) != old:
+            kept = old[3:] if state is old.state else ()
+            if (new := FuncDecision(state, *storage, *kept)) != old:
                 yield from space.if_legal(decisions, {name: new})
 
 
