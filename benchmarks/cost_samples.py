@@ -27,8 +27,8 @@ from schedopt.bridge.runtime.job import Job
 from schedopt.bridge.runtime.rivals import Rivals
 from schedopt.cost.weights import CPU_WEIGHTS, disturbed
 from schedopt.moves.place.decisions import Decisions, Restrictions
-from schedopt.moves.place.descent import Descent
 from schedopt.moves.place.grouping import Grouping
+from schedopt.moves.place.search import Search
 from schedopt.problem.options import Options
 from schedopt.problem.problem import Problem
 from schedopt.recursion import deep
@@ -71,7 +71,7 @@ def varied(around: Neighbourhood, rng: random.Random) -> Iterator[Decisions]:
     yield Grouping(space, space.plainest, 0.0).within(np.inf).decisions
     for number in range(1, 1 + FAR):
         other = move.space(best.setting, disturbed(CPU_WEIGHTS, rng.getrandbits(32), 0.5 * number))
-        grouping = next(Descent(other, effort=1).groupings())
+        grouping = next(Search(other, effort=1).descent())
         yield grouping.choosing(
             lambda _, at: np.argmin(at.cycles * noise.uniform(1, TILE_NOISE, len(at.cycles)))
         ).decisions

@@ -11,7 +11,8 @@ from schedopt.analysis.fast_paths import FastPath
 from schedopt.analysis.growth import Growth
 from schedopt.analysis.hazards import Hazards
 from schedopt.analysis.intervals import Intervals
-from schedopt.analysis.regions import Regions, constant_vars, lengths
+from schedopt.analysis.regions import Regions, constant_vars, lengths, volume
+from schedopt.analysis.row_reads import RowReads
 from schedopt.analysis.strides import Condition
 from schedopt.ir.case import Case, dense_strides, extents
 from schedopt.ir.constraints import Constraints
@@ -112,6 +113,20 @@ class PipelineFacts:
     @cached_property
     def growth(self) -> Growth:
         return Growth(self.bodies, self.case, lambda name, dim: bool(self.unless_fixed(name, "min", dim)))
+
+    @cached_property
+    def row_reads(self) -> RowReads:
+        return RowReads(self.regions, self.is_constant_rvar)
+
+    @cached_property
+    def operations(self) -> float:
+        """A rough count of the operations of a whole run, with nothing inlined."""
+        counts = (
+            volume(loops.values()) * len(stage.nodes)
+            for name in self.graph.order
+            for stage, loops in zip(self.graph.funcs[name].stages, self.regions.whole[name].loops, strict=True)
+        )
+        return float(sum(filter(math.isfinite, counts)))
 
     def unless_fixed(self, name: str, field: str, dim: int) -> list[Condition]:
         """Returns the condition that a field of an input or output is as planned, unless it always is."""

@@ -220,7 +220,7 @@ class OperationCounter:
         if step is None:
             counts["scatter_lane" if is_store else "gather_lane"] += times * self._lanes
             is_wide = min(self._lanes * 4, self._machine.vector_bytes) > WIDEST_CHEAP_GATHER
-            if is_wide and any(index.reads for index in indices):
+            if is_wide and any(stride(index, self._var) is None for index in indices):
                 counts["wide_gather_lane"] += times * self._lanes
             if self._conflicts(name, indices):
                 counts["conflicting_lane"] += times * self._lanes

@@ -8,16 +8,15 @@ from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.strides import periods
 from schedopt.cost.stage import Definition, InnerLoops
 from schedopt.ir.expr import postorder
-from schedopt.ir.graph import INLINE, Graph, Level, Loop
+from schedopt.ir.graph import INLINE, Graph, Level, Loop, Stage
 
 Nest = list[tuple[Loop, str, float]]  # loops from the inside out, each with the Var that it runs along and its extent
 _SMALL_REGION = {"vectorized": 16, "unrolled": 4}
 
 
 def nest_of(facts: PipelineFacts, name: str, number: int) -> Nest:
-    """Reads the loops of a stage from its schedule. A specialization counts as the fast path."""
-    stage = facts.graph.funcs[name].stages[number]
-    stage = next((branch for branch in stage.specializations if branch.has_loops("vectorized")), stage)
+    """Reads the loops of a stage from its schedule."""
+    stage = _fast_path(facts, name, number)
     loops = {var: (var, float(extent)) for var, extent in facts.extents(name, number).items()}
     open_ended = set(loops)
     for split in stage.splits:
@@ -34,6 +33,17 @@ def nest_of(facts: PipelineFacts, name: str, number: int) -> Nest:
         if loop.var in open_ended and loop.kind in _SMALL_REGION:
             loops[loop.var] = loops[loop.var][0], min(loops[loop.var][1], _SMALL_REGION[loop.kind])
     return [(loop, *loops[loop.var]) for loop in stage.loops if loop.var in loops]
+
+
+def _fast_path(facts: PipelineFacts, name: str, number: int) -> Stage:
+    stage = facts.graph.funcs[name].stages[number]
+    return next((branch for branch in stage.specializations if branch.has_loops("vectorized")), stage)
+
+
+def _is_guarded(facts: PipelineFacts, definition: Definition) -> bool:
+    stage = _fast_path(facts, *definition[:2])
+    vectors = {loop.var for loop in stage.loops if loop.kind == "vectorized"}
+    return any(split.inner in vectors and split.tail == "GuardWithIf" for split in stage.splits)
 
 
 def reach(nest: Nest, extents: Mapping[str, int]) -> dict[str, int]:
@@ -58,7 +68,7 @@ def inner_loops_of(facts: PipelineFacts, stage: Definition) -> InnerLoops:
         reduces_inside=is_across or next((each[0].is_rvar for each in nest if each not in in_block), False),
         unrolls_rvars=any(loop.is_rvar and loop.kind == "unrolled" for loop, *_ in nest),
         reduces_across_lanes=is_across,
-        is_guarded=False,
+        is_guarded=_is_guarded(facts, stage),
         aligned=tuple(_aligned(facts, stage, blocked)),
         joins_channels=not is_across and len(block) == 1 and _are_packed_channels(facts, stage.name, vectors, *block),
     )

@@ -10,7 +10,7 @@ import numpy as np
 
 from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.intervals import End, Interval, Ranges, hull
-from schedopt.analysis.regions import Computed, Needs, Region, lengths, volume
+from schedopt.analysis.regions import Computed, Needs, Region, lengths
 from schedopt.cost.machine import Machine
 from schedopt.cost.stage import Operand, StageCost, dense_dims
 from schedopt.cost.weights import PREFERENCES, CpuWeights, on_curve
@@ -230,13 +230,7 @@ class CpuCosts:
 
     @cached_property
     def _code_price(self) -> float:
-        facts = self._facts
-        operations = [
-            volume(loops.values()) * len(stage.nodes)
-            for name in facts.graph.order
-            for stage, loops in zip(facts.graph.funcs[name].stages, facts.regions.whole[name].loops, strict=True)
-        ]
-        rough_cycles = sum(filter(math.isfinite, operations)) * _ROUGH_CYCLES_PER_NODE / self.machine.threads
+        rough_cycles = self._facts.operations * _ROUGH_CYCLES_PER_NODE / self.machine.threads
         return float(max(PREFERENCES.cpu_code_term, rough_cycles * PREFERENCES.cpu_code_share))
 
     def on_the_clock(self, cycles: End, tasks: End | None) -> End:

@@ -25,7 +25,7 @@ class OpenMove(PlaceMove):
 
     def searched_space(self, setting: Setting) -> Space:
         """Returns the space with all the groups that the search has priced."""
-        return self._descents(setting).space
+        return self._searches(setting).space
 
 
 class OpenCompetition(Competition):

@@ -8,9 +8,9 @@ import numpy as np
 
 from schedopt.cost.weights import CPU_WEIGHTS, disturbed
 from schedopt.moves.place.decisions import Decisions, Restrictions
-from schedopt.moves.place.descent import Descent
 from schedopt.moves.place.directives import directives
 from schedopt.moves.place.features import features
+from schedopt.moves.place.search import Search
 from schedopt.problem.problem import Candidate
 from schedopt.tuning.changes import Changes
 from schedopt.tuning.competing import OpenMove
@@ -88,7 +88,7 @@ class Neighbourhood:
         for seed in count():
             setting = self.move.setting(Restrictions(sliding=seed % 3 != 0))
             space = self.move.space(setting, disturbed(CPU_WEIGHTS, seed, min(1.0, seed / 3)))
-            yield Descent(space, self._effort).best(self.prices.room).decisions
+            yield Search(space, self._effort).best(self.prices.room).decisions
 
     def _cycles(self, decisions: Decisions) -> dict[str, float]:
         """Returns the time of each group, by the cost model and the profile."""

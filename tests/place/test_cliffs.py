@@ -8,9 +8,9 @@ from support.halide_runs import x, y
 
 import schedopt
 from schedopt.moves.place.decisions import Decisions, Restrictions, Setting
-from schedopt.moves.place.descent import best_of
 from schedopt.moves.place.grouping import Proposal
 from schedopt.moves.place.move import PlaceMove
+from schedopt.moves.place.pool import best_of
 from schedopt.problem.options import Options
 from schedopt.problem.problem import Problem
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from schedopt import Schedule, ScheduleError, UsageError
 from schedopt.schedule.directives import ENUMS, MAKERS, SIGNATURES, Directive
-from schedopt.schedule.formula import COMPARISONS, FIELDS, Formula
+from schedopt.schedule.formula import COMPARISONS, FIELDS, IF_ZERO, Formula
 from schedopt.schedule.text import parse
 
 SAVED = Path(__file__).parents[1] / "fixtures" / "version1.sched"
@@ -40,6 +40,7 @@ conditions = st.builds(lambda value, *rest: Formula(*value, *rest), values, st.s
 arguments = {
     "condition": conditions,
     "factor": numbers | conditions.map(lambda formula: formula._replace(op="min")),
+    "modulus": numbers | conditions.map(lambda formula: formula._replace(op=IF_ZERO)),
     "int": numbers,
     "func": labels,
     "stage": labels | labels.map(lambda label: f"{label}.update(2)"),

@@ -29,6 +29,7 @@ class Restrictions:
     fusing_loops: bool = True
     bands: bool = True  # of tiles, to which their storage is hoisted
     rewinding: bool = True  # of a strip's loop, to warm windows up; other Funcs in it may then read earlier rows
+    rewinding_anywhere: bool = True  # If not, only where inputs start at the 0 that they are clamped to.
 
     @property
     def has_bands(self) -> bool:

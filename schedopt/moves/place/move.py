@@ -18,9 +18,10 @@ from schedopt.moves.place.cpu.loops import BAND
 from schedopt.moves.place.cpu.rfactor import factored, useful_factorings
 from schedopt.moves.place.cpu.slices import divides_into_slices
 from schedopt.moves.place.decisions import Decisions, Restrictions, Setting
-from schedopt.moves.place.descent import Descent, best_of
 from schedopt.moves.place.directives import directives
 from schedopt.moves.place.grouping import Proposal
+from schedopt.moves.place.pool import best_of
+from schedopt.moves.place.search import Search
 from schedopt.moves.place.space import Space
 from schedopt.problem.options import Options
 from schedopt.problem.problem import Candidate
@@ -43,6 +44,7 @@ _MOST_EXCESS = 1.1  # of the lowered peak over the search's own estimate
 _GROSS_EXCESS = 2.0
 _MOST_SLOWING = 1.4  # of the time that is estimated from the lowered code, over the search's own
 _NEGLIGIBLE_BYTES = 128 << 10
+_MANY_DIRECTIVES = 300
 _WORTH_SLICING = 2 << 20
 
 
@@ -64,7 +66,7 @@ class PlaceMove:
         except ScheduleError:  # Halide could not prove a reduction associative.
             self._factorings = ()
         # A search of one slice comes on top of that of the whole, so it gets less.
-        self._descents = cache(lambda at: Descent(self.space(at), options.effort / (2 if at.is_sliced else 1)))
+        self._searches = cache(lambda at: Search(self.space(at), options.effort / (2 if at.is_sliced else 1)))
         self._attempts: dict[tuple[Directive, ...], Attempt | RejectedPlan] = {}
 
     def balanced(self, ladder: tuple[Restrictions, ...] = RESTRICTIONS) -> Attempt:
@@ -91,7 +93,7 @@ class PlaceMove:
 
     def descent(self, count: int) -> Iterator[Attempt]:
         """Yields up to `count` plans, from the fastest to the smallest."""
-        groupings = list(self._descents(self.setting(RESTRICTIONS[0])).groupings())
+        groupings = list(self._searches(self.setting(RESTRICTIONS[0])).descent())
         picks = {round(index * (len(groupings) - 1) / max(1, count - 1)) for index in range(count)}
         return (self.within(groupings[pick].peak) if pick else self.balanced() for pick in sorted(picks))
 
@@ -106,11 +108,11 @@ class PlaceMove:
 
     def proposal(self, restrictions: Restrictions, limit: int | None) -> Proposal:
         """Returns the search's choice, which nothing has checked yet."""
-        return self._descents(self.setting(restrictions)).best(limit)
+        return self._searches(self.setting(restrictions)).best(limit)
 
     def attempt(self, decisions: Decisions) -> Attempt:
         """Lowers and checks a schedule. Raises RejectedPlan, with the reason, if Halide or a check refuses it."""
-        space = self._descents(decisions.setting).space
+        space = self._searches(decisions.setting).space
         written = directives(space, decisions)
         key = (*space.start.directives, *written.directives)
         if key not in self._attempts:
@@ -132,10 +134,10 @@ class PlaceMove:
         setting = whole.decisions.setting
         may_slice = setting.restrictions.helper_funcs and not self._problem.is_author_scheduled
         is_large = whole.peak > (_WORTH_SLICING if limit is None else min(limit // 2, _WORTH_SLICING))
-        facts, stored = self._descents(setting).space.facts, whole.decisions.of.keys() - whole.decisions.inlined
+        facts, stored = self._searches(setting).space.facts, whole.decisions.of.keys() - whole.decisions.inlined
         if not may_slice or not is_large or gpu_api(facts.target) or not divides_into_slices(facts, stored):
             return whole
-        return best_of([whole, self._descents(replace(setting, is_sliced=True)).best(limit)], limit)
+        return best_of([whole, self._searches(replace(setting, is_sliced=True)).best(limit)], limit)
 
     def _checked(self, restrictions: Restrictions, limit: int | None) -> Shot[Attempt]:
         whole = self.proposal(restrictions, limit)
@@ -147,18 +149,22 @@ class PlaceMove:
                 return shot
         return self._deflated(whole, limit)
 
+    def _accepted(self, decisions: Decisions) -> tuple[Decisions, Attempt]:
+        """A rejected plan is tried again with the same groups, but with more cautious loops."""
+        for each in (decisions, decisions.restricted(rewinding_anywhere=False)):
+            with contextlib.suppress(RejectedPlan):
+                return each, self.attempt(each)
+        return (unhoisted := decisions.restricted(hoisting=False)), self.attempt(unhoisted)
+
     def _deflated(self, proposal: Proposal, limit: int | None) -> Shot[Attempt]:
         """Halide may lose a bound, and allocate far more than the search expects. Each likely cause is then dropped."""
-        decisions = proposal.decisions
-        try:
-            best = self.attempt(decisions)
-        except RejectedPlan:
-            best = self.attempt(decisions := decisions.restricted(hoisting=False))
+        decisions, best = self._accepted(proposal.decisions)
         has_register_tile = any(item.name == "bound_storage" for item in best.result.candidate.directives)
         # A register tile is allowed more, since a guard inside its reduction can halve its speed. So can page faults.
         may_inflate = has_register_tile and best.cycles <= _MOST_SLOWING * proposal.cycles
+        is_slow_to_lower = len(best.result.candidate.directives) > _MANY_DIRECTIVES
         for cause in () if decisions.has_bands else _INFLATING:  # Without its bands, a plan needs other tiles.
-            most_excess = _GROSS_EXCESS if cause != "hoisting" and may_inflate else _MOST_EXCESS
+            most_excess = _GROSS_EXCESS if is_slow_to_lower or (cause != "hoisting" and may_inflate) else _MOST_EXCESS
             allowed = min(most_excess * proposal.peak + _NEGLIGIBLE_BYTES, limit or math.inf)
             if best.peak > max(allowed, _MOST_EXCESS * proposal.peak):
                 with contextlib.suppress(RejectedPlan):

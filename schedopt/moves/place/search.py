@@ -1,95 +1,105 @@
-"""The local search. It takes a rule's cheapest neighbour wherever that pays, and knows no rule by name."""
+"""The placement search: one loop over one pool of schedules, within one budget. It knows no rule by name.
 
+while there is a step to take:
+    if a smaller schedule could win:    sweep all the sites at once, with dearer memory
+    else:                               take the best of the beam, and judge each neighbour of it as a whole
+"""
+
+import gc
 import math
-from collections.abc import Collection, Iterable
-
-import numpy as np
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, cached_property
 
 from schedopt.moves.place.decisions import Decisions
-from schedopt.moves.place.grouping import Grouping
-from schedopt.moves.place.rules import OPENING, STEP
-from schedopt.moves.place.rules.rule import Rule
+from schedopt.moves.place.grouping import Grouping, Proposal
+from schedopt.moves.place.pool import Pool
+from schedopt.moves.place.rules import ALL
 from schedopt.moves.place.space import Space
+from schedopt.moves.place.sweep import Sweep
 
-_PASSES = 4
-_MUCH = 1e30  # The price of an illegal group is finite, so that two of them cost more than one.
-
-
-class LocalSearch:
-    """A group's price is its cycles under its cheapest tiles, plus a memory price for each byte that it holds.
-
-    The memory prices are Lagrange multipliers. They start at what page faults cost, and the Descent raises them.
-    """
-
-    def __init__(self, space: Space, effort: float, *, from_tiles: bool = False) -> None:
-        """It starts with all that can be stored whole, or with `from_tiles`, with all that can be fused."""
-        self._space, self._passes = space, max(1, round(_PASSES * effort))
-        self.memory_prices: dict[str, float] = {}  # of whole buffers
-        self.scratch_price = 0.0  # of all tiles
-        self.decisions = space.plainest
-        self._apply(OPENING, space.graph.order)
-        if space.is_writable(self.decisions):
-            self.memory_prices = dict.fromkeys(space.graph.order, Grouping(space, self.decisions, 0.0).fault_price)
-        if from_tiles and space.is_writable(fused := space.all_fused(self.decisions)):
-            self.decisions = fused
-        self._settle(space.graph.order)
-
-    def improve(self, rules: Iterable[Rule], names: Collection[str], unsettled: Collection[str] = ()) -> None:
-        """Applies each rule in turn to the Funcs in `names`, and settles what it changes, or else `unsettled`."""
-        for rule in rules:
-            self._settle(self._apply(rule, names) or unsettled)
-            unsettled = ()
-
-    def _apply(self, rule: Rule, names: Collection[str]) -> set[str]:
-        return {name for site in rule.sites(self._space, names) for name in self._take(rule, site)}
-
-    def _settle(self, names: Collection[str]) -> None:
-        """Takes single steps at some Funcs, and then around those that changed."""
-        for _ in range(self._passes):
-            touched: set[str] = set()
-            for name in reversed(self._space.graph.order):
-                if (name in names or name in touched) and self._take(STEP, name):
-                    touched |= self._neighbourhood(name)
-            names = touched
-
-    def _take(self, rule: Rule, site: str) -> set[str]:
-        """Moves to the rule's cheapest neighbour at one site, and returns the Funcs that this changes."""
-        before, self.decisions = self.decisions, self._cheapest(rule, self.decisions, site)
-        return _changed(before, self.decisions)
-
-    def _cheapest(self, rule: Rule, start: Decisions, site: str) -> Decisions:
-        space, neighbours = self._space, []
-        for neighbour in rule.neighbours(space, start, site):
-            moved = _changed(start, neighbour) if rule.producers_adapt else set()
-            producers = {producer for name in moved for producer in space.graph.funcs[name].reads} - moved
-            for name in sorted(producers, key=space.facts.rank.__getitem__, reverse=True):
-                neighbour = self._cheapest(STEP, neighbour, name)
-            neighbours.append(neighbour)
-        changed = {name for neighbour in neighbours for name in _changed(start, neighbour)}
-
-        def price(decisions: Decisions) -> float:
-            """Only the groups that hold or read a changed Func can differ."""
-            outputs = {*space.groups_reading(decisions, changed), *filter(decisions.roots.__contains__, changed)}
-            total = math.fsum(
-                self._price(decisions, name) for name in sorted(outputs, key=space.facts.rank.__getitem__)
-            )
-            return total if decisions is start else (1 + rule.least_gain) * total
-
-        return min([start, *neighbours], key=price)
-
-    def _price(self, decisions: Decisions, output: str) -> float:
-        options = self._space.options(self._space.fusion(decisions, output))
-        if options is None:
-            return _MUCH
-        tiles = sum(float(np.min(stage.cycles + self.scratch_price * stage.scratch)) for stage in options)
-        return min(_MUCH, tiles + self.memory_prices.get(output, 0.0) * self._space.facts.buffer_bytes[output])
-
-    def _neighbourhood(self, name: str) -> set[str]:
-        outputs = [*self._space.groups_reading(self.decisions, [name]), name]
-        return {other for at in outputs for other in (at, *self._space.reached(self.decisions, at))} - {name}
+_BUDGET = 4000  # See `Space.work`. Only sweeps that a limit needs go beyond it.
+_SWEEPS_SHARE, _BEAM_SHARE = 0.7, 0.5  # of the budget, at most
+_THOROUGH_SHARE = 0.4  # Until so much of it is spent, sweeps are thorough, and one may start from the other end.
+_WORK_FOR_A_FUNC = 0.02  # of each schedule that is judged as a whole
+_PATIENCE = 10  # In this many sweeps with no lower peak, the prices grow sixty thousand times.
+_MOST_SWEEPS = 150
 
 
-def _changed(before: Decisions, after: Decisions) -> set[str]:
-    return (
-        set() if after is before else {new[0] for old, new in zip(before.funcs, after.funcs, strict=True) if old != new}
-    )
+class Search:
+    def __init__(self, space: Space, effort: float) -> None:
+        self.space, self._effort, self._budget = space, effort, effort * _BUDGET
+        self._swept: list[tuple[float, Grouping]] = []  # each with the work that had been done by its end
+        self._sweeps, self._grouping = self._sweep(), cache(self._group)
+
+    def best(self, limit: int | None) -> Proposal:
+        """Returns the fastest that fits, or the smallest found if none does."""
+        pool = Pool(limit)
+        with _no_collections():
+            for grouping in self.descent(_SWEEPS_SHARE * self._budget if limit is None else math.inf):
+                pool.add(grouping, is_swept=True)
+                if not pool.wants_smaller():
+                    break
+            for grouping in self._from_the_other_end:
+                pool.add(grouping, is_swept=True)
+            left = min(_BEAM_SHARE * self._budget, self._budget - self._swept[0][0])
+            end = self.space.work + left
+            while self.space.work < end and (start := pool.next_start()):
+                for neighbour in self._neighbours(start):
+                    if self.space.work >= end:
+                        break
+                    if neighbour not in pool and (judged := self._grouping(neighbour)):
+                        pool.add(judged)
+                        end -= _WORK_FOR_A_FUNC * len(neighbour.funcs)
+            return pool.winner()
+
+    def descent(self, budget: float = math.inf) -> Iterator[Grouping]:
+        """Yields the fastest that a sweep finds, and then each with a lower peak. They do not depend on any limit.
+
+        No further sweep starts once the search has done `budget` work.
+        """
+        for work, grouping in list(self._swept):
+            yield grouping
+            if work > budget:
+                return
+        while self.space.work <= budget and (found := next(self._sweeps, None)):
+            if not self._swept or found.peak < self._swept[-1][1].peak:
+                self._swept.append((self.space.work, found))
+                yield found
+
+    def _sweep(self) -> Iterator[Grouping]:
+        sweep, lowest, idle = Sweep(self.space, self._effort, _THOROUGH_SHARE * self._budget), math.inf, 0
+        for _ in range(_MOST_SWEEPS):
+            yield sweep.grouping
+            idle = 0 if sweep.grouping.peak < 0.98 * lowest else idle + 1
+            if not (lowest := min(lowest, sweep.grouping.peak)) or idle >= _PATIENCE:
+                return
+            sweep.shrink()
+
+    @cached_property
+    def _from_the_other_end(self) -> list[Grouping]:
+        """A sweep that starts with everything fused often stops somewhere else."""
+        if self._swept[0][0] > _THOROUGH_SHARE * self._budget:
+            return []
+        return [Sweep(self.space, self._effort, math.inf, from_tiles=True).grouping]
+
+    def _neighbours(self, start: Decisions) -> Iterator[Decisions]:
+        space = self.space
+        for rule in ALL:
+            for site in rule.sites(space, space.graph.order):
+                yield from rule.neighbours(space, start, site)
+
+    def _group(self, decisions: Decisions) -> Grouping | None:
+        return Grouping(self.space, decisions, 0.0) if self.space.is_writable(decisions) else None
+
+
+@contextmanager
+def _no_collections() -> Iterator[None]:
+    """The search keeps nearly all that it makes, so Python's collector would spend a seventh of its time in vain."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -20,7 +20,7 @@ from schedopt.problem.problem import Candidate
 from schedopt.problem.roles import Decided, State, assign_roles
 
 _LARGEST_INLINED_BODY = 1500  # Terms
-_WORK_FOR_A_TERM, _WORK_FOR_A_FUNC, _FUNCS_FOR_A_GROUP = 0.012, 0.05, 12
+_WORK_FOR_A_TERM, _WORK_FOR_A_FUNC, _FUNCS_FOR_A_GROUP = 0.012, 0.06, 10
 
 
 @dataclass(eq=False)

@@ -3,11 +3,12 @@
 import contextlib
 import math
 from collections.abc import Iterator, Mapping
+from itertools import islice
 
 from schedopt.analysis.bodies import Body, TooLarge, Unroll, Unrolled
 from schedopt.analysis.facts import ROW_LANE, PipelineFacts
 from schedopt.analysis.reductions import commutes
-from schedopt.analysis.strides import linear_part, periods
+from schedopt.analysis.strides import linear_part, periods, stride
 from schedopt.cost.branches import phased_choices
 from schedopt.cost.machine import Machine
 from schedopt.cost.operations import LONGEST_SHUFFLED_STRIDE, WIDEST_CHEAP_GATHER, clamped_loads, repeats
@@ -33,6 +34,7 @@ _MISCOMPILED_LANES = 8  # On x86, Halide 21 loses the running total when it sums
 _WORTHWHILE_SHARING = 0.9
 _FEWEST_WASTEFUL_TERMS, _MOST_REPEATED = 120, 3
 _TRANSPOSED_ROWS = 8
+_NEGLIGIBLE_SHARE = 0.001
 _CLEAR_GAIN = 0.98  # A later candidate has more code or a less natural order, so it must be clearly better.
 
 
@@ -118,21 +120,21 @@ class InnerLoopChooser:
         `is_shared` says that the Func's buffer lies outside the parallel loop.
         """
         found, body = [], self._facts.bodies.of(*stage)
-        arrangements = [
+        allowed = (
             loops
-            for plain in dict.fromkeys(self._arrangements(stage, innermost))
+            for plain in self._arrangements(stage, innermost)
             for loops in self._with_variants(stage, body, plain)
             if not may_load_misaligned(self._facts, self._machine, stage, body, loops)
             # Fewer lanes would pass over each row several times.
             and (loops.vector != ROW_LANE or loops.lanes == self._facts.extents(*stage[:2])[ROW_LANE])
             and math.prod(loops.block.values()) <= (self._restrictions.most_block_points or math.inf)
-        ]
-        if has_free_layout(self._facts, stage.name):  # The same tiles must suit a packed image.
-            arrangements = [
-                each for each in arrangements if any(loop.first is not None for loop in each.unrolled)
-            ] or arrangements
-        if self._repeats_much(stage, body):
-            arrangements = arrangements[:1]
+        )
+        is_free = has_free_layout(self._facts, stage.name)
+        most = 1 if self._is_negligible(stage, body) or self._repeats_much(stage, body) else None
+        arrangements = list(dict.fromkeys(islice(allowed, None if is_free else most)))
+        if is_free:  # The same tiles must suit a packed image.
+            unrolled = [each for each in arrangements if any(loop.first is not None for loop in each.unrolled)]
+            arrangements = (unrolled or arrangements)[:most]
         for loops in arrangements or [InnerLoops()]:
             self.priced_terms += len(body.terms) * math.prod(loop.copies for loop in loops.unrolled)
             is_guarded = self.tails.choose(stage, loops).strategy == GUARD
@@ -140,6 +142,12 @@ class InnerLoopChooser:
             with contextlib.suppress(TooLarge):
                 found.append(stage_cost(self._facts, self._machine, innermost, stage, final))
         return found
+
+    def _is_negligible(self, stage: Definition, body: Body) -> bool:
+        """The first loops will do for a stage that has almost none of the work, as on the top of a pyramid."""
+        operations = len(body.terms) * math.prod(self._facts.extents(*stage[:2]).values())
+        is_plain = not stage.number and not outer_reductions(body)
+        return is_plain and operations < _NEGLIGIBLE_SHARE * self._facts.operations
 
     def _repeats_much(self, stage: Definition, body: Body) -> bool:
         """A large body that inlining has multiplied is slow to price, and no loops would make up for its work."""
@@ -182,7 +190,7 @@ class InnerLoopChooser:
                 widths += [n * natural for n in times if n * natural <= extents[vector]]
             if vector and NARROWEST_VECTOR <= (period := self.aligner.period(stage, body, vector)) < natural:
                 widths.append(period)
-            looks_up = any(index.reads and vector in index.vars for load in body.loads for index in load.args)
+            looks_up = vector and any(stride(index, vector) is None for load in body.loads for index in load.args)
             if looks_up and min(4 * natural, self._machine.vector_bytes) > WIDEST_CHEAP_GATHER:
                 widths.append(WIDEST_CHEAP_GATHER // 4)
             orders = [False] if not has_rvars else [True, False] if vector else [True]

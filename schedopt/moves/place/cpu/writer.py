@@ -143,7 +143,11 @@ class GroupWriter:
     def _share_loops(self, tiles: _Tiles) -> None:
         facts, hosts = self._facts, {level.loop.host for level in self._levels.values()}
         # Fused loops do not survive a window that warms up with a select, as any may in a strip that has steps.
-        if tiles.tiling.step or any(level.window.selects for level in self._levels.values()):
+        if (
+            tiles.tiling.step
+            or not self._tails.restrictions.rewinding_anywhere
+            or any(level.window.selects for level in self._levels.values())
+        ):
             return
 
         def is_plain(name: str) -> bool:
@@ -220,6 +224,11 @@ class GroupWriter:
                 cap = strip_cap(facts, name, row, rows)
                 is_long = facts.least_extents.conditions(name, row, rows) == ()
                 tiles = tiles._replace(shifted=row if cap or is_long else None, capped=cap and self._formula(cap))
+            if not self._tails.restrictions.rewinding_anywhere:
+                found = (facts.growth.conditions(at, level.window.var) for at, level in self._levels.items())
+                tiles = tiles._replace(
+                    shifts_if=(*tiles.shifts_if, *sorted({at for each in found for at in each or ()}))
+                )
         return tiles._replace(
             counts={var: -(-extents[var] // size) for var, size in sizes.items()},
             threads=facts.case.threads if tiling.parallel else 1,

@@ -85,8 +85,10 @@ class Nesting:
         """Returns the bytes of the buffer of each member that a tile computes."""
         held = dict(tile.stored)
         for name in held.keys() & levels.keys():
-            extents = dict(zip(self._facts.graph.funcs[name].args, lengths(tile.computed[name].stored), strict=True))
-            held[name] = held[name] * math.prod(at.window.rows / extents[at.window.var] for at in levels[name].chain)
+            args, stored = self._facts.graph.funcs[name].args, tile.computed[name].stored
+            for _, window, _ in levels[name].chain:
+                low, high = stored[args.index(window.var)]
+                held[name] = held[name] * (window.rows / (high - low + 1))
         return held
 
     def steps(self, tile: Tile, levels: Mapping[str, Level], output_rows: End) -> End:

@@ -15,8 +15,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from schedopt.analysis.facts import PipelineFacts
-from schedopt.analysis.terms import Term
-from schedopt.cost.stage import StageCost
+from schedopt.analysis.row_reads import RowRead
 from schedopt.cost.tile import GroupLoops
 
 # Where Halide cannot rewind a loop, it warms a window up with a select. Behind two of those it stops sliding.
@@ -46,7 +45,7 @@ class Window(NamedTuple):
     newest: float = 0
     selects: int = 0  # that warm up this window and those of its readers
     is_uneven: bool = False  # whether its readers warm up at different steps
-    is_resampled: bool = False  # whether a division or an alignment has rounded its rows
+    is_resampled: bool = False  # whether a resampling or an alignment lies between it and the loop
     follows_a_window: bool = False
     is_guarded: bool = False
     period: int = 1  # the steps after which it has moved by whole blocks of rows
@@ -76,7 +75,10 @@ def windows(facts: PipelineFacts, group: GroupLoops, loop: RowLoop, members: Ite
         readers = group.readers[name]
         if not readers or any(at not in found or (at == loop.host and n != loop.stage) for at, n in readers):
             continue
-        reads = [_read_by(facts, at, group.stages[at][number], found[at], name) for at, number in readers]
+        reads = [
+            _read_by(found[at], facts.row_reads.of(at, group.stages[at][n].body, name, found[at].var))
+            for at, n in readers
+        ]
         if not (window := _merged(reads)):
             continue
         func, stages = facts.func(name, name in group.wrapped), group.stages[name]
@@ -110,49 +112,32 @@ def rows_for_even_steps(loop: RowLoop, found: Iterable[Window]) -> int:
     return max((rows for rows in fitting if rows <= _MOST_ROWS_IN_A_STEP), default=loop.rows)
 
 
-def _read_by(facts: PipelineFacts, reader: str, cost: StageCost, own: Window, name: str) -> Window | None:
-    """Returns what a reader's window needs of a producer, if just one of its dimensions moves with it."""
-    moving = [
-        (dim, indices)
-        for dim, indices in enumerate(cost.body.accesses[name])
-        if any(own.var in base.vars for base, _, _ in indices)
-    ]
-    if len(moving) != 1:
-        return None
-    [(dim, indices)] = moving
-    lines = [line.moved(*span) for base, *span in indices if (line := _line(facts, reader, base, own.var))]
-    if len(lines) < len(indices) or not all(line.slope == lines[0].slope > 0 for line in lines):
-        return None
-    slope, low, high = lines[0].slope, min(line.low for line in lines), max(line.high for line in lines)
-    return Window(
-        facts.graph.funcs[name].args[dim],
-        slope * own.advance,
-        slope * own.earliest + low,
-        slope * (own.newest - max(1, own.advance) + 1) + low,
-        slope * own.newest + high,
+def _read_by(own: Window, read: RowRead | None) -> Window | None:
+    """Returns what a reader's window needs of a producer."""
+    return read and Window(
+        read.var,
+        read.slope * own.advance,
+        read.slope * own.earliest + read.low,
+        read.slope * (own.newest - max(1, own.advance) + 1) + read.low,
+        read.slope * own.newest + read.high,
         own.selects,
         False,
-        own.is_resampled or any(line.is_rounded for line in lines),
+        own.is_resampled or read.is_rounded or read.slope != 1,
         own.follows_a_window or own.slides,
         own.is_guarded,
     )
 
 
 def _merged(reads: list[Window | None]) -> Window | None:
-    first, *others = reads
-    for other in others:
-        if not first or not other or first[:2] != other[:2]:
-            return None
-        first = first._replace(
-            earliest=min(first.earliest, other.earliest),
-            oldest=min(first.oldest, other.oldest),
-            newest=max(first.newest, other.newest),
-            selects=max(first.selects, other.selects),
-            is_uneven=first.is_uneven or (first.oldest, first.newest) != (other.oldest, other.newest),
-            is_resampled=first.is_resampled or other.is_resampled,
-            follows_a_window=first.follows_a_window or other.follows_a_window,
-        )
-    return first
+    first, found = reads[0], list(filter(None, reads))
+    if len(reads) == 1 or not first:
+        return first
+    var, advance, earliest, oldest, newest, selects, _, resampled, following, *_ = zip(*found, strict=True)
+    if len(found) < len(reads) or len({*var}) > 1 or len({*advance}) > 1:
+        return None
+    is_uneven = len({*oldest}) > 1 or len({*newest}) > 1
+    ends = min(earliest), min(oldest), max(newest)
+    return Window(*first[:2], *ends, max(selects), is_uneven, any(resampled), any(following), first.is_guarded)
 
 
 def _aligned(window: Window, block: int) -> Window:
@@ -169,48 +154,10 @@ def _aligned(window: Window, block: int) -> Window:
 def _warmed(window: Window) -> Window:
     """Returns the window with its period, and with a select if Halide cannot solve for the step that fills it."""
     if not window.slides:
-        return window._replace(period=1)
+        return window._replace(period=1) if window.period > 1 else window
+    if window.period == 1 and not (window.advance % 1 or window.is_guarded or window.selects):
+        return window
     blocks = window.advance / window.period
     period = next((n for n in range(1, 65) if abs(n * blocks - round(n * blocks)) < _ROUNDING), 64)
-    return window._replace(
-        period=period, selects=window.selects + bool(window.is_guarded or window.selects or period > 1)
-    )
-
-
-class _Line(NamedTuple):
-    """An index that lies between `slope * row + low` and `slope * row + high`, and never falls as the row rises."""
-
-    slope: float
-    low: float
-    high: float
-    is_rounded: bool = False
-
-    def moved(self, least: int, most: int) -> "_Line":
-        return self._replace(low=self.low + least, high=self.high + most)
-
-
-def _line(facts: PipelineFacts, name: str, index: Term, row: str) -> _Line | None:
-    if index.op == "const":
-        return _Line(0, index.value, index.value)
-    if index.op == "var":
-        if index.name == row:
-            return _Line(1, 0, 0)
-        # The index may add RVars of a constant range to the row, as a convolution does.
-        if index.name in facts.graph.funcs[name].args or not facts.is_constant_rvar(name, index.name):
-            return None
-        ranges = {var: ends for loops in facts.regions.whole[name].loops for var, ends in loops.items()}
-        low, high = facts.regions.intervals.of(index, ranges, {})
-        return _Line(0, float(low), float(high))
-    if index.op == "div" and index.args[1].op == "const" and (by := index.args[1].value) > 0:
-        inner = _line(facts, name, index.args[0], row)
-        return inner and _Line(inner.slope / by, (inner.low - by + 1) / by, inner.high / by, True)
-    if index.op != "sum":
-        return None
-    total = _Line(0, index.value or 0, index.value or 0)
-    for arg, factor in zip(index.args, index.factors, strict=True):
-        if not (part := _line(facts, name, arg, row)) or part.slope * factor < 0:
-            return None
-        low, high = sorted((part.low * factor, part.high * factor))
-        is_rounded = total.is_rounded or part.is_rounded
-        total = _Line(total.slope + part.slope * factor, total.low + low, total.high + high, is_rounded)
-    return total
+    has_select = window.is_guarded or window.selects > 0 or period > 1
+    return window._replace(period=period, selects=window.selects + has_select)
