@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 from schedopt.analysis.gpu_support import check_limits
 from schedopt.cost.weights import CPU_WEIGHTS, CpuWeights
@@ -14,7 +15,6 @@ from schedopt.ir.graph import INLINE
 from schedopt.moves.attempt import Attempt
 from schedopt.moves.order.move import ordered
 from schedopt.moves.place.backend import Written
-from schedopt.moves.place.cpu.loops import BAND
 from schedopt.moves.place.cpu.rfactor import factored, useful_factorings
 from schedopt.moves.place.cpu.slices import divides_into_slices
 from schedopt.moves.place.decisions import Decisions, Restrictions, Setting
@@ -50,6 +50,21 @@ _WORTH_SLICING = 2 << 20
 
 class RejectedPlan(Exception):
     """Halide or one of our checks refuses a placement."""
+
+
+class _Checked(NamedTuple):
+    """What the search proposed, and what Halide made of it."""
+
+    proposal: Proposal
+    attempt: Attempt
+
+    def has_failed_at(self, choice: str) -> bool:
+        """Returns whether the plan uses `sliding` or `bands`, and is far worse than the search expected."""
+        is_large = self.attempt.peak > _GROSS_EXCESS * self.proposal.peak + _NEGLIGIBLE_BYTES
+        if choice == "bands":
+            return is_large and self.proposal.decisions.has_bands
+        slides = any(item.name == "store_at" for item in self.attempt.result.candidate.directives)
+        return slides and (is_large or self.attempt.cycles > _GROSS_EXCESS * self.proposal.cycles)
 
 
 class PlaceMove:
@@ -139,14 +154,14 @@ class PlaceMove:
             return whole
         return best_of([whole, self._searches(replace(setting, is_sliced=True)).best(limit)], limit)
 
-    def _checked(self, restrictions: Restrictions, limit: int | None) -> Shot[Attempt]:
+    def _checked(self, restrictions: Restrictions, limit: int | None) -> _Checked:
         whole = self.proposal(restrictions, limit)
         with contextlib.suppress(RejectedPlan):
             sliced = self._sliced(whole, limit)
             room = limit or _MOST_EXCESS * max(whole.peak, sliced.peak)
             # Halide may find that a slice needs more than our own regions say.
-            if (shot := self._deflated(sliced, limit)).measured <= room:
-                return shot
+            if (found := self._deflated(sliced, limit)).attempt.peak <= room or sliced is whole:
+                return found
         return self._deflated(whole, limit)
 
     def _accepted(self, decisions: Decisions) -> tuple[Decisions, Attempt]:
@@ -156,7 +171,7 @@ class PlaceMove:
                 return each, self.attempt(each)
         return (unhoisted := decisions.restricted(hoisting=False)), self.attempt(unhoisted)
 
-    def _deflated(self, proposal: Proposal, limit: int | None) -> Shot[Attempt]:
+    def _deflated(self, proposal: Proposal, limit: int | None) -> _Checked:
         """Halide may lose a bound, and allocate far more than the search expects. Each likely cause is then dropped."""
         decisions, best = self._accepted(proposal.decisions)
         has_register_tile = any(item.name == "bound_storage" for item in best.result.candidate.directives)
@@ -170,35 +185,26 @@ class PlaceMove:
                 with contextlib.suppress(RejectedPlan):
                     other = self.attempt(plainer := decisions.restricted(**{cause: False}))
                     best, decisions = (other, plainer) if _MOST_EXCESS * other.peak < best.peak else (best, decisions)
-        return Shot(best, proposal.peak, best.peak)
+        return _Checked(proposal, best)
 
     def _first_sound(self, limit: int | None, ladder: tuple[Restrictions, ...]) -> Shot[Attempt]:
         """Returns the best plan of the first restrictions that give one."""
         for restrictions in ladder:
             try:
-                shot = self._checked(restrictions, limit)
+                found = self._checked(restrictions, limit)
             except RejectedPlan as error:
                 rejection = str(error)
                 continue
             # Halide may have failed to slide or to fold a window, or to bound what is hoisted.
-            for choice, is_made_by in (("sliding", _slides), ("bands", _hoists_to_a_band)):
-                is_used = any(map(is_made_by, shot.result.result.candidate.directives))
-                if is_used and shot.measured > _GROSS_EXCESS * shot.predicted + _NEGLIGIBLE_BYTES:
+            for choice in ("sliding", "bands"):
+                if found.has_failed_at(choice):
                     with contextlib.suppress(RejectedPlan):
                         other = self._checked(replace(restrictions, **{choice: False}), limit)
-                        shot = shot if best_of([shot.result, other.result], limit) is shot.result else other
-            return shot
+                        found = found if best_of([found.attempt, other.attempt], limit) is found.attempt else other
+            return Shot(found.attempt, found.proposal.peak, found.attempt.peak)
         fallback = self._start if self._problem.is_author_scheduled else self._problem.reference
         unplaced = Attempt(ordered(fallback, self._options.effort, self._options.locality))
         return Shot(unplaced.noting(f"no Func was moved: {rejection}"), math.inf, unplaced.peak)
-
-
-def _slides(item: Directive) -> bool:
-    return item.name == "store_at"
-
-
-def _hoists_to_a_band(item: Directive) -> bool:
-    return item.name == "hoist_storage" and str(item.args[-1]).startswith(BAND)
 
 
 def _host_notes(written: Written) -> tuple[str, ...]:

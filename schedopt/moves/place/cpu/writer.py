@@ -285,7 +285,7 @@ class GroupWriter:
                 tile_loop = write(formulas, loops, tail.strategy, has_accumulators and tail.strategy == GUARD)
             # What is left is smaller than one block, unless the shape is another.
             is_tiny = not is_shaped and not has_accumulators and not cost.loops.unrolled
-            if not is_tiny or tiles.sizes:
+            if not is_tiny or tiles.sizes or tiles.row:
                 write(None, InnerLoops() if is_tiny else plain, GUARD)
         else:
             tile_loop = write(None, cost.loops, tail.strategy, has_accumulators and tail.strategy == GUARD)

@@ -89,6 +89,9 @@ def windows(facts: PipelineFacts, group: GroupLoops, loop: RowLoop, members: Ite
         block = max(stage.loops.block.get(window.var, 1) for stage in stages)
         periods = [period for stage in stages for var, period in stage.loops.aligned if var == window.var]
         is_aligned = len(stages) == len(periods) == 1 and periods[0] >= block
+        # Halide cannot see that rows only move forward if their alignment is chosen at run time.
+        if periods and (not is_aligned or facts.growth.conditions(name, window.var)):
+            continue
         window = _warmed(_aligned(window, block) if is_aligned else window)
         is_behind_ragged = any(at in ragged for at, _ in readers)
         if is_behind_ragged and (window.slides or window.is_resampled):
