@@ -219,6 +219,10 @@ class OperationCounter:
             return
         if step is None:
             counts["scatter_lane" if is_store else "gather_lane"] += times * self._lanes
+            if is_store and any(
+                index.reads for index in indices
+            ):  # Each address leaves its vector, as each value does.
+                counts["scatter_lane"] += times * self._lanes
             is_wide = min(self._lanes * 4, self._machine.vector_bytes) > WIDEST_CHEAP_GATHER
             if is_wide and any(stride(index, self._var) is None for index in indices):
                 counts["wide_gather_lane"] += times * self._lanes

@@ -160,9 +160,7 @@ class CpuCosts:
         func = self._facts.func(name, name in group.wrapped)
         computed = self._facts.regions.compute(func, region, [cost.body for cost in costs], needs)
         cycles = sum(self.loops(cost, loops, packed) for cost, loops in zip(costs, computed.loops, strict=True))
-        return _Part(
-            cycles + self.weights.realization, needs, computed, self._bytes_of(name, computed.stored, costs[0])
-        )
+        return _Part(cycles + self.weights.realization, needs, computed, self._bytes_of(name, computed.stored, costs))
 
     def loops(self, cost: StageCost, ranges: Ranges, packed: Collection[str] | None = None) -> End:
         """Prices the loops of a stage over some ranges.
@@ -257,10 +255,13 @@ class CpuCosts:
     def _rereading(self, cost: StageCost, blocks: End, packed: Collection[str]) -> End:
         """Prices the operands of one block.
 
-        What stays the same along a row was last read by the previous block, and the rest by the previous row.
+        What stays the same along a row was last read by the previous block, and the rest by the previous row. Two
+        threads often share one core and its caches.
         """
-        crowding = [1.0 if operand.name in packed else self._crowding(operand) for operand in cost.operands]
-        of_block = sum(operand.bytes * times for operand, times in zip(cost.operands, crowding, strict=True))
+        times = [1.0 if operand.name in packed else self._crowding(operand) for operand in cost.operands]
+        of_block = sum(
+            operand.bytes * max(each, self._contention) for operand, each in zip(cost.operands, times, strict=True)
+        )
         new = sum(operand.new_bytes for operand in cost.operands)
         kept = sum(operand.bytes for operand in cost.operands if not operand.new_bytes)
         lines = sum(
@@ -269,7 +270,7 @@ class CpuCosts:
             if operand.name not in packed and self._is_large(4 * self._facts.buffer_bytes[operand.name])
         )
         return (
-            new * self._cache_curve(of_block + (blocks - 1) * new, self.weights.reload)
+            new * self._cache_curve(of_block + self._contention * (blocks - 1) * new, self.weights.reload)
             + kept * self._cache_curve(of_block, self.weights.reload)
             + max(0, lines - _FOLLOWED_ROWS) * self.weights.scattered_line
         )
@@ -287,8 +288,11 @@ class CpuCosts:
         pitch = min((each for each in pitches if each >= run), default=1)
         return max(1.0, math.gcd(pitch, _PAGE_BYTES) / run)
 
-    def _bytes_of(self, name: str, region: Region, cost: StageCost) -> End:
-        block, args = cost.loops.block, self._facts.graph.funcs[name].args
+    def _bytes_of(self, name: str, region: Region, costs: Sequence[StageCost]) -> End:
+        block, args = (
+            dict(sorted(item for cost in costs for item in cost.loops.block.items())),
+            self._facts.graph.funcs[name].args,
+        )
         extents = zip(args, lengths(region), strict=True)
         rounded = [np.ceil(extent / block[var]) * block[var] if var in block else extent for var, extent in extents]
         return math.prod(rounded) * self._facts.element_bytes(name)

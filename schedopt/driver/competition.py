@@ -141,7 +141,7 @@ class Competition:
             attempts.append(RecomputeMove(placed, self.effort).within(limit))
         if placed and all_miss():
             attempts += [
-                each for each in self.place_move.narrowed(limit, at_any_cost) if at_any_cost or each.peak <= limit
+                each for each in self.place_move.scalar(limit, at_any_cost) if at_any_cost or each.peak <= limit
             ]
         if placed and all_miss() and self.problem.as_written.peak <= limit:
             attempts.append(Attempt(ordered(self.problem.as_written, self.effort)))

@@ -68,6 +68,13 @@ class Blocks(IntEnum):
     ANY = 0
     ONE_VECTOR = 1
     ONE_ROW = 2  # The one vector runs along the first dimension.
+    SIXTEEN_POINTS = 3
+    EIGHT_POINTS = 4
+    FOUR_POINTS = 5
+
+    @property
+    def most_points(self) -> int | None:
+        return 16 >> (self - Blocks.SIXTEEN_POINTS) if self >= Blocks.SIXTEEN_POINTS else None
 
 
 class FuncDecision(NamedTuple):

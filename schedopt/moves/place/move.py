@@ -38,7 +38,6 @@ RESTRICTIONS = (
     Restrictions(False, False, False, False, False, 0.0, most_block_points=1, hoisting=False),
 )
 _INFLATING = ("hoisting", "fusing_loops", "rounding_up")  # Without the last, Halide is slowest to lower.
-_NARROW_BLOCKS = (16, 8, 4, 1)
 _LEAST_TIGHTENING = 0.1
 _MOST_EXCESS = 1.1  # of the lowered peak over the search's own estimate
 _GROSS_EXCESS = 2.0
@@ -91,20 +90,15 @@ class PlaceMove:
         """Returns the fastest plan found that fits, or else the smallest."""
         return tightened(limit, lambda aim: self._first_sound(aim, ladder), _LEAST_TIGHTENING)
 
-    def narrowed(self, limit: int, at_any_cost: bool) -> Iterator[Attempt]:
-        """Yields plans with ever narrower vectors until one fits. If none can, only `at_any_cost` gets the narrowest.
+    def scalar(self, limit: int, at_any_cost: bool) -> list[Attempt]:
+        """Returns a plan with no vectors, if that may fit or `at_any_cost` asks for the smallest.
 
         A tile is at least one vector wide, which is too much where each lane holds a long column, as in a scan.
         """
-        ladders = [tuple(replace(each, most_block_points=points) for each in RESTRICTIONS) for points in _NARROW_BLOCKS]
-        if gpu_api(self._problem.target):
-            return
-        if self.proposal(ladders[-1][0], limit).peak > limit:
-            ladders = ladders[-1:] if at_any_cost else []
-        for ladder in ladders:
-            yield (found := self.within(limit, ladder))
-            if found.peak <= limit:
-                return
+        ladder = tuple(replace(each, most_block_points=1) for each in RESTRICTIONS)
+        if gpu_api(self._problem.target) or not (at_any_cost or self.proposal(ladder[0], limit).peak <= limit):
+            return []
+        return [self.within(limit, ladder)]
 
     def descent(self, count: int) -> Iterator[Attempt]:
         """Yields up to `count` plans, from the fastest to the smallest."""

@@ -69,7 +69,7 @@ class Sweep:
         members = {name for output in tight for name in grouping.fusions[output].members}
         for name in members:
             prices[name] = max(prices.get(name, 0), self._scratch_price)
-        return live | members
+        return live | members | set(tight)
 
     def _apply(self, rule: Rule, names: Collection[str]) -> set[str]:
         return {name for site in rule.sites(self._space, names) for name in self._take(rule, site)}

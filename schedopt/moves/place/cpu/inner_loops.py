@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import islice
 
 from schedopt.analysis.bodies import Body, TooLarge, Unroll, Unrolled
@@ -47,16 +48,29 @@ class InnerLoopChooser:
         self._reassociate = reassociate
         self.tails, self.aligner = Tails(facts, restrictions), Aligner(facts, restrictions.rounding_up)
         self._chosen: dict[tuple[object, ...], StageCost] = {}
-        self.priced_terms = 0
+        self._priced_terms, self._narrower = 0, dict[int, InnerLoopChooser]()
         self._candidates: dict[tuple[object, ...], list[StageCost]] = {}
+
+    @property
+    def priced_terms(self) -> int:
+        return self._priced_terms + sum(each.priced_terms for each in self._narrower.values())
 
     def of(self, fusion: Fusion, decided: GroupDecision | None = None) -> GroupLoops:
         """Returns every stage of a group with the loops that were decided on, or else with its cheapest."""
-        innermost = dict(fusion.innermost)
+        innermost, points = dict(fusion.innermost), fusion.blocks.most_points
+        if points and points < (self._restrictions.most_block_points or math.inf):
+            if points not in self._narrower:
+                restrictions = replace(self._restrictions, most_block_points=points)
+                self._narrower[points] = InnerLoopChooser(
+                    self._facts, self._machine, self._costs, restrictions, self._reassociate
+                )
+            return self._narrower[points].of(fusion, decided)
 
         def cost(at: int, stage: Definition) -> StageCost:
             if decided is None:
-                return self._choose(stage, innermost, stage.name == fusion.output, fusion.blocks)
+                return self._choose(
+                    stage, innermost, stage.name == fusion.output, Blocks.ANY if points else fusion.blocks
+                )
             return stage_cost(self._facts, self._machine, innermost, stage, decided.inner_loops[at][stage.number])
 
         stages = {
@@ -136,7 +150,7 @@ class InnerLoopChooser:
             unrolled = [each for each in arrangements if any(loop.first is not None for loop in each.unrolled)]
             arrangements = (unrolled or arrangements)[:most]
         for loops in arrangements or [InnerLoops()]:
-            self.priced_terms += len(body.terms) * math.prod(loop.copies for loop in loops.unrolled)
+            self._priced_terms += len(body.terms) * math.prod(loop.copies for loop in loops.unrolled)
             is_guarded = self.tails.choose(stage, loops).strategy == GUARD
             final = loops._replace(is_guarded=is_guarded, is_atomic=is_shared and loops.reduces_across_lanes)
             with contextlib.suppress(TooLarge):

@@ -16,11 +16,13 @@ def neighbours(space: Space, decisions: Decisions, name: str) -> Iterator[Decisi
     if name not in decisions.roots or space.is_on_gpu:
         return
     members = space.fusion(decisions, name).members
-    for blocks in (each for each in Blocks if each is not old.blocks and (members or each is Blocks.ANY)):
+    # Each count of points needs loops priced afresh, so those are taken one at a time.
+    near = [each for each in Blocks if each <= max(Blocks.SIXTEEN_POINTS, old.blocks + 1)] if members else [Blocks.ANY]
+    for blocks in (each for each in near if each is not old.blocks):
         # Vectors along a row suit only the Funcs that are stored by rows.
         turned = [at for at in members if blocks is Blocks.ONE_ROW and any(not dim for dim, _ in space.storages[at])]
         changes = {at: decisions.of[at]._replace(innermost=0) for at in turned}
         yield decisions.changing(changes | {name: old._replace(blocks=blocks)})
 
 
-RULE = Rule(neighbours)
+RULE = Rule(neighbours, least_gain=0.005)

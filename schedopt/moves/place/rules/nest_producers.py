@@ -7,10 +7,10 @@ for each tile:                                  for each tile:
                                                     for y: out[y] = g[lookup(y)]
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 from schedopt.moves.place.decisions import Decisions
-from schedopt.moves.place.rules.rule import Rule, consumers_first
+from schedopt.moves.place.rules.rule import Rule
 from schedopt.moves.place.space import Space
 from schedopt.problem.roles import State
 
@@ -47,10 +47,5 @@ def one_host(space: Space, decisions: Decisions, name: str) -> Iterator[Decision
         yield decisions.changing({name: old._replace(hosts_along=dim)})
 
 
-def _groups(space: Space, names: Collection[str]) -> list[str]:
-    """Any group may hold a Func that can change."""
-    return consumers_first(space, space.graph.order if names else ())
-
-
-WHOLE_GROUP = Rule(whole_group, _groups, least_gain=0.005)
+WHOLE_GROUP = Rule(whole_group, least_gain=0.005)
 ONE_HOST = Rule(one_host, least_gain=0.005)
