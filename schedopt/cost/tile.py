@@ -307,11 +307,15 @@ class CpuCosts:
         size = np.minimum(run * runs, facts.buffer_bytes[name])
         return size, size / run
 
-    def _breaks(self, name: str, run: End, innermost: Mapping[str, int]) -> End:
-        """Prices leaving a row of a buffer in main memory before its end, which the prefetcher runs on to."""
+    def _breaks(self, name: str, run: End, runs: End, innermost: Mapping[str, int]) -> End:
+        """Prices leaving a row of a buffer in main memory before its end, which the prefetcher runs on to.
+
+        The next tile uses what was fetched, if the rows are few enough for the cache to keep it.
+        """
         facts = self._facts
         row = self._runs(name, facts.whole_extents[name], innermost)
         unused = np.clip(row[0] / row[1] - run, 0, np.minimum(_PREFETCHED_BYTES, 4 * run))
+        unused = unused * np.minimum(1, runs * (run + unused) / (self.machine.l2_bytes / 2))
         return unused * min(1.0, facts.buffer_bytes[name] / self.machine.l3_bytes) * self.weights.overshoot
 
     def _reading(self, name: str, region: Region, innermost: Mapping[str, int]) -> End:
@@ -321,7 +325,9 @@ class CpuCosts:
             return np.minimum(size, whole) * self.weights.cached_read
         size, runs = self._runs(name, lengths(region), innermost)
         each_byte = self.weights.streamed_read + self._uncached(whole)
-        each_run = on_curve(size / runs, _RUN_KNOTS, self.weights.read_run) + self._breaks(name, size / runs, innermost)
+        each_run = on_curve(size / runs, _RUN_KNOTS, self.weights.read_run) + self._breaks(
+            name, size / runs, runs, innermost
+        )
         return self._contention * (size * each_byte + runs * each_run)
 
     def _writing(self, name: str, ranges: Ranges, innermost: Mapping[str, int]) -> End:
@@ -338,7 +344,7 @@ class CpuCosts:
         share = np.minimum(1, steps / math.prod(extents))
         each_byte = self.weights.streamed_write + 2 * self._uncached(facts.buffer_bytes[name])
         each_run = on_curve(size / runs, _RUN_KNOTS, self.weights.written_run) + self._breaks(
-            name, size / runs, innermost
+            name, size / runs, runs, innermost
         )
         return self._contention * share * (size * each_byte + runs * each_run)
 
