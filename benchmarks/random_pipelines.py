@@ -76,6 +76,14 @@ class Trial:
             faults = (self._fault(plan, box, limit) for box in self._boxes())
             return next(filter(None, faults), (verdict, ""))
 
+    def _is_refused_as_written(self, box: Box) -> bool:
+        """Halide checks a region before it computes, so a refusal is quick even where a run is too slow."""
+        try:
+            self._realize(self._written.pipeline, box)
+        except hl.HalideError:
+            return True
+        return False
+
     def _boxes(self) -> Iterator[Box]:
         """Yields a few small regions, and last the one that was planned for."""
         channels = [(0, extent) for extent in self._given.size[2:] if extent <= 3]
@@ -98,8 +106,8 @@ class Trial:
             with counting_heap() as heap:
                 actual = self._realize(plan.pipeline, box)
         except hl.HalideError as error:
-            if expected is None and box is not self._planned and "Output buffer" in str(error):
-                return None  # A constraint rules this region out, which a run as written would have shown.
+            if expected is None and self._is_refused_as_written(box):
+                return None
             return "larger input" if "is accessed at" in str(error) else "crash", f"at {box}: {error}"
         if fault := _difference(f"at {box}", expected or actual, actual):
             return fault

@@ -63,11 +63,11 @@ class Setting:
 
 
 class Blocks(IntEnum):
-    """How large the blocks of a group may be. A register tile of two vectors a row is always allowed."""
+    """How large the blocks of a group may be."""
 
     ANY = 0
-    ONE_VECTOR = 1
-    ONE_ROW = 2  # The one vector runs along the first dimension.
+    ONE_VECTOR = 1  # A register tile may still have several rows of two.
+    ONE_ROW = 2  # The vector runs along the first dimension. A register tile may have several rows of one.
     SIXTEEN_POINTS = 3
     EIGHT_POINTS = 4
     FOUR_POINTS = 5

@@ -101,7 +101,8 @@ class InnerLoopChooser:
         extents, loops = self._facts.extents(stage.name, stage.number), cost.loops
         if loops.unrolled and outer_reductions(cost.body):
             natural = self._lanes(cost.body, loops.vector or "", extents.get(loops.vector or "", 1))
-            return Blocks.ONE_ROW if loops.lanes <= 2 * natural else Blocks.ANY
+            vectors = -(-loops.lanes // natural)
+            return {1: Blocks.ONE_ROW, 2: Blocks.ONE_VECTOR}.get(vectors, Blocks.ANY)
         if any(loop.copies < extents[loop.var] for loop in loops.unrolled):
             return Blocks.ANY
         if loops.vector and loops.lanes > self._lanes(cost.body, loops.vector, extents[loops.vector]):

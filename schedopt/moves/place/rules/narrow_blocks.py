@@ -19,10 +19,11 @@ def neighbours(space: Space, decisions: Decisions, name: str) -> Iterator[Decisi
     # Each count of points needs loops priced afresh, so those are taken one at a time.
     near = [each for each in Blocks if each <= max(Blocks.SIXTEEN_POINTS, old.blocks + 1)] if members else [Blocks.ANY]
     for blocks in (each for each in near if each is not old.blocks):
-        # Vectors along a row suit only the Funcs that are stored by rows.
-        turned = [at for at in members if blocks is Blocks.ONE_ROW and any(not dim for dim, _ in space.storages[at])]
-        changes = {at: decisions.of[at]._replace(innermost=0) for at in turned}
-        yield decisions.changing(changes | {name: old._replace(blocks=blocks)})
+        yield (narrowed := decisions.changing({name: old._replace(blocks=blocks)}))
+        # Vectors along a row suit the Funcs that are stored by rows.
+        turned = [at for at in members if decisions.of[at].innermost and any(not dim for dim, _ in space.storages[at])]
+        if turned and blocks is Blocks.ONE_ROW:
+            yield narrowed.changing({at: decisions.of[at]._replace(innermost=0) for at in turned})
 
 
 RULE = Rule(neighbours, least_gain=0.005)
