@@ -18,7 +18,7 @@ from schedopt.moves.place.rules import ALL
 from schedopt.moves.place.space import Space
 from schedopt.moves.place.sweep import Sweep
 
-_BUDGET = 4000  # See `Space.work`. Only sweeps that a limit needs go beyond it.
+_BUDGET = 3400  # See `Space.work`. Only sweeps that a limit needs go beyond it.
 _SWEEPS_SHARE, _BEAM_SHARE = 0.7, 0.5  # of the budget, at most
 _THOROUGH_SHARE = 0.4  # Until so much of it is spent, sweeps are thorough, and one may start from the other end.
 _WORK_FOR_A_FUNC = 0.02  # of each schedule that is judged as a whole
@@ -30,9 +30,9 @@ class Search:
     def __init__(self, space: Space, effort: float) -> None:
         self.space, self._effort, self._budget = space, effort, effort * _BUDGET
         self._swept: list[tuple[float, Grouping]] = []  # each with the work that had been done by its end
-        self._sweeps, self._grouping = self._sweep(), cache(self._group)
+        self._sweeps, self._grouping, self.best = self._sweep(), cache(self._group), cache(self._best)
 
-    def best(self, limit: int | None) -> Proposal:
+    def _best(self, limit: int | None) -> Proposal:
         """Returns the fastest that fits, or the smallest found if none does."""
         pool = Pool(limit)
         with _no_collections():
@@ -42,8 +42,8 @@ class Search:
                     break
             for grouping in self._from_the_other_end:
                 pool.add(grouping, is_swept=True)
-            left = min(_BEAM_SHARE * self._budget, self._budget - self._swept[0][0])
-            end = self.space.work + left
+            spent = self.space.work if limit is None else self._swept[0][0]
+            end = self.space.work + min(_BEAM_SHARE * self._budget, self._budget - spent)
             while self.space.work < end and (start := pool.next_start()):
                 for neighbour in self._neighbours(start):
                     if self.space.work >= end:
@@ -81,7 +81,7 @@ class Search:
         """A sweep that starts with everything fused often stops somewhere else."""
         if self._swept[0][0] > _THOROUGH_SHARE * self._budget:
             return []
-        return [Sweep(self.space, self._effort, math.inf, from_tiles=True).grouping]
+        return [Sweep(self.space, self._effort, _SWEEPS_SHARE * self._budget, from_tiles=True).grouping]
 
     def _neighbours(self, start: Decisions) -> Iterator[Decisions]:
         space = self.space

@@ -59,7 +59,7 @@ class Space:
 
     @property
     def work(self) -> float:
-        """How much has been priced so far, in units of about a millisecond. Budgets go by this, and not by a clock."""
+        """How much has been priced so far, in units of a millisecond or two. Budgets go by this, and not by a clock."""
         return self._priced_funcs * _WORK_FOR_A_FUNC + self._chooser.priced_terms * _WORK_FOR_A_TERM
 
     def may_wrap(self, name: str) -> bool:

@@ -18,6 +18,7 @@ from schedopt.moves.place.backend import Fusion, Options, Written
 from schedopt.moves.place.cpu.inner_loops import InnerLoopChooser
 from schedopt.moves.place.cpu.levels.nesting import Level, Nesting
 from schedopt.moves.place.cpu.levels.placing import is_affine
+from schedopt.moves.place.cpu.loops import may_fuse_vectors
 from schedopt.moves.place.cpu.writer import GroupWriter
 from schedopt.moves.place.decisions import GroupDecision, Restrictions, Tiling
 from schedopt.schedule.names import MadeLabels
@@ -39,6 +40,7 @@ class _Grid(NamedTuple):
     ranges: Ranges  # of a tile in the middle
     tiles: End
     tasks: End
+    unfused_tasks: End  # if the loop along the vectors is fused with no other
     longest: End  # the most tiles along one Var, other than that of the vectors
 
 
@@ -104,6 +106,7 @@ class CpuBackend:
                 [False, True] if threads > 1 else [False],
             )
             few_tasks = [threads * each for each in _TASKS_PER_THREAD] if may_hoist else []
+        grid = grid if may_fuse_vectors(self._facts, group) else grid._replace(tasks=grid.unfused_tasks)
         tile, shapes, ways = self.costs.tile(group, stage, grid.ranges), grid.shapes, list[_Way]()
         for (row, step), placed in levels.items():
             rows = grid.rows[row] if row else 1
@@ -166,7 +169,9 @@ class CpuBackend:
         longest = np.max(
             [count for var, count in counts.items() if var != cost.loops.vector] or [np.ones(len(shapes))], 0
         )
-        return _Grid(shapes, {row: sizes[row] for row in rows}, ranges, tiles, tasks, longest)
+        along = counts[cost.loops.vector] if cost.loops.vector in {*counts} & {*facts.graph.funcs[output].args} else 1
+        unfused = np.maximum(along, tasks / along)
+        return _Grid(shapes, {row: sizes[row] for row in rows}, ranges, tiles, tasks, unfused, longest)
 
     def _shapes(self, output: str, stage: int, cost: StageCost, feeds: bool) -> tuple[list[dict[str, int]], list[str]]:
         """Returns the tile sizes to try, and the Vars that windows may slide along. A Var left out is not split.

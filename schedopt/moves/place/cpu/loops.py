@@ -12,13 +12,16 @@ from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
+from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.strides import Condition
 from schedopt.cost.stage import InnerLoops
+from schedopt.cost.tile import GroupLoops
 from schedopt.schedule.formula import Formula
 from schedopt.schedule.stage_loops import GUARD, SHIFT_INWARDS, StageLoops
 
 BAND = "task"  # the loop over bands of tiles
 _TASKS_PER_THREAD = 8
+_SMALL_BUFFER = 128 << 10
 
 
 class TileLoops(NamedTuple):
@@ -35,7 +38,15 @@ class TileLoops(NamedTuple):
     parallel_rows: bool = False  # for a stage that has no tiles, whether its outermost loop is parallel
     is_allocated: bool = False  # whether Halide works out the size of the buffer from these loops
     fuses: bool = True  # whether several loops over tiles may be fused into the parallel one
+    fuses_vectors: bool = True  # whether the loop along the vectors may be one of those; see `may_fuse_vectors`
     tasks: int = 0  # If it is not 0, so many bands of tiles are the outermost loop, which `task_loop` names.
+
+
+def may_fuse_vectors(facts: PipelineFacts, group: GroupLoops) -> bool:
+    """In a fused loop, Halide cannot bound a member that is rounded up, and doubles each whole buffer that it reads."""
+    _, *members = group.stages
+    read = {name for member in members for cost in group.stages[member] for name in cost.body.accesses}
+    return all(name in facts.boxes or facts.buffer_bytes[name] < _SMALL_BUFFER for name in read - group.stages.keys())
 
 
 def task_loop(stage: StageLoops) -> str:
@@ -139,6 +150,10 @@ def _split_tiles(
     """Returns the loops over tiles, innermost first, and the Vars of the outermost ones, which threads share."""
     order = sorted(sizes, key=lambda var: (var not in stage.rvars, var != vector, var != tiles.row))
     pure = [var for var in reversed(order) if var in stage.pure] if tiles.threads > 1 else []
+    if vector in pure and not tiles.fuses_vectors:
+        others = [var for var in pure if var != vector]
+        pure = others if math.prod(map(tiles.counts.__getitem__, others)) >= tiles.counts[vector] else [vector]
+        order.sort(key=pure.__contains__)
     # Halide may lose the bounds of a fused loop, and allocate many times too much.
     can_do_without = (
         tiles.is_allocated

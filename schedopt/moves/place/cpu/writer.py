@@ -22,7 +22,7 @@ from schedopt.moves.place.cpu.levels.butterflies import Butterfly, butterflies, 
 from schedopt.moves.place.cpu.levels.nesting import Level, Nesting
 from schedopt.moves.place.cpu.levels.placing import Placer, Tiles, is_affine
 from schedopt.moves.place.cpu.levels.strips import stepped_strip, strip_cap
-from schedopt.moves.place.cpu.loops import TileLoops, task_loop, write_loops
+from schedopt.moves.place.cpu.loops import TileLoops, may_fuse_vectors, task_loop, write_loops
 from schedopt.moves.place.cpu.selectors import selecting_rvars
 from schedopt.moves.place.cpu.shared_loads import write_shared_steps
 from schedopt.moves.place.cpu.siblings import siblings
@@ -234,6 +234,7 @@ class GroupWriter:
             threads=facts.case.threads if tiling.parallel else 1,
             is_allocated=name not in facts.graph.outputs,
             tasks=tiling.tasks,
+            fuses_vectors=may_fuse_vectors(facts, self.loops),
         )
 
     def _stage(self, stage: Definition, cost: StageCost, tiles: TileLoops, tail: Tail) -> str:
