@@ -184,3 +184,18 @@ def test_a_stored_stencil_over_a_constant_exterior_is_right_in_every_part_of_its
             buffer.set_min([low, low])
             run(pixels, buffer)
             assert (found == expected[120 + low :, 120 + low :][:extent, :extent]).all()
+
+
+@pytest.mark.parametrize("names", ["x s", "s y", "loop_min base"])
+def test_a_var_may_have_a_name_that_halide_gives_to_values_of_its_own(names):
+    (across, down), r = hl.vars(names), hl.RDom([(0, 64)])
+    rooted, total, out = hl.funcs("rooted total out")
+    rooted[across, down] = hl.i32(hl.sqrt(hl.f32(across + 3 * down)) + 0.001)
+    total[across, down] = 0
+    total[across, down] += rooted[r.x, down] * (across + r.x)
+    out[across, down] = total[across, down] + 1
+    plan = schedopt.optimize_schedule(out, sizes=(2000, 2000))
+    steps = np.arange(64)
+    expected = np.sqrt(steps + 3 * np.arange(555)[:, None]).astype(int) @ (steps[:, None] + np.arange(333)) + 1
+    np.testing.assert_array_equal(plan.pipeline.realize([333, 555]), expected)
+    assert not plan.notes

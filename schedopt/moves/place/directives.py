@@ -1,11 +1,13 @@
 """Turns Decisions into directives. It makes the clones and wrappers, and has each group's backend write its loops."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from schedopt.ir.graph import INLINE, Func
 from schedopt.moves.place.backend import Written
 from schedopt.moves.place.cpu.slices import inside_slices, slice_by_slice
 from schedopt.moves.place.decisions import Decisions
+from schedopt.moves.place.loop_names import with_safe_loop_names
 from schedopt.moves.place.space import Space
 from schedopt.problem.roles import State, is_copy, is_input_wrapper
 from schedopt.schedule.clones import Copy, clone_directives
@@ -52,11 +54,11 @@ def directives(space: Space, decisions: Decisions) -> Written:
     once = {item if item.name == "unroll" else at: item for at, item in enumerate(written.directives)}
     written.directives = list(once.values())
     written.reasons = {label: reason for label, reason in written.reasons.items() if reason}
-    if not decisions.setting.is_sliced:
-        return written
-    last, inside = graph.funcs[graph.outputs[0]], inside_slices(space.facts) & whole_buffers.keys()
-    moved = [whole_buffers[name] for name in inside]
-    return slice_by_slice(written, labels.of[last.name], arg_label(last, last.args[-1]), moved)
+    if decisions.setting.is_sliced:
+        last, inside = graph.funcs[graph.outputs[0]], inside_slices(space.facts) & whole_buffers.keys()
+        moved = [whole_buffers[name] for name in inside]
+        written = slice_by_slice(written, labels.of[last.name], arg_label(last, last.args[-1]), moved)
+    return replace(written, directives=with_safe_loop_names(written.directives))
 
 
 def _copy_numbers(space: Space, decisions: Decisions) -> Numbers:

@@ -40,7 +40,7 @@ class _Grid(NamedTuple):
     ranges: Ranges  # of a tile in the middle
     tiles: End
     tasks: End
-    unfused_tasks: End  # if the loop along the vectors is fused with no other
+    along_vectors: End  # the tiles along the Var of the vectors
     longest: End  # the most tiles along one Var, other than that of the vectors
 
 
@@ -106,7 +106,8 @@ class CpuBackend:
                 [False, True] if threads > 1 else [False],
             )
             few_tasks = [threads * each for each in _TASKS_PER_THREAD] if may_hoist else []
-        grid = grid if may_fuse_vectors(self._facts, group) else grid._replace(tasks=grid.unfused_tasks)
+        if not may_fuse_vectors(self._facts, group):
+            grid = grid._replace(tasks=np.maximum(grid.along_vectors, grid.tasks / grid.along_vectors))
         tile, shapes, ways = self.costs.tile(group, stage, grid.ranges), grid.shapes, list[_Way]()
         for (row, step), placed in levels.items():
             rows = grid.rows[row] if row else 1
@@ -123,10 +124,16 @@ class CpuBackend:
             for parallel in () if decided and few_tasks and not row else sharings:
                 cycles = self.costs.on_the_clock(total, grid.tasks if parallel else None)
                 ways.append(self._way(grid, row, step, parallel, 0, cycles, live))
-            # A serial band would keep what it stores on the stack until the pipeline returns.
-            if few_tasks and not row and (decided or (np.any(faults) and (sharings[-1] or is_affine(group)))):
-                needless = 0 if decided else np.where(faults * (grid.longest > 1), 0, math.inf)
-                ways.append(self._in_bands(grid, tile, work + needless, list(held.values()), few_tasks, sharings[-1]))
+            if few_tasks and not row and (decided or np.any(faults)):
+                is_hoisted = is_affine(group)
+                longest = grid.longest if is_hoisted else np.maximum(grid.longest, grid.along_vectors)
+                needless = 0 if decided else np.where(faults * (longest > 1), 0, math.inf)
+                # A serial band would keep what it stores on the stack until the pipeline returns.
+                if decided or is_hoisted or sharings[-1]:
+                    banded = grid._replace(longest=longest)
+                    ways.append(
+                        self._in_bands(banded, tile, work + needless, [*held.values()], few_tasks, sharings[-1])
+                    )
 
         def tiling(at: int) -> Tiling:
             way, shape = ways[at // len(shapes)], at % len(shapes)
@@ -142,8 +149,12 @@ class CpuBackend:
         """Hoisted buffers fault their pages in once for each task, but none of them is freed early."""
         costs, live, ones = self.costs, sum(held), np.ones(len(grid.shapes))
         total, faults = (work + costs.scratch(tile, live)) * grid.tiles, costs.page_faults(tile, held, live)
-        made = [np.ceil(grid.longest / np.ceil(grid.longest / tasks)) for tasks in few_tasks]
-        prices = [ones * costs.on_the_clock(total + n * faults, n if parallel else None) for n in made]
+        prices = []
+        for tasks in few_tasks:
+            count = np.ceil(grid.longest / (each := np.ceil(grid.longest / tasks)))
+            # The last band may be short, and its thread then waits.
+            padded = total * count * each / grid.longest if parallel else total
+            prices.append(ones * costs.on_the_clock(padded + count * faults, count if parallel else None))
         return self._way(grid, None, 0, parallel, np.take(few_tasks, np.argmin(prices, 0)), np.min(prices, 0), live)
 
     def _way(self, grid: _Grid, row: str | None, step: int, parallel: bool, tasks: End, cycles: End, live: End) -> _Way:
@@ -170,8 +181,7 @@ class CpuBackend:
             [count for var, count in counts.items() if var != cost.loops.vector] or [np.ones(len(shapes))], 0
         )
         along = counts[cost.loops.vector] if cost.loops.vector in {*counts} & {*facts.graph.funcs[output].args} else 1
-        unfused = np.maximum(along, tasks / along)
-        return _Grid(shapes, {row: sizes[row] for row in rows}, ranges, tiles, tasks, unfused, longest)
+        return _Grid(shapes, {row: sizes[row] for row in rows}, ranges, tiles, tasks, along, longest)
 
     def _shapes(self, output: str, stage: int, cost: StageCost, feeds: bool) -> tuple[list[dict[str, int]], list[str]]:
         """Returns the tile sizes to try, and the Vars that windows may slide along. A Var left out is not split.

@@ -40,6 +40,7 @@ class TileLoops(NamedTuple):
     fuses: bool = True  # whether several loops over tiles may be fused into the parallel one
     fuses_vectors: bool = True  # whether the loop along the vectors may be one of those; see `may_fuse_vectors`
     tasks: int = 0  # If it is not 0, so many bands of tiles are the outermost loop, which `task_loop` names.
+    is_hoisted: bool = True  # whether storage is hoisted to the bands, and not kept on their stacks
 
 
 def may_fuse_vectors(facts: PipelineFacts, group: GroupLoops) -> bool:
@@ -136,9 +137,9 @@ def _split_bands(
 ) -> tuple[list[str], list[str]]:
     """Does what `_split_tiles` does, inside a few bands along the Var that has the most tiles.
 
-    Halide loses the bounds of a tile if that is the Var of the vectors.
+    Halide loses the bounds of hoisted storage if that is the Var of the vectors.
     """
-    var = max(reversed(list(sizes)), key=lambda var: (var != vector, tiles.counts[var]))
+    var = max(reversed(list(sizes)), key=lambda var: (var != vector or not tiles.is_hoisted, tiles.counts[var]))
     band, _ = stage.split(var, task_loop(stage), None, sizes[var] * -(-tiles.counts[var] // tiles.tasks))
     outer, _ = _split_tiles(stage, sizes, tiles._replace(threads=1), vector)
     return [*outer, band], [var] * (tiles.threads > 1)

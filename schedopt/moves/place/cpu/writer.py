@@ -234,6 +234,7 @@ class GroupWriter:
             threads=facts.case.threads if tiling.parallel else 1,
             is_allocated=name not in facts.graph.outputs,
             tasks=tiling.tasks,
+            is_hoisted=is_affine(self.loops),
             fuses_vectors=may_fuse_vectors(facts, self.loops),
         )
 

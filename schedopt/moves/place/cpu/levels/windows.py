@@ -46,6 +46,7 @@ class Window(NamedTuple):
     selects: int = 0  # that warm up this window and those of its readers
     is_uneven: bool = False  # whether its readers warm up at different steps
     is_resampled: bool = False  # whether a resampling or an alignment lies between it and the loop
+    is_rounded: bool = False  # whether a division or an alignment does
     follows_a_window: bool = False
     is_guarded: bool = False
     period: int = 1  # the steps after which it has moved by whole blocks of rows
@@ -117,30 +118,44 @@ def rows_for_even_steps(loop: RowLoop, found: Iterable[Window]) -> int:
 
 def _read_by(own: Window, read: RowRead | None) -> Window | None:
     """Returns what a reader's window needs of a producer."""
-    return read and Window(
+    if not read:
+        return None
+    newest = read.slope * own.newest + read.high
+    return Window(
         read.var,
         read.slope * own.advance,
         read.slope * own.earliest + read.low,
         read.slope * (own.newest - max(1, own.advance) + 1) + read.low,
-        read.slope * own.newest + read.high,
-        own.selects,
+        newest,
+        _selects_after_rounding(own, newest) if read.is_rounded else own.selects,
         False,
         own.is_resampled or read.is_rounded or read.slope != 1,
+        own.is_rounded or read.is_rounded,
         own.follows_a_window or own.slides,
         own.is_guarded,
     )
+
+
+def _selects_after_rounding(own: Window, quotient: float) -> int:
+    """Halide rewinds a step of several rows through its first division only if the newest row leaves no remainder.
+
+    Otherwise the window behind that division still slides, and no other behind it does.
+    """
+    is_solved = own.is_rounded or own.advance <= 1 or abs(quotient - round(quotient)) < _ROUNDING
+    return own.selects if is_solved else max(own.selects, _MOST_SELECTS - 1)
 
 
 def _merged(reads: list[Window | None]) -> Window | None:
     first, found = reads[0], list(filter(None, reads))
     if len(reads) == 1 or not first:
         return first
-    var, advance, earliest, oldest, newest, selects, _, resampled, following, *_ = zip(*found, strict=True)
+    var, advance, earliest, oldest, newest, selects, _, resampled, rounded, following, *_ = zip(*found, strict=True)
     if len(found) < len(reads) or len({*var}) > 1 or len({*advance}) > 1:
         return None
     is_uneven = len({*oldest}) > 1 or len({*newest}) > 1
     ends = min(earliest), min(oldest), max(newest)
-    return Window(*first[:2], *ends, max(selects), is_uneven, any(resampled), any(following), first.is_guarded)
+    flags = is_uneven, any(resampled), all(rounded), any(following), first.is_guarded
+    return Window(*first[:2], *ends, max(selects), *flags)
 
 
 def _aligned(window: Window, block: int) -> Window:
@@ -149,7 +164,9 @@ def _aligned(window: Window, block: int) -> Window:
         earliest=window.earliest - slack,
         oldest=window.oldest - slack,
         newest=window.newest + slack,
+        selects=_selects_after_rounding(window, window.newest / block),
         is_resampled=True,
+        is_rounded=True,
         period=block,
     )
 
