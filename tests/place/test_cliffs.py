@@ -204,3 +204,15 @@ def test_tiles_whose_buffers_would_fault_are_allocated_once_for_each_task():
     _held = bound(image, np.random.default_rng(0).random((75, 109), np.float32))
     size = [1201, 667]
     np.testing.assert_allclose(placed.snapshot.pipeline().realize(size), out.realize(size), rtol=1e-5)
+
+
+def test_under_a_limit_a_register_tile_narrows_with_the_panel_that_it_reads():
+    """A register tile that is wider than its panel would be all tail, and five times as slow."""
+    rows, columns, (total, out) = hl.ImageParam(F32, 2, "rows"), hl.ImageParam(F32, 2, "columns"), hl.funcs("total out")
+    k = hl.RDom([(0, 1024)])
+    total[x, y] = 0.0
+    total[x, y] += rows[k.x, y] * columns[k.x, x]
+    out[x, y] = hl.max(total[x, y], 0)
+    plan = plan_of(out, (640, 305), memory_limit=70_000)
+    block = {item.args[0]: item.args[1] for item in plan.schedule.directives if item.name == "bound_storage"}
+    assert block["x"] == 8 and block["y"] > 4

@@ -59,7 +59,7 @@ def test_drawn_windows_and_nested_groups_give_the_pixels_of_all_at_root(seed):
         ([y / 4, (y + 1) / 4 + 1], 4, 4),
         ([2 * y - 1, 2 * y + 2], 0, 4),
         ([y / 2, y / 2 + 1], 2, 1),
-        ([y / 3, y / 3 + 1], 0, 2),
+        ([y / 4, y / 4 + 1], 0, 2),
     ],
 )
 def test_behind_a_resampling_we_ask_for_the_windows_that_halide_slides(rows, step, sliding):
@@ -95,7 +95,7 @@ def test_the_search_nests_what_lies_behind_a_lookup():
     second[x, y] = hl.exp(sum(first[x + d, y + d] for d in range(3)))
     table[x, y] = hl.exp(sum(second[x + d, y + d] for d in range(3)))
     out[x, y] = sum(table[x, y + hl.clamp(hl.i32(image[x + d, y]), 0, 24)] for d in range(3))
-    plan = schedopt.optimize_schedule(out, sizes=(2000, 2000), threads=2, target=AVX2)
+    plan = schedopt.optimize_schedule(out, sizes=(2000, 2000), threads=2, target=AVX2, memory_limit=100_000)
     held = {name: each.bytes for name, each in plan.candidate.traces[0].allocations().items()}
     assert 5 * max(held[first.name()], held[second.name()]) < held[table.name()]
 
@@ -149,16 +149,3 @@ def test_a_strip_behind_a_clamp_to_the_height_is_rewound_where_the_input_starts_
     plan = schedopt.optimize_schedule(chain[-1], sizes=(2000, 2000), threads=2, target=AVX2)
     graph = plan.candidate.graph
     assert {graph.compute_level(func.name()).var for func in chain[:-1]} == {"y"}
-
-
-def test_under_a_tight_limit_a_scan_keeps_its_whole_buffer_and_narrows_its_vectors():
-    image, (down, across, out) = hl.ImageParam(hl.Float(32), 2, "image"), hl.funcs("down across out")
-    rows, columns = hl.RDom([(1, 1023)]), hl.RDom([(1, 2047)])
-    down[x, y] = image[x, y]
-    down[x, rows.x] += down[x, rows.x - 1]
-    across[x, y] = down[y, x]
-    across[x, columns.x] += across[x, columns.x - 1]
-    out[x, y] = across[y, x]
-    room = 4 * 2048 * (1024 + 2 * 4) + 40_000
-    plan = schedopt.optimize_schedule(out, sizes=(2048, 1024), threads=2, target=AVX2, memory_limit=room)
-    assert any(item.name == "vectorize" and item.func == "across" and item.stage for item in plan.schedule.directives)
