@@ -33,6 +33,24 @@ def test_shifted_tails_under_a_condition_are_right_at_every_size(size):
     np.testing.assert_array_equal(result, np.arange(size[0]) + 100 * np.arange(size[1])[:, None])
 
 
+@pytest.mark.parametrize(("low", "needed"), [(0, (0, 8)), (3, (3, 4))])
+def test_a_modulus_may_depend_on_where_an_input_starts(low, needed):
+    pixels, (copy, out) = hl.ImageParam(hl.UInt(8), 1, "pixels"), funcs("copy out")
+    copy[x] = pixels[x]
+    out[x] = copy[x + 3]
+    text = "copy.compute_root().align_bounds(x, hl.select(pixels.dim(0).min() == 0, 8, 1))"
+    assert "select(pixels.min(0) == 0, 8, 1)" in str(Schedule.parse(text))
+    pipeline = copy_under(out, text).pipeline()
+    for extent in (needed[1], needed[1] - 1):
+        pixels.set(source := hl.Buffer(np.arange(extent, dtype=np.uint8)))
+        source.set_min([low])
+        if extent == needed[1]:
+            np.testing.assert_array_equal(pipeline.realize([4]), np.arange(3, 7) - low)
+        else:
+            with pytest.raises(hl.HalideError, match="accessed at"):
+                pipeline.realize([4])
+
+
 def test_each_directive_reaches_only_its_own_branch():
     text = """
         total.update(0).specialization(1).unroll(r.x)
@@ -77,6 +95,7 @@ def test_the_builder_takes_conditions_as_text():
         ("out.specialize(out.extent(2) >= 8).parallel(y)", "out has 2 dimensions"),
         ("out.specialize(p.extent(0) >= 8)", "p is a Param"),
         ("out.split(y, yo, yi, min(8, input))", "input is a buffer"),
+        ("out.align_bounds(x, select(p > 0, 8, 1))", "a select must compare with 0 and end with 1"),
         ("total.specialization(1).parallel(y)", r"no specialization\(1\)"),
         ("out.specialize(p > 1).split(y, yo, yi, 4)\nout.parallel(yo)", "line 2: .*no loop yo"),
         ("out.specialize(p > 1).compute_root()", "cannot apply to one specialization"),

@@ -178,7 +178,8 @@ class PlaceMove:
             if best.peak > max(allowed, _MOST_EXCESS * proposal.peak):
                 with contextlib.suppress(RejectedPlan):
                     other = self.attempt(plainer := decisions.restricted(**{cause: False}))
-                    best, decisions = (other, plainer) if _MOST_EXCESS * other.peak < best.peak else (best, decisions)
+                    if _MOST_EXCESS * other.peak < best.peak and best_of([best, other], limit) is other:
+                        best, decisions = other, plainer
         return _Checked(proposal, best)
 
     def _first_sound(self, limit: int | None, ladder: tuple[Restrictions, ...]) -> Shot[Attempt]:

@@ -10,15 +10,18 @@ from schedopt.moves.place.decisions import Blocks, Decisions
 from schedopt.moves.place.rules.rule import Rule
 from schedopt.moves.place.space import Space
 
+_LARGE_TILE = 32 << 10
+
 
 def neighbours(space: Space, decisions: Decisions, name: str) -> Iterator[Decisions]:
     old = decisions.of[name]
     if name not in decisions.roots or space.is_on_gpu:
         return
-    members = space.fusion(decisions, name).members
-    # Each count of points needs loops priced afresh, so those are taken one at a time.
-    near = [each for each in Blocks if each <= max(Blocks.SIXTEEN_POINTS, old.blocks + 1)] if members else [Blocks.ANY]
-    for blocks in (each for each in near if each is not old.blocks):
+    fusion = space.fusion(decisions, name)
+    members, least = fusion.members, max((each.scratch.min() for each in space.options(fusion) or ()), default=0)
+    # Each count of points needs loops priced afresh, so those are tried only where the least tile is still large.
+    narrowest = max(Blocks) if least > _LARGE_TILE else max(Blocks.ONE_ROW, old.blocks) if members else Blocks.ANY
+    for blocks in (each for each in Blocks if each is not old.blocks and each <= narrowest):
         yield (narrowed := decisions.changing({name: old._replace(blocks=blocks)}))
         # Vectors along a row suit the Funcs that are stored by rows.
         turned = [at for at in members if decisions.of[at].innermost and any(not dim for dim, _ in space.storages[at])]
