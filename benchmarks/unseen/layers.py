@@ -42,8 +42,8 @@ def perceptron(by_hand: bool) -> hl.Func:
 def hourglass(by_hand: bool) -> hl.Func:
     """A strided convolution, a second one, and an enlargement that is added to the input. Channels are innermost."""
     features, tap = image("features", F32, 32, 384, 384), hl.RDom([(0, 32), (0, 3), (0, 3)])
-    source, layers = hl.BoundaryConditions.repeat_edge(features, [(hl.Expr(), hl.Expr()), (0, 384), (0, 384)]), []
-    padded = source
+    source = padded = hl.BoundaryConditions.repeat_edge(features, [(hl.Expr(), hl.Expr()), (0, 384), (0, 384)])
+    layers: list[tuple[hl.Func, hl.Func]] = []
     for at, stride in enumerate((2, 1)):
         weights, (total, layer) = image(f"weights{at}", F32, 32, 32, 3, 3), hl.funcs(f"total{at} layer{at}")
         total[c, x, y] = 0.0

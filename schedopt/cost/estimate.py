@@ -17,7 +17,16 @@ from schedopt.analysis.intervals import Ranges
 from schedopt.analysis.regions import volume
 from schedopt.cost import gpu
 from schedopt.cost.machine import Machine
-from schedopt.cost.scheduled_loops import has_loop, inner_loops_of, is_inline, is_inside, levels_around, nest_of, reach
+from schedopt.cost.scheduled_loops import (
+    has_loop,
+    inner_loops_of,
+    is_inline,
+    is_inside,
+    levels_around,
+    nest_of,
+    reach,
+    stored_readers,
+)
 from schedopt.cost.stage import Definition, StageCost, stage_cost
 from schedopt.cost.tile import CpuCosts, GroupLoops, centred
 from schedopt.cost.weights import CPU_WEIGHTS
@@ -71,9 +80,7 @@ def _inlined_regions(
     graph, least = facts.graph, defaultdict[str, float](float)
     step = CPU_WEIGHTS.cycles({"scalar_load": 1, "scalar_op": 1, "scalar_store": 1, "iteration": 1})
     for name in (name for name in graph.order if name in inlined and len(graph.funcs[name].stages) > 1):
-        readers = [
-            at for at in depth_first([name], lambda at: () if at in stored else graph.consumers[at]) if at in stored
-        ]
+        readers = stored_readers(graph, name, stored)
         for reader in () if trace.gpu else readers:
             stages = _definitions(facts, inlined, reader)
             with contextlib.suppress(TooLarge):

@@ -8,7 +8,7 @@ from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.strides import periods
 from schedopt.cost.stage import Definition, InnerLoops
 from schedopt.ir.expr import postorder
-from schedopt.ir.graph import INLINE, Graph, Level, Loop, Stage
+from schedopt.ir.graph import INLINE, Graph, Level, Loop, Stage, depth_first
 
 Nest = list[tuple[Loop, str, float]]  # loops from the inside out, each with the Var that it runs along and its extent
 _SMALL_REGION = {"vectorized": 16, "unrolled": 4}
@@ -100,6 +100,11 @@ def is_inline(graph: Graph, name: str) -> bool:
     stages = graph.funcs[level.func].stages
     kinds = {loop.kind for stage in stages for loop in stage.loops[: stage.loop_index(level.var) or 0]}
     return "vectorized" in kinds and kinds <= {"vectorized", "unrolled"} and has_loop(graph, name, "vectorized")
+
+
+def stored_readers(graph: Graph, name: str, stored: Collection[str]) -> list[str]:
+    """Returns the `stored` Funcs that read one which is not, directly or through others that are not."""
+    return [at for at in depth_first([name], lambda at: () if at in stored else graph.consumers[at]) if at in stored]
 
 
 def levels_around(graph: Graph, name: str) -> Iterable[tuple[Level, Collection[Loop]]]:

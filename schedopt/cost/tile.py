@@ -49,6 +49,13 @@ class GroupLoops:
                         readers[name].append((reader, number))
         return readers
 
+    def rounding(self, name: str) -> tuple[tuple[str, int], ...]:
+        """Returns the blocks that a member is allocated in: its own, and those of readers whose Vars are the same."""
+        output, costs = next(iter(self.stages)), [*self.stages[name]]
+        readers = (self.stages[reader][number] for reader, number in self.readers[name] if reader != output)
+        costs += (cost for cost in readers if not cost.loops.is_guarded)
+        return tuple(sorted({item for cost in costs for item in cost.loops.block.items()}))
+
 
 @dataclass
 class Tile:
@@ -135,12 +142,13 @@ class CpuCosts:
         region = list(region)
         ends = hash(tuple(end.tobytes() if isinstance(end, np.ndarray) else end for pair in region for end in pair))
         packed = [operand.name for cost in costs for operand in cost.operands if operand.name in group.stages]
-        key = (*costs, ends, ranges is None, *packed)
+        rounding = group.rounding(name) if ranges is None else None
+        key = (*costs, ends, rounding, *packed)
         if (part := self._parts.pop(key, None)) is None:
             part = (
                 self._output_part(group, name, costs[0], ranges, packed)
                 if ranges is not None
-                else self._member_part(group, name, region, packed)
+                else self._member_part(group, name, region, packed, dict(rounding or ()))
             )
             if len(self._parts) > _REMEMBERED_PARTS:
                 del self._parts[next(iter(self._parts))]
@@ -155,12 +163,14 @@ class CpuCosts:
         writing = self._writing(name, ranges, group.innermost) if cost.per_point else 0
         return _Part(self.loops(cost, ranges, set(packed) - {name}) + writing, needs, Computed([], [ranges]), 0)
 
-    def _member_part(self, group: GroupLoops, name: str, region: Region, packed: Collection[str]) -> "_Part":
+    def _member_part(
+        self, group: GroupLoops, name: str, region: Region, packed: Collection[str], block: Mapping[str, int]
+    ) -> "_Part":
         costs, needs = group.stages[name], {name: region}
         func = self._facts.func(name, name in group.wrapped)
         computed = self._facts.regions.compute(func, region, [cost.body for cost in costs], needs)
         cycles = sum(self.loops(cost, loops, packed) for cost, loops in zip(costs, computed.loops, strict=True))
-        return _Part(cycles + self.weights.realization, needs, computed, self._bytes_of(name, computed.stored, costs))
+        return _Part(cycles + self.weights.realization, needs, computed, self._bytes_of(name, computed.stored, block))
 
     def loops(self, cost: StageCost, ranges: Ranges, packed: Collection[str] | None = None) -> End:
         """Prices the loops of a stage over some ranges.
@@ -288,12 +298,8 @@ class CpuCosts:
         pitch = min((each for each in pitches if each >= run), default=1)
         return max(1.0, math.gcd(pitch, _PAGE_BYTES) / run)
 
-    def _bytes_of(self, name: str, region: Region, costs: Sequence[StageCost]) -> End:
-        block, args = (
-            dict(sorted(item for cost in costs for item in cost.loops.block.items())),
-            self._facts.graph.funcs[name].args,
-        )
-        extents = zip(args, lengths(region), strict=True)
+    def _bytes_of(self, name: str, region: Region, block: Mapping[str, int]) -> End:
+        extents = zip(self._facts.graph.funcs[name].args, lengths(region), strict=True)
         rounded = [np.ceil(extent / block[var]) * block[var] if var in block else extent for var, extent in extents]
         return math.prod(rounded) * self._facts.element_bytes(name)
 

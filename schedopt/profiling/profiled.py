@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from schedopt.bridge.runtime.child import Child
 from schedopt.bridge.runtime.profiler import OVERHEADS, Sampled, compile_for_profiling, sampled
+from schedopt.cost.scheduled_loops import stored_readers
 from schedopt.driver.measuring import job_for, measured
 from schedopt.driver.predicted_time import seconds_of
-from schedopt.ir.graph import depth_first
 from schedopt.problem.problem import Candidate
 from schedopt.profiling.findings import findings
 from schedopt.report.profile import Profile
@@ -46,8 +46,7 @@ def _with_register_tiles(candidate: Candidate, rows: Mapping[str, Sampled]) -> d
     graph, labels, expected = candidate.graph, candidate.labels.of, dict(seconds_of(candidate))
     tiles: dict[str, list[str]] = {}
     for name in (name for name in graph.order if name in rows and name not in candidate.cycles):
-        readers = depth_first([name], lambda at: () if at in candidate.cycles else graph.consumers[at])
-        if reader := next(filter(candidate.cycles.__contains__, readers), None):
+        for reader in stored_readers(graph, name, candidate.cycles)[:1]:
             tiles.setdefault(reader, []).append(name)
     for reader, names in tiles.items():
         shares = {name: rows.get(name, Sampled()).share for name in (reader, *names)}

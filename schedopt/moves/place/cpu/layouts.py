@@ -7,6 +7,8 @@ from schedopt.analysis.strides import stride
 from schedopt.cost.operations import LONGEST_SHUFFLED_STRIDE
 from schedopt.ir.graph import Func
 from schedopt.moves.place.cpu.channels import looked_up_channels
+from schedopt.schedule.directives import Directive
+from schedopt.schedule.names import arg_label
 
 NARROWEST_VECTOR = 4
 _COMFORTABLE_EXTENT = 32  # A shorter dimension wastes many lanes, so the next one is tried as well.
@@ -64,3 +66,11 @@ def _natural_dims(facts: PipelineFacts, func: Func) -> list[int]:
         return [0]
     is_awkward = extents[dims[0]] < _COMFORTABLE_EXTENT and extents[dims[0]] % 8
     return [dims[0], *[dim for dim in dims if is_awkward and extents[dim] >= 4 * _COMFORTABLE_EXTENT][:1]]
+
+
+def storage_order(func: Func, dim: int, label: str) -> list[Directive]:
+    """Returns what makes `dim` the innermost dimension of a Func's storage."""
+    if not func.args or func.storage_order[0] == func.args[dim]:
+        return []
+    order = [func.args[dim], *func.args[:dim], *func.args[dim + 1 :]]
+    return [Directive(label, "reorder_storage", tuple(arg_label(func, var) for var in order))]

@@ -9,22 +9,20 @@ from msgspec import structs
 
 from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.intervals import Ranges
-from schedopt.analysis.packed_sums import packed_steps
 from schedopt.analysis.regions import lengths
 from schedopt.analysis.strides import Condition
-from schedopt.cost.stage import Definition, InnerLoops, StageCost, short_rvars
+from schedopt.cost.stage import Definition, InnerLoops, StageCost
 from schedopt.cost.tile import CpuCosts, centred
-from schedopt.ir.graph import Func
 from schedopt.moves.place.backend import Fusion, Written
-from schedopt.moves.place.cpu.accumulators import Accumulator, accumulators, outer_reductions
+from schedopt.moves.place.cpu.accumulators import accumulators, outer_reductions
 from schedopt.moves.place.cpu.inner_loops import InnerLoopChooser, definitions
+from schedopt.moves.place.cpu.layouts import storage_order
 from schedopt.moves.place.cpu.levels.butterflies import Butterfly, butterflies, with_butterflies
 from schedopt.moves.place.cpu.levels.nesting import Level, Nesting
 from schedopt.moves.place.cpu.levels.placing import Placer, Tiles, is_affine
 from schedopt.moves.place.cpu.levels.strips import stepped_strip, strip_cap
 from schedopt.moves.place.cpu.loops import TileLoops, may_fuse_vectors, task_loop, write_loops
-from schedopt.moves.place.cpu.selectors import selecting_rvars
-from schedopt.moves.place.cpu.shared_loads import write_shared_steps
+from schedopt.moves.place.cpu.reduction_writer import ReductionWriter
 from schedopt.moves.place.cpu.siblings import siblings
 from schedopt.moves.place.cpu.specializations import specializations
 from schedopt.moves.place.cpu.tails import Tail
@@ -35,7 +33,6 @@ from schedopt.schedule.names import MadeLabels, arg_label, label_inputs
 from schedopt.schedule.stage_loops import GUARD, ROUND_UP, SHIFT_INWARDS, StageLoops
 
 _FEW_POINTS = 4096
-_SCALAR_STEPS, _MOST_SCALAR_TERMS = 4, 30
 _COSTLY_TAIL = 0.04  # A tail that takes this share of a tile's time is worth a second copy of the group's code.
 
 
@@ -58,8 +55,8 @@ class GroupWriter:
         made: MadeLabels,
     ) -> None:
         self._facts, self._tails, self._costs, self._fusion = facts, chooser.tails, costs, fusion
-        self._aligner = chooser.aligner
         self.loops, self._labels, self.written = chooser.of(fusion, decided), labels, Written()
+        self._aligner, self._reductions = chooser.aligner, ReductionWriter(facts, chooser.tails, labels, self.written)
         self._tilings = [tiling for tiling in decided.tilings if isinstance(tiling, Tiling)]
         self._butterflies: dict[str, Butterfly] = {}
         self._levels: dict[str, Level] = {}
@@ -243,15 +240,11 @@ class GroupWriter:
         facts, number, label = self._facts, stage.number, self.stored_as[stage.name]
         func = facts.func(stage.name, stage.name in self._fusion.wrapped)
         has_accumulators = self._has_accumulators(stage, cost)
-        rvars = (
-            self._rows_of_lanes(stage, cost)
-            if cost.loops.reduces_across_lanes
-            else self._unrolled_rvars(stage, stage.name, number, cost.loops)
-        )
+        rvars = self._reductions.unrolled_rvars(stage, cost)
         if held := self._butterflies_in(stage).values():
             rvars = list(dict.fromkeys([*rvars, *(var for each in held for var in each.unrolled)]))
             tiles = tiles._replace(holds_butterflies=True)
-        constant, steps = facts.constant[stage.name], 0 if rvars else self._scalar_steps(stage, cost)
+        constant, steps = facts.constant[stage.name], 0 if rvars else self._reductions.scalar_steps(stage, cost)
 
         def write(branch: Specialization | None, loops: InnerLoops, strategy: str, partitions: bool = False) -> str:
             own, is_long = StageLoops(func, number, label, branch), isinstance(branch, tuple) or not tiles.shifts_if
@@ -297,98 +290,11 @@ class GroupWriter:
             modulus, condition = min(period, cost.loops.block[var]), self._aligner.condition(stage, var, period)
             chosen = self._formula(condition._replace(op=IF_ZERO, value=modulus)) if condition else modulus
             self._add([Directive(label, "align_bounds", (arg_label(func, var), chosen))])
-        self._reductions(stage, cost, label)
+        self._reductions.write_inlined(stage, cost, label)
         return tile_loop
-
-    def _scalar_steps(self, stage: Definition, cost: StageCost) -> int:
-        """A short scalar loop, as of a histogram, spends much of its time on the loop itself."""
-        rvars = () if stage.is_wrapper else self._facts.graph.funcs[stage.name].stages[stage.number].rvars
-        is_short = len(cost.body.terms) <= _MOST_SCALAR_TERMS and not any(
-            t.op in ("reduce", "effect") for t in cost.body.terms
-        )
-        is_long = rvars and self._facts.extents(*stage[:2])[rvars[0].var] >= 16 * _SCALAR_STEPS
-        return (
-            _SCALAR_STEPS
-            if is_long and is_short and not cost.loops.block and self._facts.may_unroll(stage.name, stage.inlined)
-            else 0
-        )
-
-    def _rows_of_lanes(self, stage: Definition, cost: StageCost) -> list[str]:
-        """Returns the second RVar, if one vector covers the first. The sum of a small patch is then straight code."""
-        facts, extents = self._facts, self._facts.extents(*stage[:2])
-        first, *rest = (rvar.var for rvar in facts.graph.funcs[stage.name].stages[stage.number].rvars)
-        is_one_vector = first in facts.constant[stage.name] and extents[first] == cost.loops.lanes
-        is_short = len(cost.body.terms) <= _MOST_SCALAR_TERMS and not (cost.loops.unrolled or cost.loops.is_atomic)
-        may_unroll = is_one_vector and is_short and facts.may_unroll(stage.name, stage.inlined)
-        return [var for var in rest[:1] if may_unroll and var in facts.constant[stage.name] and extents[var] <= 16]
-
-    def _unrolled_rvars(self, stage: Definition, name: str, number: int, loops: InnerLoops) -> list[str]:
-        """Returns those of the stage itself, or of a stage of a reduction that is inlined into it."""
-        short = short_rvars(self._facts, name, number) if loops.unrolls_rvars else ()
-        inlined = self._facts.bodies.inlined_in(name, stage.inlined)
-        return list(dict.fromkeys([*short, *selecting_rvars(self._facts, name, number, inlined)]))
 
     def _has_accumulators(self, stage: Definition, cost: StageCost) -> bool:
         return bool(cost.loops.unrolled and accumulators(self._facts, stage, cost.loops.block))
-
-    def _reductions(self, stage: Definition, cost: StageCost, label: str) -> None:
-        """Schedules the reductions that are inlined into a stage."""
-        facts, loops = self._facts, cost.loops
-        tiled = {each.name: each for each in (loops.unrolled and accumulators(facts, stage, loops.block)) or ()}
-        for name in dict.fromkeys(term.name for term in cost.body.terms if term.op == "reduce"):
-            if name in tiled:
-                self._accumulator(tiled[name], stage, loops, label)
-            elif self._labels[name] not in self.written.reasons:
-                func = facts.graph.funcs[name]
-                for number in () if func.has_loop_directives else range(1, len(func.stages)):
-                    own = StageLoops(func, number, self._labels[name])
-                    if loops.shared and name == outer_reductions(cost.body)[0].name:
-                        write_shared_steps(own, loops.shared, [])
-                    for var in () if loops.shared else self._unrolled_rvars(stage, name, number, loops):
-                        own.add("unroll", own.names[var])
-                    self._add(own.directives)
-                if name == stage.name:
-                    self.written.reasons[self._labels[name]] = f"it accumulates in registers, and {label} stores it"
-
-    def _accumulator(self, accumulator: Accumulator, stage: Definition, loops: InnerLoops, consumer: str) -> None:
-        facts, name, label = self._facts, accumulator.name, self._labels[accumulator.name]
-        func, block = facts.graph.funcs[name], {var: loops.block[at] for at, var in accumulator.follows.items()}
-        vector = accumulator.follows.get(loops.vector or "")
-        at_block = arg_label(
-            facts.graph.funcs[stage.name], loops.unrolled[0].var if loops.reduces_across_lanes else loops.vector or ""
-        )
-        self._add([Directive(label, "compute_at", (consumer, at_block))])
-        self._add(_storage_order(func, func.args.index(vector) if vector else 0, label))
-        self._add(Directive(label, "bound_storage", (arg_label(func, var), size)) for var, size in block.items())
-        inlined = facts.bodies.inlined_in(name, stage.inlined)
-        for number in range(len(func.stages)):
-            own, inner = StageLoops(func, number, label), {}
-            for var in sorted(block, key=lambda var: var != vector):
-                rounds = self._tails.can_round_up(Definition(name, number, inlined), {var: block[var]})
-                inner[var] = own.split(var, None, own.fresh(var, "in"), block[var], ROUND_UP if rounds else GUARD)[1]
-            pair = [own.names.pop(facts.dot_products[name])] if number and name in facts.dot_products else []
-            if not pair and vector and (packed := packed_steps(facts, name, number, inlined)):
-                pair = own.split(packed.rvar, None, "packed", packed.steps)[1:]
-                own.names = {packed.rvar: own.names[packed.rvar], **own.names}  # It is the long one.
-            if number and loops.shared and not pair:
-                write_shared_steps(own, loops.shared, [*inner.values()])
-            else:
-                own.reorder([*pair, *inner.values(), *own.names.values()])
-            if pair:  # Halide turns a vectorized sum of two products into one instruction, such as pmaddwd.
-                own.add("atomic")
-                own.add("vectorize", *pair)
-            for var, loop in inner.items():
-                lanes = block[var] & -block[var]
-                if var == vector and lanes < block[var]:  # LLVM spills a vector whose width is no power of two.
-                    own.add("vectorize", loop, lanes, GUARD)
-                own.add("vectorize" if var == vector and lanes == block[var] else "unroll", loop)
-            for var in () if pair or loops.shared else self._unrolled_rvars(stage, name, number, loops):
-                own.add("unroll", own.names[var])
-            if not pair and not own.has_predicate:  # Its guards go when the consumer's loops are partitioned.
-                own.add("never_partition_all")
-            self._add(own.directives)
-        tile = "x".join(map(str, block.values())) or "1"
-        self.written.reasons[label] = f"a tile of {tile} sums stays in registers for each block of {consumer}"
 
     def _place(self, name: str, tiled: _Tiles | None, tile_loop: str) -> None:
         label, output = self.stored_as[name], self.stored_as[self._fusion.output]
@@ -406,7 +312,7 @@ class GroupWriter:
 
     def _storage(self, name: str, label: str) -> None:
         func, dim = self._facts.graph.funcs[name], self.loops.innermost.get(name, 0)
-        self._add(_storage_order(func, dim, label))
+        self._add(storage_order(func, dim, label))
         loops = self.loops.stages[name][-1].loops
         has_rows = sum(extent > 1 for extent in self._facts.whole_extents[name]) > 1
         is_ours = name not in self._facts.graph.outputs and not func.has_storage_directives
@@ -427,10 +333,3 @@ def _holds_a_block(ranges: Ranges, loops: InnerLoops) -> bool:
     """ShiftInwards stays inside the Func's region only if a full tile has room for a block."""
     extents = dict(zip(ranges, lengths(ranges.values()), strict=True))
     return all(extents[var] >= size for var, size in loops.block.items())
-
-
-def _storage_order(func: Func, dim: int, label: str) -> list[Directive]:
-    if not func.args or func.storage_order[0] == func.args[dim]:
-        return []
-    order = [func.args[dim], *func.args[:dim], *func.args[dim + 1 :]]
-    return [Directive(label, "reorder_storage", tuple(arg_label(func, var) for var in order))]
