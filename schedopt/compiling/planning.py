@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from schedopt.compiling.source import PipelineSource
 
 _SMALLER_CALLS = 256
-_HOPELESS = 1000  # times the time with every Func stored whole
+_HOPELESS = 50  # times the time with every Func stored whole; streaming takes about 20
 _SHORT = 70  # Vectors, tiles and specializations behave differently below about this extent.
 
 
@@ -72,7 +72,7 @@ class Planner:
         )
         plan = plan_for(problem, replace(request.options, moves=None) if situation.is_bare else request.options)
         if plan.memory_limit is not None and self._source.can_stream and _is_hopeless(plan.candidate):
-            raise MemoryLimitError("only a plan that computes its Funcs again for each point keeps the limit", plan)
+            raise MemoryLimitError("only a plan that computes its Funcs many times over keeps the limit", plan)
         points = max(
             math.prod(extents(box)) for each in problem.cases for box in (*each.inputs.values(), *each.outputs.values())
         )
@@ -244,7 +244,7 @@ class Planner:
 
 
 def _is_hopeless(candidate: Candidate) -> bool:
-    """As written, a scan runs again for each pixel that reads it. That fits any limit, but streaming is far faster."""
+    """A scan can run again for each strip or pixel that reads it. That fits any limit, but streaming is faster."""
     problem = candidate.problem
     return sum(candidate.cycles.values()) > _HOPELESS * sum(problem.reference.cycles.values())
 

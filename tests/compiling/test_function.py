@@ -245,14 +245,14 @@ def test_the_limit_holds_at_every_size_without_a_linker(monkeypatch):
     across[step, y] += across[step - 1, y]
     function = schedopt.compile(func("out", (x, y), across[x, y] + 1), memory_limit="64KiB", threads=1, cache=False)
     streamed = []
-    for shape in [(40, 50), (9, 3), (90, 80), (400, 300)]:
+    for shape in [(40, 50), (9, 3), (90, 80), (1200, 900)]:
         with counting_heap() as heap:
             assert_array_equal(function(pixels(shape, np.int32)), pixels(shape, int).cumsum(0).cumsum(1) + 1)
         assert heap.peak_bytes <= 64 << 10
         streamed.append(function.variant is None)
     assert streamed == [False, False, False, True]
     monkeypatch.setattr("schedopt.compiling.planning.plan_for", None)  # A larger call would not fit either.
-    assert function(pixels((401, 300), np.int32)).shape == (401, 300)
+    assert function(pixels((1201, 900), np.int32)).shape == (1201, 900)
 
 
 def test_a_grey_filter_is_mapped_over_channels():
