@@ -236,6 +236,7 @@ def test_a_bound_input_keeps_its_mins():
 
 def test_the_limit_holds_at_every_size_without_a_linker(monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")  # The JIT's allocations can be counted.
+    monkeypatch.setattr("schedopt.compiling.planning._HOPELESS", 1.5)  # A small image is then worth streaming.
     source = image(kind=hl.Int(32))
     sums = func("sums", (x, y), source[x, y])
     step = hl.RDom([(1, source.height() - 1)]).x
@@ -245,14 +246,14 @@ def test_the_limit_holds_at_every_size_without_a_linker(monkeypatch):
     across[step, y] += across[step - 1, y]
     function = schedopt.compile(func("out", (x, y), across[x, y] + 1), memory_limit="64KiB", threads=1, cache=False)
     streamed = []
-    for shape in [(40, 50), (9, 3), (90, 80), (1200, 900)]:
+    for shape in [(40, 50), (9, 3), (90, 80), (400, 300)]:
         with counting_heap() as heap:
             assert_array_equal(function(pixels(shape, np.int32)), pixels(shape, int).cumsum(0).cumsum(1) + 1)
         assert heap.peak_bytes <= 64 << 10
         streamed.append(function.variant is None)
     assert streamed == [False, False, False, True]
     monkeypatch.setattr("schedopt.compiling.planning.plan_for", None)  # A larger call would not fit either.
-    assert function(pixels((1201, 900), np.int32)).shape == (1201, 900)
+    assert function(pixels((401, 300), np.int32)).shape == (401, 300)
 
 
 def test_a_grey_filter_is_mapped_over_channels():

@@ -149,3 +149,22 @@ def test_a_strip_behind_a_clamp_to_the_height_is_rewound_where_the_input_starts_
     plan = schedopt.optimize_schedule(chain[-1], sizes=(2000, 2000), threads=2, target=AVX2)
     graph = plan.candidate.graph
     assert {graph.compute_level(func.name()).var for func in chain[:-1]} == {"y"}
+
+
+def test_under_a_limit_a_scan_is_nested_in_the_scan_that_crosses_it():
+    """Each strip scans the columns again. The only other plan that fits would do so for each pixel."""
+    image, (down, across, out) = hl.ImageParam(I32, 2, "image"), hl.funcs("down across out")
+    rows, columns = hl.RDom([(1, image.height() - 1)]), hl.RDom([(1, image.width() - 1)])
+    down[x, y] = image[x, y]
+    down[x, rows.x] += down[x, rows.x - 1]
+    across[x, y] = down[x, y]
+    across[columns.x, y] += across[columns.x - 1, y]
+    out[x, y] = across[x, y] + 1
+    sizes = {"out": (1500, 2000), "image": (1500, 2000)}
+    plan = schedopt.optimize_schedule(out, sizes=sizes, threads=1, memory_limit="1MiB")
+    trace = plan.candidate.traces[0]
+    assert trace.points[down.name()] < 50 * 1500 * 2000
+    assert any(item.name == "hoist_storage" for item in plan.schedule.directives)
+    pixels = np.random.default_rng(0).integers(0, 9, (333, 77), np.int32)
+    image.set(_held := hl.Buffer(pixels))
+    np.testing.assert_array_equal(plan.pipeline.realize([77, 333]), pixels.cumsum(0).cumsum(1) + 1)

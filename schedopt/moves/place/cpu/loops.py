@@ -92,10 +92,10 @@ def write_loops(
     if tiles.row and tiles.step > block.get(tiles.row, 1):
         *steps, stage.names[tiles.row] = stage.split(tiles.row, None, stage.fresh(tiles.row, "step"), tiles.step)
     for var in block:
-        if var not in inner and (var != vector or loops.joins_channels or tiles.holds_butterflies):
+        if var not in inner and (var != vector or var == tiles.row or loops.joins_channels or tiles.holds_butterflies):
             split_block(var)
 
-    vectors = [vector] if vector and not loops.reduces_across_lanes else []
+    vectors = [vector] if vector and vector != tiles.row and not loops.reduces_across_lanes else []
     rest = sorted(
         (var for var in stage.pure if var in stage.names and var not in (*whole, *vectors)),
         key=lambda var: var == tiles.row,

@@ -306,7 +306,7 @@ class GroupWriter:
             tiles = tiles._replace(band=task_loop(StageLoops(self._facts.graph.funcs[self._fusion.output], 0, output)))
         elif tiled.tiling.tasks:
             tiles = tiles._replace(keeps_on_stack=tiled.tiling.parallel)
-        placer = Placer(self._facts, self.stored_as, self._tails.restrictions.hoisting)
+        placer = Placer(self._facts, self.loops, self.stored_as, self._tails.restrictions.hoisting)
         self._add(placer.directives(name, level, tiles, tiled.held[name]))
         self.written.reasons[label] = placer.reason(level, tiles)
 

@@ -26,5 +26,11 @@ FOR_SPEED = (
     nest_producers.WHOLE_GROUP,
 )
 # These are tried each time that memory gets dearer.
-FOR_MEMORY = (fuse_large_buffers.RULE, fuse_into_reduction.RULE, nest_producers.WHOLE_GROUP, narrow_blocks.RULE)
+FOR_MEMORY = (
+    fuse_large_buffers.RULE,
+    fuse_into_reduction.RULE,
+    nest_producers.WHOLE_GROUP,
+    nest_producers.INTO_ITS_READER,
+    narrow_blocks.RULE,
+)
 ALL = tuple(dict.fromkeys((STEP, narrow_blocks.RULE, *FOR_SPEED, *FOR_MEMORY, nest_producers.ONE_HOST)))

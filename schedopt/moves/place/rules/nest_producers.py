@@ -47,5 +47,18 @@ def one_host(space: Space, decisions: Decisions, name: str) -> Iterator[Decision
         yield decisions.changing({name: old._replace(hosts_along=dim)})
 
 
+def into_its_reader(space: Space, decisions: Decisions, name: str) -> Iterator[Decisions]:
+    """Fuses a Func and nests it at once. For a reader that scans, each tile would otherwise need all of it."""
+    if name not in decisions.roots or space.is_on_gpu or not space.setting.restrictions.sliding:
+        return
+    for reader in space.graph.consumers[name] if len(space.graph.consumers[name]) == 1 else ():
+        host, extents = decisions.of[reader], space.facts.whole_extents[reader]
+        if host.state is State.FUSED and len(space.graph.funcs[reader].stages) > 1:
+            fused = decisions.of[name]._replace(state=State.FUSED)
+            for dim in (dim for dim, extent in enumerate(extents) if extent >= _FEWEST_STEPS):
+                yield from space.if_legal(decisions, {name: fused, reader: host._replace(hosts_along=dim)})
+
+
+INTO_ITS_READER = Rule(into_its_reader, least_gain=0.005)
 WHOLE_GROUP = Rule(whole_group, least_gain=0.005)
 ONE_HOST = Rule(one_host, least_gain=0.005)

@@ -73,7 +73,9 @@ class Nesting:
                 continue
             beside = [name for name in members if _is_beside(levels.get(name), around)]
             for number, cost in enumerate(group.stages[host]):
-                if row in facts.extents(host, number):
+                # A register tile is computed at the loop along the vectors, which must then stay innermost.
+                is_held = row == cost.loops.vector and any(term.op == "reduce" for term in cost.body.terms)
+                if row in facts.extents(host, number) and not is_held:
                     rows = cost.loops.block.get(row, 1)
                     inner = RowLoop(host, number, row, rows, rows > 1, rows == 1 and self._restrictions.shifts_strips)
                     found = windows(facts, group, inner, beside)

@@ -24,8 +24,9 @@ class Tiles(NamedTuple):
 
 
 class Placer:
-    def __init__(self, facts: PipelineFacts, stored_as: Mapping[str, str], may_hoist: bool) -> None:
+    def __init__(self, facts: PipelineFacts, group: GroupLoops, stored_as: Mapping[str, str], may_hoist: bool) -> None:
         self._facts, self._stored_as, self._may_hoist = facts, stored_as, may_hoist
+        self._with_updates = {stored_as[name] for name, stages in group.stages.items() if len(stages) > 1}
 
     def directives(self, name: str, level: Level | None, tiles: Tiles, held: float) -> Iterator[Directive]:
         """`held` is the size of the member's buffer in bytes."""
@@ -39,11 +40,13 @@ class Placer:
             return
         (host, row), window = self._loop(level), level.window
         outside = (host, tiles.tile if host == tiles.output else "outermost")
-        # A host that is computed for each step would allocate its own members as often.
-        hoisted = around if level.outer or tiles.band else outside
+        # A host that is computed for each step would allocate its own members as often. And Halide cannot hoist
+        # storage to a loop that several stages have.
+        hoisted = around if level.outer or tiles.band or host in self._with_updates else outside
         if window.slides:
             yield Directive(label, "store_at", outside)
-        if self._may_hoist and (hoisted != outside or not window.slides):
+        is_needed = not window.slides or level.outer or tiles.band
+        if is_needed and self._may_hoist and hoisted[0] not in self._with_updates:
             yield Directive(label, "hoist_storage", hoisted)
         if window.needs_explicit_size:
             size = (arg_label(self._facts.graph.funcs[name], window.var), window.rows)
