@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from schedopt.compiling.source import PipelineSource
 
 _SMALLER_CALLS = 256
-_HOPELESS = 50  # times the time with every Func stored whole; streaming takes about 20
+_HOPELESS = 50  # times the time with every Func stored whole
 _SHORT = 70  # Vectors, tiles and specializations behave differently below about this extent.
 
 

@@ -236,19 +236,19 @@ def test_a_bound_input_keeps_its_mins():
 
 def test_the_limit_holds_at_every_size_without_a_linker(monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")  # The JIT's allocations can be counted.
-    monkeypatch.setattr("schedopt.compiling.planning._HOPELESS", 1.5)  # A small image is then worth streaming.
     source = image(kind=hl.Int(32))
     sums = func("sums", (x, y), source[x, y])
     step = hl.RDom([(1, source.height() - 1)]).x
     sums[x, step] += sums[x, step - 1]
-    across = func("across", (x, y), sums[x, y])
+    across = func("across", (x, y), sums[x, y] + sums[source.width() - 1 - x, y])  # No strip can do with less.
     step = hl.RDom([(1, source.width() - 1)]).x
     across[step, y] += across[step - 1, y]
     function = schedopt.compile(func("out", (x, y), across[x, y] + 1), memory_limit="64KiB", threads=1, cache=False)
     streamed = []
-    for shape in [(40, 50), (9, 3), (90, 80), (400, 300)]:
+    for shape in [(40, 50), (9, 3), (80, 70), (400, 300)]:
+        down = pixels(shape, int).cumsum(0)
         with counting_heap() as heap:
-            assert_array_equal(function(pixels(shape, np.int32)), pixels(shape, int).cumsum(0).cumsum(1) + 1)
+            assert_array_equal(function(pixels(shape, np.int32)), (down + down[:, ::-1]).cumsum(1) + 1)
         assert heap.peak_bytes <= 64 << 10
         streamed.append(function.variant is None)
     assert streamed == [False, False, False, True]
