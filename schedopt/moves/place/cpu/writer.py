@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec import structs
@@ -99,6 +100,10 @@ class GroupWriter:
         if len(tilings) == 1 and restrictions.helper_funcs:
             self._share_loops(tilings[0])
         return self.written
+
+    @cached_property
+    def _is_affine(self) -> bool:
+        return is_affine(self.loops)
 
     def _find_butterflies(self) -> None:
         """Windows, their hosts, and RVars that are split into tiles have loops of their own."""
@@ -231,7 +236,7 @@ class GroupWriter:
             threads=facts.case.threads if tiling.parallel else 1,
             is_allocated=name not in facts.graph.outputs,
             tasks=tiling.tasks,
-            is_hoisted=is_affine(self.loops),
+            is_hoisted=self._is_affine,
             fuses_vectors=may_fuse_vectors(facts, self.loops),
         )
 
@@ -302,7 +307,7 @@ class GroupWriter:
             self._add([Directive(label, "compute_root")])
             return
         tiles, level = Tiles(output, tile_loop, str(tiled.tiling)), self._levels.get(name)
-        if tiled.tiling.tasks and is_affine(self.loops):
+        if tiled.tiling.tasks and self._is_affine:
             tiles = tiles._replace(band=task_loop(StageLoops(self._facts.graph.funcs[self._fusion.output], 0, output)))
         elif tiled.tiling.tasks:
             tiles = tiles._replace(keeps_on_stack=tiled.tiling.parallel)

@@ -17,7 +17,7 @@ def neighbours(space: Space, decisions: Decisions, name: str) -> Iterator[Decisi
     old = decisions.of[name]
     for state in space.roles[name].states:
         for storage in [(old.innermost, old.wrapped)] if state is State.INLINE else space.storages[name]:
-            kept = old[3:] if state is old.state else ()
+            kept = (old.blocks, old.hosts_along) if state is old.state else ()
             if (new := FuncDecision(state, *storage, *kept)) != old:
                 yield from space.if_legal(decisions, {name: new})
 

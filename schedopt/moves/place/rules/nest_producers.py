@@ -17,6 +17,10 @@ from schedopt.problem.roles import State
 _FEWEST_STEPS = 8
 
 
+def _may_nest(space: Space) -> bool:
+    return space.setting.restrictions.sliding and not space.is_on_gpu
+
+
 def _dims(space: Space, decisions: Decisions, name: str) -> list[int]:
     """Returns the long dimensions of a member that reads another, the longest first, without the one that is dense."""
     if decisions.of[name].state is not State.FUSED or space.roles[name].authored:
@@ -30,7 +34,7 @@ def _dims(space: Space, decisions: Decisions, name: str) -> list[int]:
 
 
 def whole_group(space: Space, decisions: Decisions, output: str) -> Iterator[Decisions]:
-    if output not in decisions.roots or space.is_on_gpu or not space.setting.restrictions.sliding:
+    if output not in decisions.roots or not _may_nest(space):
         return
     members = space.fusion(decisions, output).members
     dims = {name: found for name in members if (found := _dims(space, decisions, name))}
@@ -42,14 +46,14 @@ def whole_group(space: Space, decisions: Decisions, output: str) -> Iterator[Dec
 
 def one_host(space: Space, decisions: Decisions, name: str) -> Iterator[Decisions]:
     old = decisions.of[name]
-    dims = [] if space.is_on_gpu or not space.setting.restrictions.sliding else _dims(space, decisions, name)
+    dims = _dims(space, decisions, name) if _may_nest(space) else []
     for dim in (each for each in (None, *dims) if each != old.hosts_along):
         yield decisions.changing({name: old._replace(hosts_along=dim)})
 
 
 def into_its_reader(space: Space, decisions: Decisions, name: str) -> Iterator[Decisions]:
     """Fuses a Func and nests it at once. For a reader that scans, each tile would otherwise need all of it."""
-    if name not in decisions.roots or space.is_on_gpu or not space.setting.restrictions.sliding:
+    if name not in decisions.roots or not _may_nest(space):
         return
     for reader in space.graph.consumers[name] if len(space.graph.consumers[name]) == 1 else ():
         host, extents = decisions.of[reader], space.facts.whole_extents[reader]
