@@ -9,6 +9,7 @@ from support.commands import command
 from support.halide_runs import x, y
 
 import schedopt
+from schedopt.bridge.runtime.profiler import Sampled
 from schedopt.problem.problem import Problem
 from schedopt.profiling import profiled
 from schedopt.profiling.findings import findings
@@ -83,13 +84,15 @@ def test_the_command_profiles_a_saved_schedule_as_json_and_as_a_page(tmp_path, m
     assert len(data["funcs"]) > 1 and all(page.count(f'data-func="{func["name"]}"') == 2 for func in data["funcs"])
 
 
-def test_a_register_tile_gets_its_part_of_the_predicted_time():
+def test_a_register_tile_gets_its_part_of_the_predicted_time(monkeypatch):
+    shares = {"product": Sampled(0.75), "out": Sampled(0.25)}
+    monkeypatch.setattr(profiled, "sampled", lambda *_: shares)
     left, right = (hl.ImageParam(hl.Float(32), 2, name) for name in ("left", "right"))
     (product, out), k = hl.funcs("product out"), hl.RDom([(0, 512)]).x
     product[x, y] = 0.0
     product[x, y] += left[k, y] * right[x, k]
     out[x, y] = hl.max(product[x, y], 0)
     plan = schedopt.optimize_schedule(out, sizes=(512, 512))
-    slowest, *others = schedopt.profile(plan).funcs
-    assert slowest.name == "product" and "product.compute_at(out, x)" in str(plan.schedule)
-    assert slowest.predicted_seconds > sum(each.predicted_seconds for each in others) > 0
+    assert "product.compute_at(out, x)" in str(plan.schedule)
+    predicted = {func.name: func.predicted_seconds for func in schedopt.profile(plan).funcs}
+    assert predicted["product"] == pytest.approx(3 * predicted["out"]) and predicted["out"] > 0
