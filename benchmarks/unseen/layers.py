@@ -2,30 +2,14 @@
 
 import halide as hl
 
-from benchmarks.unseen.case import F32, FLOATS, U8, Case, c, image, task, x, xi, y, yi
-
-z = hl.Var("z")
-
-
-def _product(name: str, weights: hl.ImageParam, rows: hl.Func | hl.ImageParam, depth: int) -> hl.Func:
-    total, k = hl.Func(name), hl.RDom([(0, depth)])
-    total[x, y] = 0.0
-    total[x, y] += weights[x, k.x] * rows[k.x, y]
-    return total
-
-
-def _in_registers(total: hl.Func, reader: hl.Func, loop: hl.Var) -> None:
-    """Keeps the sums for one block of the reader in registers, with vectors along their first Var."""
-    lanes, rows = total.args()[:2]
-    total.compute_at(reader, loop).vectorize(lanes).unroll(rows)
-    total.update().reorder(lanes, rows, *total.rvars()).vectorize(lanes).unroll(rows)
+from benchmarks.unseen.case import F32, FLOATS, U8, Case, c, image, in_registers, product, task, x, xi, y, yi, z
 
 
 def perceptron(by_hand: bool) -> hl.Func:
     """Three dense layers on a long batch."""
     rows, widths, layers = image("rows", F32, 64, 16384), (64, 256, 256, 64), []
     for at in range(3):
-        total = _product(f"total{at}", image(f"weights{at}", F32, widths[at + 1], widths[at]), rows, widths[at])
+        total = product(f"total{at}", image(f"weights{at}", F32, widths[at + 1], widths[at]), rows, widths[at])
         rows = hl.Func(f"layer{at}")
         rows[x, y] = hl.max(total[x, y], 0)
         layers.append((total, rows))
@@ -33,7 +17,7 @@ def perceptron(by_hand: bool) -> hl.Func:
         rows.split(y, task, y, 32).parallel(task)
         for total, layer in layers:
             layer.tile(x, y, xi, yi, 4 * FLOATS, FLOATS // 4).vectorize(xi).unroll(yi)
-            _in_registers(total, layer, x)
+            in_registers(total, layer, x)
         for _, layer in layers[:-1]:
             layer.compute_at(rows, task)
     return rows
@@ -59,7 +43,7 @@ def hourglass(by_hand: bool) -> hl.Func:
         for total, layer in layers:
             layer.store_at(out, task).compute_at(out, y).fold_storage(y, 4)
             layer.split(x, x, xi, FLOATS // 2, hl.TailStrategy.RoundUp).reorder(c, xi, x).vectorize(c).unroll(xi)
-            _in_registers(total, layer, x)
+            in_registers(total, layer, x)
         padded.store_at(out, task).compute_at(out, y).fold_storage(padded.args()[2], 16).vectorize(padded.args()[0])
     return out
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
-from schedopt.analysis.terms import Term, Terms, distinct, steady
+from schedopt.analysis.terms import Term, Terms, distinct
 from schedopt.ir.expr import Expr, postorder
 from schedopt.ir.graph import Func, Graph, Stage, depth_first
 
@@ -63,6 +63,21 @@ class Body:
                 dim[base] = (min(low, offset), max(high, offset))
         return {name: [[(base, *span) for base, span in dim.items()] for dim in dims] for name, dims in spans.items()}
 
+    @cached_property
+    def outer_terms(self) -> list[Term]:
+        """The Terms of its values that are not inside an inlined reduction."""
+        return distinct(self.values, lambda term: () if term.op == "reduce" else term.args)
+
+    @cached_property
+    def outer_reductions(self) -> list[Term]:
+        """One Term for each inlined reduction that is not inside another."""
+        terms = self.outer_terms if any(term.op == "reduce" for term in self.terms) else ()
+        return list({term.name: term for term in terms if term.op == "reduce"}.values())
+
+    @cached_property
+    def has_effects(self) -> bool:
+        return any(term.op == "effect" for term in self.terms)
+
     def loops_of(self, term: Term) -> frozenset[str]:
         """Returns the loops that a Term is evaluated in: its own, and those around each reduction that it is in."""
         found, around = term.vars, self._loops_around
@@ -81,12 +96,12 @@ class Body:
         That box loses a boundary condition's `likely`, so with one along the row every load would be a gather.
         """
         sites = {(term.name, term.args[0]) for term in self.terms if term.op == "reduce"}
-        clamped = any(steady(term) is not term for _, site in sites for term in distinct(site.args[:1]))
+        clamped = any(term.steady is not term for _, site in sites for term in distinct(site.args[:1]))
         return clamped or len(sites) > len({name for name, _ in sites}) or any(site.reads for _, site in sites)
 
 
 def _unclamped(index: Term) -> Term:
-    index = steady(index)
+    index = index.steady
     while index.op in ("min", "max") and len(varying := [arg for arg in index.args if arg.vars]) == 1:
         index = varying[0]
     return index

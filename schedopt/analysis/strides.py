@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from schedopt.analysis.terms import Term, steady
+from schedopt.analysis.terms import Term
 
 _PROMISES = ("promise_clamped", "unsafe_promise_clamped")
 
@@ -25,7 +25,7 @@ def stride(index: Term, var: str, value_of: Callable[[Term], float | None] = lam
     """
     if var not in index.vars:
         return 0
-    index = steady(index)
+    index = index.steady
     if index.op == "var":
         return 1
     if index.name in _PROMISES:

@@ -23,6 +23,7 @@ _CONSTANT_FOLDS: dict[str, Callable[[float, float], float]] = {
     "max": max,
 }
 LIKELY = ("likely", "likely_if_innermost")
+_NO_VARS = frozenset[str]()
 
 
 class Term:
@@ -32,7 +33,20 @@ class Term:
     reduction over the variables in `factors`, and its `args` are the values of its stages.
     """
 
-    __slots__ = ("args", "factors", "is_likely", "name", "op", "reads", "serial", "type", "value", "vars")
+    __slots__ = (
+        "args",
+        "clamped_vars",
+        "factors",
+        "is_likely",
+        "name",
+        "op",
+        "reads",
+        "serial",
+        "steady",
+        "type",
+        "value",
+        "vars",
+    )
 
     def __init__(
         self,
@@ -46,12 +60,25 @@ class Term:
     ) -> None:
         self.op, self.type, self.args, self.name, self.value, self.factors = op, type_, args, name, value, factors
         self.serial = serial
-        self.vars: frozenset[str] = frozenset([name]) if op == "var" else frozenset().union(*[arg.vars for arg in args])
-        if op == "reduce":
-            self.vars = self.vars.difference(factors)
-        self.reads: bool = op in ("func", "image") or any(arg.reads for arg in args)
+        variables, clamped, reads, has_likely = frozenset([name]) if op == "var" else _NO_VARS, _NO_VARS, False, False
+        for arg in args:  # The search makes so many Terms that one loop, which shares the sets, is worth its length.
+            variables = variables if arg.vars <= variables else variables | arg.vars if variables else arg.vars
+            clamped = clamped if arg.clamped_vars <= clamped else clamped | arg.clamped_vars
+            reads, has_likely = reads or arg.reads, has_likely or arg.is_likely
+        self.vars: frozenset[str] = variables.difference(factors) if op == "reduce" else variables
+        self.reads: bool = reads or op in ("func", "image")
         # Loop partitioning assumes that a likely value is the one chosen in the steady state.
-        self.is_likely: bool = name in LIKELY or (op in ("min", "max", "sum") and any(arg.is_likely for arg in args))
+        self.is_likely: bool = name in LIKELY or (has_likely and op in ("min", "max", "sum"))
+        self.steady: Term = self._in_steady_state() if has_likely or name in LIKELY else self
+        # These are the variables that pass through a boundary condition, here or in an operand.
+        self.clamped_vars: frozenset[str] = clamped if self.steady is self else clamped | self.vars
+
+    def _in_steady_state(self) -> "Term":
+        """Returns what it comes to where a boundary condition takes its likely branch."""
+        if self.op == "call" and self.name in LIKELY:
+            return self.args[0].steady
+        branches = self.args[-2:] if self.op in ("min", "max", "select") else ()
+        return next((branch.steady for branch in branches if branch.is_likely), self)
 
 
 class Terms:
@@ -160,14 +187,3 @@ def distinct(
                 found[arg] = None
                 pending.append(arg)
     return list(found)
-
-
-def steady(term: Term) -> Term:
-    """Returns what a Term comes to in the steady state, where a boundary condition takes its likely branch."""
-    while True:
-        if term.op == "call" and term.name in LIKELY:
-            term = term.args[0]
-        elif term.op in ("min", "max", "select") and (marked := [arg for arg in term.args[-2:] if arg.is_likely]):
-            term = marked[0]
-        else:
-            return term

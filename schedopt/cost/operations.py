@@ -3,11 +3,12 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 from schedopt.analysis.bodies import Aligned, Body
 from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.strides import Condition, stride
-from schedopt.analysis.terms import LIKELY, Term, distinct, steady
+from schedopt.analysis.terms import LIKELY, Term, distinct
 from schedopt.cost.branches import arm_shares, gated_inner_loops, phased_choices, unrolled_choices
 from schedopt.cost.machine import Machine
 
@@ -24,6 +25,7 @@ _OPERATIONS_IN = {"lerp": 3, "fast_inverse": 2, "fast_inverse_sqrt": 2, "mux": 2
 _PER_LANE = ("library_call", "lane_division")
 _NEVER_SCALAR_OPS = (*_PER_LANE, "division", "polynomial")
 _SHUFFLED_DIVISORS = (1, 2, 4)
+_REMEMBERED_INDICES = 1024
 _CACHE_WAYS, _MOST_CACHED_LANES = 8, 32
 _HOISTED_ITERATIONS = 32  # About this many iterations share the work that is lifted out of their loop.
 
@@ -35,11 +37,7 @@ def repeats(facts: PipelineFacts, loops: Iterable[str]) -> float:
 
 def clamped_loads(body: Body, var: str) -> list[Term]:
     """Returns the loads that pass through a boundary condition along `var`."""
-    return [
-        load
-        for load in body.loads
-        if any(var in term.vars and steady(term) is not term for term in distinct(load.args))
-    ]
+    return [load for load in body.loads if var in load.clamped_vars]
 
 
 class OperationCounter:
@@ -88,11 +86,12 @@ class OperationCounter:
                 each for each in phased if size * each.type.size >= self._machine.vector_bytes
             ]  # Each phase fills one.
         shares, gated = {**arm_shares(body, choices), **(shares or {})}, gated_inner_loops(self._facts, body)
+        has_loops = bool(body.outer_reductions)
         for term in distinct(body.values, self._operands):
-            if term.op in _FREE or not term.vars or steady(term) is not term:
+            if term.op in _FREE or not term.vars or term.steady is not term:
                 continue
             is_uniform = self._var is not None and self._var not in term.vars
-            times = repeats(self._facts, body.loops_of(term) - (set() if is_uniform else gated))
+            times = repeats(self._facts, body.loops_of(term) - (set() if is_uniform else gated)) if has_loops else 1
             if is_uniform and hoisted and times == 1 and not (self._aligned and self._aligned.outer in term.vars):
                 times /= _HOISTED_ITERATIONS
             times *= shares.get(term, 1)
@@ -147,7 +146,7 @@ class OperationCounter:
         moving = [dim for dim, index in enumerate(load.args) if self._var in index.vars]
         if len(moving) == 1 and self.step(load.name, load.args) == 1:
             index, spans = load.args[moving[0]], body.accesses[load.name][moving[0]]
-            base, offset = self._facts.bodies.terms.split_offset(steady(index))
+            base, offset = self._facts.bodies.terms.split_offset(index.steady)
             pitches = zip(load.args, self._facts.strides.get(load.name, ()), strict=False)
             is_ragged = any(
                 at.vars and at is not index and apart * load.type.size % self._machine.vector_bytes
@@ -160,7 +159,7 @@ class OperationCounter:
         """Notes a strided load, and returns whether an earlier one has loaded the vectors that it is picked from."""
         place, offset = [], 0.0
         for index, apart in zip(indices, self._facts.layout(name, self._innermost), strict=True):
-            base, constant = self._facts.bodies.terms.split_offset(steady(index))
+            base, constant = self._facts.bodies.terms.split_offset(index.steady)
             place.append(base if abs(apart) <= step else index)
             offset += constant * apart if abs(apart) <= step else 0
         is_known = (key := (name, *place, offset // step)) in self._fetched
@@ -203,13 +202,11 @@ class OperationCounter:
         return value
 
     def _operands(self, term: Term) -> Sequence[Term]:
-        if term.op in ("func", "image") and self.step(term.name, term.args) is not None:
+        if term.op not in ("func", "image"):
+            return () if term.op in ("accumulator", "site") else term.args if term.steady is term else [term.steady]
+        if self.step(term.name, term.args) is not None:
             return [index for index in term.args if not _is_regular(index)]  # The others fold into an address.
-        if term.op in ("func", "image"):
-            return [index for index in term.args if not _is_regular(index) or stride(index, self._var or "") is None]
-        if term.op in ("accumulator", "site"):
-            return ()
-        return [steady(term)] if steady(term) is not term else term.args
+        return [index for index in term.args if not _is_regular(index) or stride(index, self._var or "") is None]
 
     def _access(self, name: str, indices: Sequence[Term], size: int, times: float, *, is_store: bool) -> None:
         counts, step = self.counts, self.step(name, indices)
@@ -277,7 +274,8 @@ def _is_power_of_two(term: Term) -> bool:
     return term.op == "const" and int(term.value).bit_count() == 1
 
 
+@lru_cache(maxsize=_REMEMBERED_INDICES)
 def _is_regular(index: Term) -> bool:
-    index = steady(index)
+    index = index.steady
     is_plain = index.op in _ADDRESSING or index.name in _FREE_CALLS
     return not index.reads and (not index.vars or (is_plain and all(map(_is_regular, index.args))))

@@ -14,7 +14,7 @@ from schedopt.analysis.intervals import Ranges
 from schedopt.analysis.packed_sums import packed_steps
 from schedopt.analysis.regions import Needs, lengths
 from schedopt.analysis.strides import Condition
-from schedopt.analysis.terms import Term, distinct
+from schedopt.analysis.terms import Term
 from schedopt.cost.branches import gated_inner_loops, gated_rvars
 from schedopt.cost.machine import Machine
 from schedopt.cost.operations import Counts, OperationCounter, clamped_loads, repeats
@@ -257,8 +257,7 @@ def _longest_chain(body: Body) -> float:
 
 def _reused_vectors(machine: Machine, block: Body, loops: InnerLoops) -> int:
     """Returns the vectors that are computed once and used several times. Those inside reductions are left out."""
-    terms = distinct(block.values, lambda term: () if term.op == "reduce" else term.args)
-    uses = Counter(arg for term in terms if term.op != "reduce" for arg in term.args)
+    uses = Counter(arg for term in block.outer_terms if term.op != "reduce" for arg in term.args)
     reused = [term for term, count in uses.items() if count > 1 and term.reads and loops.vector in term.vars]
     return sum(machine.vectors(loops.lanes, term.type.size) for term in reused)
 

@@ -40,13 +40,13 @@ class GroupLoops:
 
     @cached_property
     def readers(self) -> dict[str, list[tuple[str, int]]]:
-        """The stages of the other Funcs that read each one."""
+        """The stages that read each Func or input, inside the group or outside it, other than its own."""
         readers: dict[str, list[tuple[str, int]]] = {name: [] for name in self.stages}
         for reader, costs in self.stages.items():
             for number, cost in enumerate(costs):
                 for name in cost.body.accesses:
-                    if name in readers and name != reader:
-                        readers[name].append((reader, number))
+                    if name != reader:
+                        readers.setdefault(name, []).append((reader, number))
         return readers
 
     def rounding(self, name: str) -> tuple[tuple[str, int], ...]:

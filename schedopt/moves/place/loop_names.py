@@ -4,7 +4,7 @@ Splitting `s` into `s` and `s_in` makes a loop `f.s0.s.s`. The simplifier gives 
 `f.s0.s`, which then hides the loop, and the pixels are wrong. Other passes add other endings.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from schedopt.schedule.directives import Directive, split_stage
@@ -29,11 +29,6 @@ _ENDINGS = frozenset(
 
 
 def with_safe_loop_names(directives: Sequence[Directive]) -> list[Directive]:
-    unsafe = {(each.func, var) for each in directives for var in each.of_kind("var") if var in _ENDINGS}
-    return list(_renamed(directives, unsafe) if unsafe else directives)
-
-
-def _renamed(directives: Sequence[Directive], unsafe: set[tuple[str, str]]) -> Iterator[Directive]:
     # A specialization that we make copies its stage's loops, and one that an author made has its own.
     pending = dict.fromkeys(
         (each.func, each.stage, each.specialization if isinstance(each.specialization, int) else None, var)
@@ -41,12 +36,13 @@ def _renamed(directives: Sequence[Directive], unsafe: set[tuple[str, str]]) -> I
         for var in each.of_kind("var")
         if var in _ENDINGS
     )
+    unsafe, renamed = {(func, var) for func, _, _, var in pending}, []
     for each in directives:
         for func, stage, branch, var in [key for key in pending if key[:2] == (each.func, each.stage)]:
             del pending[func, stage, branch, var]
-            yield Directive(func, "rename", (var, f"{var}_loop"), stage, specialization=branch)
+            renamed.append(Directive(func, "rename", (var, f"{var}_loop"), stage, specialization=branch))
         owners = {"var": each.func, "new": each.func, "loop": split_stage(str(each.args[0]))[0] if each.args else ""}
         pairs = zip(each.args, each.kinds(), strict=True)
-        yield replace(
-            each, args=tuple(f"{arg}_loop" if (owners.get(kind), arg) in unsafe else arg for arg, kind in pairs)
-        )
+        args = tuple(f"{arg}_loop" if (owners.get(kind), arg) in unsafe else arg for arg, kind in pairs)
+        renamed.append(replace(each, args=args))
+    return renamed

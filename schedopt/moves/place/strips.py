@@ -110,7 +110,7 @@ class StripBackend:
                 verbs = ["compute_at"] if graph.funcs[name].store == INLINE else ["compute_at", "store_at"]
                 written.directives += [Directive(labels[name], verb, (label, level)) for verb in verbs]
                 if not self._roles[name].authored:
-                    writer.member(name, None, _is_parallel(func))
+                    writer.stage_writer().member(name, None, _is_parallel(func))
         return written
 
 

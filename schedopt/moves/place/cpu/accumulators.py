@@ -12,7 +12,6 @@ Each value of `a` and `b` is then loaded once for a whole row or column of the t
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from schedopt.analysis.bodies import Body
 from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.strides import linear_part
 from schedopt.analysis.terms import Term, distinct
@@ -25,16 +24,10 @@ class Accumulator(NamedTuple):
     follows: Mapping[str, str]  # the Var of the reduction that moves with each Var of the consumer's block
 
 
-def outer_reductions(body: Body) -> list[Term]:
-    """Returns one Term for each inlined reduction that is not inside another."""
-    terms = distinct(body.values, lambda term: () if term.op == "reduce" else term.args)
-    return list({term.name: term for term in terms if term.op == "reduce"}.values())
-
-
 def accumulators(facts: PipelineFacts, stage: Definition, block: Mapping[str, int]) -> list[Accumulator] | None:
     """Returns the reductions to compute for each block of the stage, or None if one of them cannot be."""
     body, func = facts.bodies.of(*stage), facts.graph.funcs[stage.name]
-    reductions = outer_reductions(body)
+    reductions = body.outer_reductions
     if reductions and any(rvar.var not in block for rvar in func.stages[stage.number].rvars):
         return None
     found = []

@@ -37,7 +37,7 @@ class Aligner:
         if aligned:
             yield loops._replace(aligned=tuple(aligned))
         func, copies = self._facts.graph.funcs[stage.name], math.prod(loop.copies for loop in loops.unrolled)
-        if not loops.vector or len(func.stages) > 1 or any(term.op == "reduce" for term in body.terms):
+        if not loops.vector or len(func.stages) > 1 or body.outer_reductions:
             return
         for row in (var for var in func.args if var not in loops.block):
             is_phased = any(row in choice.args[0].vars for choice in phased_choices(body, {row, loops.vector}))

@@ -50,7 +50,7 @@ def can_join(
     return (
         is_packed(stage.name)
         and not uses_place
-        and not any(term.op == "reduce" for term in body.terms)
+        and not body.outer_reductions
         and all(
             is_packed(load.name)
             and [[stride(index, var) for index in load.args[:3]] for var in loops.block] == [[1, 0, 0], [0, 0, 1]]

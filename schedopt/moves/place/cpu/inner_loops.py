@@ -16,7 +16,7 @@ from schedopt.cost.operations import LONGEST_SHUFFLED_STRIDE, WIDEST_CHEAP_GATHE
 from schedopt.cost.stage import Definition, InnerLoops, StageCost, dense_dims, stage_cost
 from schedopt.cost.tile import CpuCosts, GroupLoops
 from schedopt.moves.place.backend import Fusion
-from schedopt.moves.place.cpu.accumulators import accumulators, outer_reductions
+from schedopt.moves.place.cpu.accumulators import accumulators
 from schedopt.moves.place.cpu.alignment import Aligner
 from schedopt.moves.place.cpu.channels import can_join, has_free_layout, looked_up_channels
 from schedopt.moves.place.cpu.layouts import NARROWEST_VECTOR, scatters
@@ -99,7 +99,7 @@ class InnerLoopChooser:
     def _narrowness(self, stage: Definition, cost: StageCost) -> Blocks:
         """Returns the strictest kind of Blocks that allows these loops."""
         extents, loops = self._facts.extents(stage.name, stage.number), cost.loops
-        if loops.unrolled and outer_reductions(cost.body):
+        if loops.unrolled and cost.body.outer_reductions:
             natural = self._lanes(cost.body, loops.vector or "", extents.get(loops.vector or "", 1))
             vectors = -(-loops.lanes // natural)
             return {1: Blocks.ONE_ROW, 2: Blocks.ONE_VECTOR}.get(vectors, Blocks.ANY)
@@ -112,7 +112,7 @@ class InnerLoopChooser:
     def best(self, stage: Definition, candidates: list[StageCost]) -> StageCost:
         whole = self._facts.regions.whole[stage.name].loops[stage.number]
         # Tiles can adapt to any register tile, but not to the order of an update's RVars or of a transpose's loops.
-        packed = None if outer_reductions(candidates[0].body) else ()
+        packed = None if candidates[0].body.outer_reductions else ()
         cycles = [
             float(self._costs.loops(each, whole, packed)) / self._busy_threads(stage, each.loops)
             + self._costs.code(each)
@@ -161,7 +161,7 @@ class InnerLoopChooser:
     def _is_negligible(self, stage: Definition, body: Body) -> bool:
         """The first loops will do for a stage that has almost none of the work, as on the top of a pyramid."""
         operations = len(body.terms) * math.prod(self._facts.extents(*stage[:2]).values())
-        is_plain = not stage.number and not outer_reductions(body)
+        is_plain = not stage.number and not body.outer_reductions
         return is_plain and operations < _NEGLIGIBLE_SHARE * self._facts.operations
 
     def _repeats_much(self, stage: Definition, body: Body) -> bool:
@@ -188,7 +188,7 @@ class InnerLoopChooser:
         body, func = facts.bodies.of(*stage), facts.graph.funcs[stage.name]
         has_rvars, pure = bool(func.stages[number].rvars), func.pure_vars(func.stages[number])
         accumulates = has_rvars and len(pure) == len(func.args)
-        extents, reductions = facts.extents(stage.name, number), outer_reductions(body)
+        extents, reductions = facts.extents(stage.name, number), body.outer_reductions
         is_small = len(body.terms) <= _MOST_TERMS_IN_UNROLLED_REDUCTION
         may_unroll = is_small and (accumulates or bool(reductions)) and facts.may_unroll(stage.name, stage.inlined)
         for vector in self._vector_vars(stage, body, innermost):
@@ -251,11 +251,7 @@ class InnerLoopChooser:
         facts, number = self._facts, stage.number
         func, extents = facts.graph.funcs[stage.name], facts.extents(stage.name, number)
         is_undefined = all(value.name == "undef" for value in body.values)
-        if (
-            is_undefined
-            or not facts.may_vectorize(stage.name, stage.inlined)
-            or any(term.op == "effect" for term in body.terms)
-        ):
+        if is_undefined or not facts.may_vectorize(stage.name, stage.inlined) or body.has_effects:
             return [None]
         long = [var for var in func.pure_vars(func.stages[number]) if extents[var] >= NARROWEST_VECTOR]
         strides = facts.strides.get(stage.name)
@@ -264,7 +260,7 @@ class InnerLoopChooser:
         else:
             long.sort(key=lambda var: var != func.args[innermost.get(stage.name, 0)])
         is_dense = bool(long) and (strides or long[0] == func.args[innermost.get(stage.name, 0)])
-        reduces = func.stages[number].rvars or outer_reductions(body)
+        reduces = func.stages[number].rvars or body.outer_reductions
         if is_dense and not reduces and extents[long[0]] >= 4 * NARROWEST_VECTOR:
             return [long[0]]
         return [*long[:3], None]
@@ -304,7 +300,7 @@ class InnerLoopChooser:
                 yield relative
             if is_interleaved or work[1] < work[0]:
                 yield absolute
-            if outer_reductions(body):  # The registers may not hold the sums for all of them.
+            if body.outer_reductions:  # The registers may not hold the sums for all of them.
                 yield from (relative[:count] for count in range(1, len(relative)))
         long = [var for var in others if extents[var] >= 32]
         if loops.reduces_inside and not loops.vector and long and not scatters(facts, stage.name, number):
@@ -343,9 +339,9 @@ class InnerLoopChooser:
     def _can_unroll(self, stage: Definition, body: Body, loops: InnerLoops) -> bool:
         if not loops.unrolled:
             return True
-        if not self._facts.may_unroll(stage.name, stage.inlined) or any(term.op == "effect" for term in body.terms):
+        if not self._facts.may_unroll(stage.name, stage.inlined) or body.has_effects:
             return False
-        if not (reductions := outer_reductions(body)):
+        if not (reductions := body.outer_reductions):
             return True
         found = accumulators(self._facts, stage, loops.block) if loops.vector else None
         held = sum(self._accumulator_vectors(term.name, loops.lanes) for term in reductions)
@@ -357,7 +353,7 @@ class InnerLoopChooser:
 
     def _register_tiles(self, stage: Definition, body: Body, natural: InnerLoops) -> Iterator[InnerLoops]:
         """Yields tiles of accumulators that leave a register for each vector of one operand, and one to spare."""
-        facts, reductions = self._facts, outer_reductions(body)
+        facts, reductions = self._facts, body.outer_reductions
         if max(repeats(facts, term.factors) for term in reductions) < _FEWEST_STEPS_FOR_REGISTER_TILE:
             return
         extents, loads = facts.extents(stage.name, stage.number), body.loads

@@ -8,7 +8,7 @@ parallel tile:              # the outermost loops over tiles, fused until there 
 """
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -45,9 +45,14 @@ class TileLoops(NamedTuple):
 
 def may_fuse_vectors(facts: PipelineFacts, group: GroupLoops) -> bool:
     """In a fused loop, Halide cannot bound a member that is rounded up, and doubles each whole buffer that it reads."""
-    _, *members = group.stages
-    read = {name for member in members for cost in group.stages[member] for name in cost.body.accesses}
-    return all(name in facts.boxes or facts.buffer_bytes[name] < _SMALL_BUFFER for name in read - group.stages.keys())
+    output, wholes = next(iter(group.stages)), group.readers.keys() - group.stages.keys() - facts.boxes.keys()
+    large = (name for name in wholes if facts.buffer_bytes[name] >= _SMALL_BUFFER)
+    return all(reader == output for name in large for reader, _ in group.readers[name])
+
+
+def band_vars(tiled: Iterable[str], vector: str | None, is_hoisted: bool) -> list[str]:
+    """Returns the Vars that bands may go along. Along that of the vectors, Halide cannot bound hoisted storage."""
+    return [var for var in tiled if var != vector or not is_hoisted]
 
 
 def task_loop(stage: StageLoops) -> str:
@@ -135,11 +140,8 @@ def write_loops(
 def _split_bands(
     stage: StageLoops, sizes: Mapping[str, int], tiles: TileLoops, vector: str | None
 ) -> tuple[list[str], list[str]]:
-    """Does what `_split_tiles` does, inside a few bands along the Var that has the most tiles.
-
-    Halide loses the bounds of hoisted storage if that is the Var of the vectors.
-    """
-    var = max(reversed(list(sizes)), key=lambda var: (var != vector or not tiles.is_hoisted, tiles.counts[var]))
+    """Does what `_split_tiles` does, inside a few bands along the Var that has the most tiles."""
+    var = max(reversed(band_vars(sizes, vector, tiles.is_hoisted) or list(sizes)), key=tiles.counts.__getitem__)
     band, _ = stage.split(var, task_loop(stage), None, sizes[var] * -(-tiles.counts[var] // tiles.tasks))
     outer, _ = _split_tiles(stage, sizes, tiles._replace(threads=1), vector)
     return [*outer, band], [var] * (tiles.threads > 1)

@@ -6,7 +6,7 @@ from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.packed_sums import packed_steps
 from schedopt.cost.stage import Definition, InnerLoops, StageCost, short_rvars
 from schedopt.moves.place.backend import Written
-from schedopt.moves.place.cpu.accumulators import Accumulator, accumulators, outer_reductions
+from schedopt.moves.place.cpu.accumulators import Accumulator, accumulators
 from schedopt.moves.place.cpu.layouts import storage_order
 from schedopt.moves.place.cpu.selectors import selecting_rvars
 from schedopt.moves.place.cpu.shared_loads import write_shared_steps
@@ -66,7 +66,7 @@ class ReductionWriter:
                 func = facts.graph.funcs[name]
                 for number in () if func.has_loop_directives else range(1, len(func.stages)):
                     own = StageLoops(func, number, self._labels[name])
-                    if loops.shared and name == outer_reductions(cost.body)[0].name:
+                    if loops.shared and name == cost.body.outer_reductions[0].name:
                         write_shared_steps(own, loops.shared, [])
                     for var in () if loops.shared else self._unrolled_rvars(stage, name, number, loops):
                         own.add("unroll", own.names[var])

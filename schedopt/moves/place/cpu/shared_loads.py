@@ -19,7 +19,6 @@ from schedopt.analysis.reductions import commutes
 from schedopt.analysis.strides import stride
 from schedopt.cost.machine import Machine
 from schedopt.cost.stage import InnerLoops, SharedSteps
-from schedopt.moves.place.cpu.accumulators import outer_reductions
 from schedopt.schedule.stage_loops import StageLoops
 
 _MOST_ROW_STEPS = 16
@@ -30,7 +29,7 @@ def sharing_loops(
     facts: PipelineFacts, machine: Machine, body: Body, natural: InnerLoops, extents: dict[str, int], reassociate: bool
 ) -> Iterator[InnerLoops]:
     """Yields such loops for a stage whose only inlined reduction is a convolution."""
-    term, *others = outer_reductions(body)
+    term, *others = body.outer_reductions
     func, count = facts.graph.funcs[term.name], machine.vector_registers // 2
     if others or len(func.stages) != 2 or func.stages[1].predicate or func.has_loop_directives:
         return

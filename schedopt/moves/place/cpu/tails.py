@@ -38,11 +38,7 @@ class Tails:
         if loops.aligned or self._reads_in_blocks(stage, block):
             return Tail()
         found = [facts.least_extents.conditions(stage.name, var, size) for var, size in block.items()]
-        if (
-            None in found
-            or not facts.may_unroll(stage.name, stage.inlined)
-            or any(term.op == "effect" for term in facts.bodies.of(*stage).terms)
-        ):
+        if None in found or not facts.may_unroll(stage.name, stage.inlined) or facts.bodies.of(*stage).has_effects:
             return Tail()
         return Tail(SHIFT_INWARDS, tuple(dict.fromkeys(each for conditions in found for each in conditions or ())))
 

@@ -12,7 +12,7 @@ may be a host in its turn, along another Var.
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
 from schedopt.analysis.facts import PipelineFacts
@@ -41,7 +41,7 @@ class Level(NamedTuple):
 class Nesting:
     def __init__(self, facts: PipelineFacts, restrictions: Restrictions, fusion: Fusion, group: GroupLoops) -> None:
         self._facts, self._restrictions, self._fusion, self._group = facts, restrictions, fusion, group
-        self._windows = cache(partial(windows, facts, group, members=fusion.members))
+        self._windows = cache(lambda loop, members=fusion.members: windows(facts, group, loop, members))
 
     def choices(self, rows: Iterable[str]) -> dict[tuple[str | None, int], dict[str, Level]]:
         """Returns the levels of the members for each `row` and `step` that a Tiling may have."""
@@ -71,14 +71,14 @@ class Nesting:
             row, around = facts.graph.funcs[host].args[dim], levels.get(host)
             if around and not all(_is_plain(each.window) and each.window.var != row for each in around.chain):
                 continue
-            beside = [name for name in members if _is_beside(levels.get(name), around)]
+            beside = tuple(name for name in members if _is_beside(levels.get(name), around))
             for number, cost in enumerate(group.stages[host]):
                 # A register tile is computed at the loop along the vectors, which must then stay innermost.
-                is_held = row == cost.loops.vector and any(term.op == "reduce" for term in cost.body.terms)
+                is_held = row == cost.loops.vector and bool(cost.body.outer_reductions)
                 if row in facts.extents(host, number) and not is_held:
                     rows = cost.loops.block.get(row, 1)
                     inner = RowLoop(host, number, row, rows, rows > 1, rows == 1 and self._restrictions.shifts_strips)
-                    found = windows(facts, group, inner, beside)
+                    found = self._windows(inner, beside)
                     if not any(_repeats_a_var(window, levels.get(name)) for name, window in found.items()):
                         levels |= {name: Level(inner, window, levels.get(name)) for name, window in found.items()}
         return {name: levels[name] for name in members if name in levels}
