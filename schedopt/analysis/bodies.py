@@ -75,6 +75,11 @@ class Body:
         return list({term.name: term for term in terms if term.op == "reduce"}.values())
 
     @cached_property
+    def looked_up(self) -> set[str]:
+        """The Funcs and inputs that it reads at an index that depends on pixels."""
+        return {load.name for load in self.loads if any(index.reads for index in load.args)}
+
+    @cached_property
     def has_effects(self) -> bool:
         return any(term.op == "effect" for term in self.terms)
 

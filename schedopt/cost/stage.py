@@ -342,11 +342,10 @@ def _operands(
         return found
 
     one, two = touched(1), touched(2)
-    is_lookup = {load.name for load in body.loads if any(index.reads for index in load.args)}
     operands = []
     for name, (rows, run) in one.items():
         padded = max(run, machine.cache_line_bytes) if two[name][1] == run else run
-        if name not in is_lookup and math.isfinite(rows * run):
+        if name not in body.looked_up and math.isfinite(rows * run):
             new = (two[name][0] - rows) * padded + rows * (two[name][1] - run)
             width = math.prod(facts.whole_extents[name][innermost.get(name, 0) :][:1])
             operands.append(Operand(name, rows * padded, new, rows, width if math.isfinite(width) else 1))

@@ -10,7 +10,7 @@ import numpy as np
 
 from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.intervals import End, Interval, Ranges, hull
-from schedopt.analysis.regions import Computed, Needs, Region, lengths
+from schedopt.analysis.regions import Computed, Needs, Region, lengths, volume
 from schedopt.cost.machine import Machine
 from schedopt.cost.stage import Operand, StageCost, dense_dims
 from schedopt.cost.weights import PREFERENCES, CpuWeights, on_curve
@@ -25,6 +25,7 @@ _PADDED = 1.05  # Halide's buffers are a little larger than their regions.
 _FRAGMENTED = 1.3  # A freed buffer leaves a gap that the next may not fit.
 _LAST_WAIT = 0.3  # of a task; like tasks that start together also end nearly together
 _ROUGH_CYCLES_PER_NODE = 0.012
+_TABLE_PASSES = 2
 _REMEMBERED_PARTS = 3000
 _PAGE_BYTES = 4096  # The system scatters pages, so only the address within one decides the cache set.
 _FOLLOWED_ROWS = 16  # The prefetcher and the first-level TLB keep up with about this many rows at once.
@@ -125,10 +126,18 @@ class CpuCosts:
             cycles, work[name], computed[name] = cycles + part.cycles, part.cycles, part.computed
             stored[name] = 0 if name in unstored else part.bytes
         for name, region in needs.items():
-            cycles = cycles + self._reading(name, region, group.innermost)
+            is_table = any(name in group.stages[at][n].body.looked_up for at, n in group.readers.get(name, ()))
+            share = self._share_of_table(name, region, output, stage, ranges) if is_table else 1
+            cycles = cycles + share * self._reading(name, region, group.innermost)
         wholes = [self._facts.buffer_bytes[name] for name in (output, *needs) if name not in self._facts.boxes]
         beside = min(_LARGE_TILE_KNOTS[0], max((size for size in wholes if size <= _FRESH_BUFFER_KNOTS[-1]), default=0))
         return Tile(cycles, computed, stored, last_reader, work, beside)
+
+    def _share_of_table(self, name: str, region: Region, output: str, stage: int, ranges: Ranges) -> End:
+        """Any tile may look up all of a table, but small tiles miss the caches there no more often than large ones."""
+        whole = self._facts.regions.whole[output].loops[stage]
+        fair = _TABLE_PASSES * self._facts.buffer_bytes[name] * volume(ranges.values()) / volume(whole.values())
+        return np.fmin(1, fair / (volume(region) * self._facts.element_bytes(name)))
 
     def _remembered(
         self,

@@ -143,8 +143,8 @@ class Competition:
             attempts += [
                 each for each in self.place_move.scalar(limit, at_any_cost) if at_any_cost or each.peak <= limit
             ]
-        if placed and all_miss() and self.problem.as_written.peak <= limit:
-            attempts.append(Attempt(ordered(self.problem.as_written, self.effort)))
+        if placed and all_miss() and self.problem.priced_as_written.peak <= limit:
+            attempts.append(Attempt(ordered(self.problem.priced_as_written, self.effort)))
         return attempts
 
     def _from_scratch(self, at_any_cost: bool) -> list[Attempt]:
@@ -193,7 +193,7 @@ class Competition:
                     else self.place_move.within(self.limit, ladder)
                 )
         yield self.reordered
-        for candidate in (self.baseline, self.problem.as_written):
+        for candidate in (self.baseline, self.problem.priced_as_written):
             yield Attempt(with_orders(candidate, None, ordered(candidate, self.effort).best, 0.0))
 
 

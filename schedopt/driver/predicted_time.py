@@ -10,7 +10,7 @@ from schedopt.results.predicted_time import PredictedTime
 
 def predicted_time(problem: Problem, attempt: Attempt) -> PredictedTime:
     """Order changes none of the cost model's features, so the plan is priced as it was before it was ordered."""
-    written = problem.as_written
+    written = problem.priced_as_written
     return PredictedTime(seconds_of(written), seconds_of(attempt.result.unordered), written is not problem.given)
 
 

@@ -98,6 +98,14 @@ class Problem:
         return self._at_root(self._decided_by_rule)
 
     @cached_property
+    def priced_as_written(self) -> "Candidate":
+        """The same, or the reference if only a run would tell its sizes, as for an inlined sum behind a lookup."""
+        with contextlib.suppress(PipelineError):
+            self.as_written.traces  # noqa: B018
+            return self.as_written
+        return self.reference
+
+    @cached_property
     def bare(self) -> "Problem":
         """The same problem without its author's schedule."""
         problem = self.beside(self.snapshot.unscheduled())

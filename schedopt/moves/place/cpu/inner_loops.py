@@ -27,6 +27,7 @@ from schedopt.moves.place.decisions import Blocks, GroupDecision, Restrictions
 from schedopt.schedule.stage_loops import GUARD
 
 _LONGEST_CHANNEL_LOOP = 4
+_LONGEST_FIXED_LOOP = 32  # A longer loop is unrolled only if its bounds are constant, and it makes a choice.
 _MOST_UNROLLED_TERMS = 1500
 _MOST_WIDENED_TERMS = 250
 _MOST_TERMS_IN_UNROLLED_REDUCTION = 60
@@ -281,9 +282,15 @@ class InnerLoopChooser:
         func, extents = facts.graph.funcs[stage.name], facts.extents(stage.name, number)
         others = [var for var in func.pure_vars(func.stages[number]) if var != loops.vector]
         short: list[Unroll] = []
+        chosen_by = {
+            var for term in body.terms if term.op == "select" or term.name == "mux" for var in term.args[0].vars
+        }
         for var in others:
             size = len(body.terms) * extents[var] * math.prod(loop.copies for loop in short)
-            if 1 < extents[var] <= _LONGEST_CHANNEL_LOOP and size <= _MOST_UNROLLED_TERMS:
+            longest = (
+                _LONGEST_FIXED_LOOP if var in facts.fixed[stage.name] and var in chosen_by else _LONGEST_CHANNEL_LOOP
+            )
+            if 1 < extents[var] <= longest and size <= _MOST_UNROLLED_TERMS:
                 short.append(Unroll(var, extents[var], int(facts.regions.whole[stage.name].loops[number][var][0])))
         if short:
             # Copies with constant indices can fold a mux, but may need a specialization on the outputs' channels.

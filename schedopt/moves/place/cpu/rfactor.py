@@ -21,7 +21,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from schedopt.analysis.facts import PAIR, ROW_LANE, PipelineFacts
-from schedopt.analysis.reductions import commutes, starts_from_zero
+from schedopt.analysis.reductions import each_element_commutes, starts_from_zero
 from schedopt.analysis.strides import stride
 from schedopt.analysis.terms import Term
 from schedopt.cost.machine import Machine
@@ -83,9 +83,10 @@ def factored(
 
 
 def _factorings(facts: PipelineFacts, func: Func, label: str, reassociate: bool) -> Iterator[Factoring]:
-    machine, any_order = Machine.of(facts.target, facts.case.threads), reassociate or not func.types[0].is_float
+    machine = Machine.of(facts.target, facts.case.threads)
+    any_order = reassociate or not any(element.is_float for element in func.types)
     for number, stage in enumerate(func.stages):
-        if func.has_effects or stage.specializations or not commutes(func, stage, floats=True):
+        if func.has_effects or stage.specializations or not each_element_commutes(func, stage, floats=True):
             continue
         if any_order and (strip := _strip(facts, func, number)):
             yield Factoring(label, number, "strips", _lanes(facts, machine, func, number), *strip)
@@ -138,6 +139,10 @@ def _lanes(facts: PipelineFacts, machine: Machine, func: Func, number: int) -> i
     lanes = (1 if has_register_tile else _VECTORS_OF_SUMS) * machine.vector_bytes // func.types[0].size
     is_long = extents[first] >= _FEWEST_ACCUMULATED_STEPS * lanes
     stays = all(first not in index.vars for index in facts.bodies.of(func.name, number).places[0])
+    wide = [var for var in func.pure_vars(stage) if extents[var] * func.types[0].size >= machine.vector_bytes]
+    dense = {var for var in (first, *wide) for at in loads if at.name != func.name and _is_dense_along(at, var)}
+    if dense and first not in dense:  # The vectors are better spent on a Var of its own.
+        return 0
     return lanes if is_long and stays and not stage.predicate and func.name not in facts.hazards.not_vectorized else 0
 
 
@@ -152,7 +157,7 @@ def _is_sum_of_rows(facts: PipelineFacts, func: Func, number: int) -> bool:
 
 def _is_narrow_dot_product(facts: PipelineFacts, func: Func, number: int) -> bool:
     stage, extents, first = func.stages[number], facts.extents(func.name, number), func.stages[number].rvars[0].var
-    if func.types[0] != INT32 or stage.values[0].op != "add" or stage.predicate or len(func.stages) != 2:
+    if tuple(func.types) != (INT32,) or stage.values[0].op != "add" or stage.predicate or len(func.stages) != 2:
         return False
     body = facts.bodies.of(func.name, number)
     loads = [load for load in body.loads if load.name != func.name and first in load.vars]
@@ -166,7 +171,7 @@ def _is_narrow_dot_product(facts: PipelineFacts, func: Func, number: int) -> boo
 
 
 def _is_dense_along(load: Term, var: str) -> bool:
-    return stride(load.args[0], var) == 1 and all(var not in index.vars for index in load.args[1:])
+    return bool(load.args) and stride(load.args[0], var) == 1 and all(var not in index.vars for index in load.args[1:])
 
 
 def _is_output_sum(facts: PipelineFacts, func: Func, number: int) -> bool:
