@@ -90,6 +90,7 @@ class Operand(NamedTuple):
     new_bytes: float  # that the next block along the row reads besides
     rows: float
     width: float  # of the whole buffer, along its innermost dimension
+    steps: float = 1  # over which these reads are spread, if the reduction lies outside the block
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,6 +187,8 @@ def stage_cost(
     tail_lanes = counter.unmasked_accesses * loops.lanes
     rereads = most_steps > _LONGEST_UNROLLED_REDUCTION or (loops.reduces_inside and own_steps > 1)
     operands = _operands(facts, machine, innermost, stage, loops) if rereads or counter.crosses_rows else ()
+    if not operands and own_steps > _LONGEST_UNROLLED_REDUCTION:
+        operands = _shared_by_rows(facts, machine, innermost, stage, loops, own_steps)
     points, conditions = math.prod(loops.block.values()), counter.conditions | _conditions(facts, name, point, loops)
     # Halide's own passes cost the same for any width. It writes edges and unmasked tails out lane by lane.
     code = len(block.terms) * math.sqrt(machine.vectors(loops.lanes, 4)) * (1 + most_unrolling) / 2
@@ -313,6 +316,22 @@ def dense_dims(facts: PipelineFacts, machine: Machine, name: str, innermost: Map
     order = sorted(range(len(extents)), key=lambda dim: abs(strides[dim]))
     short = 2 * machine.cache_line_bytes / facts.element_bytes(name)
     return [dim for at, dim in enumerate(order) if not at or abs(strides[dim]) <= short]
+
+
+def _shared_by_rows(
+    facts: PipelineFacts,
+    machine: Machine,
+    innermost: Mapping[str, int],
+    stage: Definition,
+    loops: InnerLoops,
+    steps: int,
+) -> tuple[Operand, ...]:
+    """Returns what each row of sums reads again, when the `steps` of their reduction lie outside the vectors."""
+    extents, body = facts.extents(stage.name, stage.number), facts.bodies.of(*stage)
+    rows = {var for var in facts.graph.funcs[stage.name].args if var != loops.vector and extents.get(var, 1) > 1}
+    shared = {load.name for load in body.loads if loops.vector in load.vars and not rows <= load.vars}
+    operands = _operands(facts, machine, innermost, stage, loops._replace(reduces_inside=True)) if shared else ()
+    return tuple(each._replace(rows=1, steps=steps) for each in operands if each.name in shared)
 
 
 def _operands(

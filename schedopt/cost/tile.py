@@ -198,7 +198,7 @@ class CpuCosts:
             share = extents[vector] / cost.whole_width if cost.whole_width % block[vector] else 0
             cycles = cycles + np.where(extents[vector] % block[vector], 1, share) * blocks / counts[vector] * per_tail
         if cost.operands and packed is not None:
-            cycles = cycles + visits * self._rereading(cost, counts.get(along, 1), packed)
+            cycles = cycles + visits / cost.operands[0].steps * self._rereading(cost, counts.get(along, 1), packed)
         return cycles
 
     def tails(self, cost: StageCost, ranges: Ranges) -> End:

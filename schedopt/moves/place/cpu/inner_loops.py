@@ -32,6 +32,8 @@ _MOST_UNROLLED_TERMS = 1500
 _MOST_WIDENED_TERMS = 250
 _MOST_TERMS_IN_UNROLLED_REDUCTION = 60
 _FEWEST_STEPS_FOR_REGISTER_TILE = 8
+_FEWEST_HIDING_VECTORS = 8
+_HOPELESS = 8  # No other loops along a Var make up for its plainest being so many times slower than the best.
 _MISCOMPILED_LANES = 8  # On x86, Halide 21 loses the running total when it sums this many 8-bit differences.
 _WORTHWHILE_SHARING = 0.9
 _FEWEST_WASTEFUL_TERMS, _MOST_REPEATED = 120, 3
@@ -151,12 +153,17 @@ class InnerLoopChooser:
         if is_free:  # The same tiles must suit a packed image.
             unrolled = [each for each in arrangements if any(loop.first is not None for loop in each.unrolled)]
             arrangements = (unrolled or arrangements)[:most]
+        plainest: dict[str | None, float] = {}  # cycles for a point, along each Var that alignment cannot help
         for loops in arrangements or [InnerLoops()]:
+            if plainest.get(loops.vector, 0) > _HOPELESS * min(plainest.values(), default=0):
+                continue
             self._priced_terms += len(body.terms) * math.prod(loop.copies for loop in loops.unrolled)
             is_guarded = self.tails.choose(stage, loops).strategy == GUARD
             final = loops._replace(is_guarded=is_guarded, is_atomic=is_shared and loops.reduces_across_lanes)
             with contextlib.suppress(TooLarge):
                 found.append(stage_cost(self._facts, self._machine, innermost, stage, final))
+                if not loops.reduces_across_lanes and not periods(body.terms, loops.vector or ""):
+                    plainest.setdefault(loops.vector, self._costs.weights.cycles(found[-1].per_point))
         return found
 
     def _is_negligible(self, stage: Definition, body: Body) -> bool:
@@ -363,14 +370,18 @@ class InnerLoopChooser:
         facts, reductions = self._facts, body.outer_reductions
         if max(repeats(facts, term.factors) for term in reductions) < _FEWEST_STEPS_FOR_REGISTER_TILE:
             return
-        extents, loads = facts.extents(stage.name, stage.number), body.loads
+        extents, loads, registers = facts.extents(*stage[:2]), body.loads, self._machine.vector_registers
         repeated = [load for load in loads if repeats(facts, load.vars) > 1 and natural.vector in load.vars]
         sharing = [var for var in extents if extents[var] > 1 and any(var not in load.vars for load in repeated)]
-        for rows in sharing[:2]:
-            for width in range(1, self._machine.vector_registers // 8 + 3):
+        # Rows that share no load still hide each other's latency, where a row is too short for that.
+        is_short = extents[natural.vector or ""] < _FEWEST_HIDING_VECTORS * natural.lanes
+        others = [var for var in extents if is_short and var != natural.vector and extents[var] > 1]
+        elements = max(len(facts.graph.funcs[term.name].types) for term in reductions)  # Each has its operands.
+        for rows in sharing[:2] or others[:1]:
+            for width in range(1, registers // 8 + 3):
                 lanes = width * natural.lanes
                 each = max(self._accumulator_vectors(term.name, lanes) for term in reductions)
-                most = min(8, extents[rows], (self._machine.vector_registers - width - 1) // each)
+                most = min(8, extents[rows], (registers - elements * (width + 1)) // each)
                 even = max((count for count in range(1, most + 1) if extents[rows] % count == 0), default=1)
                 # A multiple of four rows may be ruled out for an output; see output_loads.py.
                 fewer = most - 2 if most % 4 == 0 and stage.name in facts.graph.outputs and stage.number else most

@@ -1,5 +1,6 @@
 """Writes the loops over RVars on a CPU: those of a stage itself, and those of the reductions that it inlines."""
 
+import math
 from collections.abc import Mapping
 
 from schedopt.analysis.facts import PipelineFacts
@@ -15,6 +16,7 @@ from schedopt.schedule.directives import Directive
 from schedopt.schedule.names import arg_label
 from schedopt.schedule.stage_loops import GUARD, ROUND_UP, StageLoops
 
+_LARGE_REGISTER_TILE = 4
 _SCALAR_STEPS, _MOST_SCALAR_TERMS = 4, 30
 
 
@@ -51,7 +53,9 @@ class ReductionWriter:
 
     def _unrolled_rvars(self, stage: Definition, name: str, number: int, loops: InnerLoops) -> list[str]:
         """Returns those of the stage itself, or of a stage of a reduction that is inlined into it."""
-        short = short_rvars(self._facts, name, number) if loops.unrolls_rvars else ()
+        short = list(short_rvars(self._facts, name, number) if loops.unrolls_rvars else ())
+        if math.prod(loop.copies for loop in loops.unrolled) >= _LARGE_REGISTER_TILE:
+            del short[1:]  # With more, LLVM loads the operands too early, and spills them.
         inlined = self._facts.bodies.inlined_in(name, stage.inlined)
         return list(dict.fromkeys([*short, *selecting_rvars(self._facts, name, number, inlined)]))
 

@@ -124,6 +124,8 @@ def _strip(facts: PipelineFacts, func: Func, number: int) -> tuple[int, int] | N
     long = [(at, extents[rvar.var]) for at, rvar in enumerate(stage.rvars) if extents[rvar.var] >= strips]
     # Without strips, each of the few points of a very long sum would pass over all its operands in main memory.
     is_few = points < _POINTS_PER_THREAD * threads or steps >= max(_FEWEST_SHARED_STEPS, points**2)
+    if len(func.pure_vars(stage)) < len(func.args):  # A scatter has no use for vectors, so each point can be a task.
+        is_few = points < _STRIPS_PER_THREAD * threads
     is_starved = is_few and steps * points >= _FEWEST_SHARED_STEPS
     if threads == 1 or not is_starved or strips < 2 or not long:
         return None
