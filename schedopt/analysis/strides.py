@@ -18,22 +18,25 @@ class Condition(NamedTuple):
     op: str = "=="  # or >=
 
 
-def stride(index: Term, var: str, value_of: Callable[[Term], float | None] = lambda _: None) -> float | None:
+def stride(
+    index: Term, var: str, value_of: Callable[[Term], float | None] = lambda _: None, *, folds_clamps: bool = False
+) -> float | None:
     """Returns how far `index` moves for one step of `var`, or None if that is not regular.
 
-    `value_of` may supply the value of a divisor that is not a constant.
+    `value_of` may supply the value of a divisor that is not a constant. With `folds_clamps`, Halide knows where each
+    vector lies, so a clamp by a constant costs nothing.
     """
     if var not in index.vars:
         return 0
     index = index.steady
     if index.op == "var":
         return 1
-    if index.name in _PROMISES:
-        return stride(index.args[0], var, value_of)
+    if index.name in _PROMISES or (folds_clamps and is_constant_clamp(index)):
+        return stride(next(arg for arg in index.args if var in arg.vars), var, value_of, folds_clamps=folds_clamps)
     if index.op == "sum":
         total = 0.0
         for arg, factor in zip(index.args, index.factors, strict=True):
-            part = stride(arg, var, value_of)
+            part = stride(arg, var, value_of, folds_clamps=folds_clamps)
             if part is None or (part % 1 and factor != 1):  # 16 * (x / 16) moves by one on average, and never by one.
                 return None
             total += part * factor
@@ -42,6 +45,10 @@ def stride(index: Term, var: str, value_of: Callable[[Term], float | None] = lam
         divisor = index.args[1].value if index.args[1].op == "const" else value_of(index.args[1])
         return inner / divisor if divisor else None
     return None
+
+
+def is_constant_clamp(index: Term) -> bool:
+    return index.op in ("min", "max") and not index.reads and any(arg.op == "const" for arg in index.args)
 
 
 def periods(terms: Iterable[Term], var: str) -> set[int]:

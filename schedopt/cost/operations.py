@@ -35,6 +35,10 @@ def repeats(facts: PipelineFacts, loops: Iterable[str]) -> float:
     return math.prod([facts.trips[loop] for loop in loops if loop in facts.trips])
 
 
+def has_polynomials(body: Body) -> bool:
+    return any(term.name.removesuffix("_f32") in _POLYNOMIALS for term in body.terms if term.op == "call")
+
+
 def clamped_loads(body: Body, var: str) -> list[Term]:
     """Returns the loads that pass through a boundary condition along `var`."""
     return [load for load in body.loads if var in load.clamped_vars]
@@ -56,8 +60,11 @@ class OperationCounter:
         lanes: int,
         aligned: Aligned | None = None,
         channels: int = 1,
+        *,
+        folds_clamps: bool = False,
     ) -> None:
-        """With several `channels`, each step of `var` fills that many lanes."""
+        """With several `channels`, each step of `var` fills that many lanes. `stride` explains `folds_clamps`."""
+        self._folds_clamps = folds_clamps
         self._facts, self._machine, self._innermost, self._var = facts, machine, innermost, var
         self._lanes, self._aligned, self._channels = lanes * channels, aligned, channels
         self._steps: dict[tuple[object, ...], float | None] = {}
@@ -74,7 +81,7 @@ class OperationCounter:
         `shares` gives the loads that only a share of the steps make.
         """
         self._interleaves_stores = len(body.places) == self.step(name, body.places[0]) != 1
-        for place in body.places:
+        for place in dict.fromkeys(body.places):  # Unrolled steps of a sum keep it in a register.
             for element in self._facts.graph.funcs[name].types:
                 self._access(name, place, element.size, 1, is_store=True)
         if (step := self.step(name, body.places[0]) or 0) > 1 and not self._interleaves(name, body, step):
@@ -85,6 +92,8 @@ class OperationCounter:
             choices += [
                 each for each in phased if size * each.type.size >= self._machine.vector_bytes
             ]  # Each phase fills one.
+        if self._folds_clamps:
+            choices += [term for term in body.terms if term.op == "select" and _is_by_place(term.args[0], self._var)]
         shares, gated = {**arm_shares(body, choices), **(shares or {})}, gated_inner_loops(self._facts, body)
         has_loops = bool(body.outer_reductions)
         for term in distinct(body.values, self._operands):
@@ -118,7 +127,7 @@ class OperationCounter:
     def _step(self, name: str, indices: Sequence[Term]) -> float | None:
         total, relied_on = 0.0, []
         for dim, index in enumerate(indices):
-            moved = stride(index, self._var, self._divisor) if self._var else 0
+            moved = stride(index, self._var, self._divisor, folds_clamps=self._folds_clamps) if self._var else 0
             if moved is None:
                 return None
             if moved:
@@ -264,6 +273,10 @@ class OperationCounter:
         if name == "sqrt":
             return "division", 1.3
         return plain, 0 if name in _FREE_CALLS else _OPERATIONS_IN.get(name, 1)
+
+
+def _is_by_place(test: Term, var: str | None) -> bool:
+    return test.vars == {var} and not test.reads
 
 
 def _is_product(term: Term) -> bool:

@@ -55,7 +55,8 @@ def inner_loops_of(facts: PipelineFacts, stage: Definition) -> InnerLoops:
     nest, extents = nest_of(facts, stage.name, stage.number), facts.extents(stage.name, stage.number)
     vectors = reach([each for each in nest if each[0].kind == "vectorized"], extents)
     vector = max((var for var in vectors if vectors[var] > 1), key=vectors.__getitem__, default=None)
-    is_across = bool(vector) and vector not in facts.graph.funcs[stage.name].args
+    place = facts.bodies.of(*stage[:2]).places[0]
+    is_across = bool(vector) and all(vector not in index.vars or index.reads for index in place)
     in_block = [each for each in nest if each[0].kind in _SMALL_REGION and (each[1] == vector or not each[0].is_rvar)]
     block, whole = reach(in_block, extents), facts.regions.whole[stage.name].loops[stage.number]
     blocked, block = block, {var: min(count, 16) for var, count in block.items() if count > 1 and var != vector}
@@ -69,6 +70,7 @@ def inner_loops_of(facts: PipelineFacts, stage: Definition) -> InnerLoops:
         unrolls_rvars=any(loop.is_rvar and loop.kind == "unrolled" for loop, *_ in nest),
         reduces_across_lanes=is_across,
         is_guarded=_is_guarded(facts, stage),
+        piece=vectors[vector] if vector and vectors[vector] < blocked[vector] == extents[vector] else 0,
         aligned=tuple(_aligned(facts, stage, blocked)),
         joins_channels=not is_across and len(block) == 1 and _are_packed_channels(facts, stage.name, vectors, *block),
     )

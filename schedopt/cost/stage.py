@@ -75,6 +75,7 @@ class InnerLoops(NamedTuple):
     aligned: tuple[Aligned, ...] = ()
     joins_channels: bool = False  # whether the one loop of `unrolled` is a part of the vectors instead
     shared: SharedSteps | None = None
+    piece: int = 0  # If it is not 0, the block is a whole row, and is unrolled into vectors of so many lanes.
 
     @property
     def block(self) -> dict[str, int]:
@@ -137,7 +138,9 @@ def stage_cost(
         _packed_steps(facts, stage, point) if loops.unrolled and loops.vector and not loops.reduces_across_lanes else 1
     )
     in_row = next((each for each in loops.aligned if each.var in (loops.vector, along)), None)
-    counter = OperationCounter(facts, machine, innermost, loops.vector, loops.lanes, in_row, channels * packed)
+    counter = OperationCounter(
+        facts, machine, innermost, loops.vector, loops.lanes, in_row, channels * packed, folds_clamps=bool(loops.piece)
+    )
     is_hoisted = not loops.reduces_inside and along == (loops.vector or along)
     counts = counter.count(name, block, is_hoisted, _shared_loads(facts, block, loops))
     if packed > 1:
@@ -286,6 +289,8 @@ def _conditions(facts: PipelineFacts, name: str, body: Body, loops: InnerLoops) 
         fields += [(output, field, dim) for output, dim in facts.short_output_dims for field in ("min", "extent")]
     if name in facts.graph.outputs:
         fields += [(name, "min", func.args.index(var)) for var, _ in loops.aligned]
+    if loops.piece and name in facts.graph.outputs and loops.vector in {*func.args} - facts.fixed[name]:
+        fields += [(name, field, func.args.index(loops.vector or "")) for field in ("min", "extent")]
     if loops.joins_channels:
         packed = [(name, body.places[0]), *((load.name, load.args) for load in body.loads)]
         fields += [(at, "stride", dim) for at, args in packed for dim, arg in enumerate(args) if arg.vars & channels]

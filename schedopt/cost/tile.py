@@ -125,18 +125,21 @@ class CpuCosts:
                     last_reader.setdefault(producer, name)
             cycles, work[name], computed[name] = cycles + part.cycles, part.cycles, part.computed
             stored[name] = 0 if name in unstored else part.bytes
+        whole, args = self._facts.regions.whole[output].loops[stage], self._facts.graph.funcs[output].args
+        passes = math.prod(volume([whole[var]]) / volume([ranges[var]]) for var in ranges if var not in args)
         for name, region in needs.items():
             is_table = any(name in group.stages[at][n].body.looked_up for at, n in group.readers.get(name, ()))
-            share = self._share_of_table(name, region, output, stage, ranges) if is_table else 1
-            cycles = cycles + share * self._reading(name, region, group.innermost)
+            share = (
+                self._share_of_table(name, region, volume(ranges.values()) / volume(whole.values())) if is_table else 1
+            )
+            cycles = cycles + share * self._reading(name, region, group.innermost, passes)
         wholes = [self._facts.buffer_bytes[name] for name in (output, *needs) if name not in self._facts.boxes]
         beside = min(_LARGE_TILE_KNOTS[0], max((size for size in wholes if size <= _FRESH_BUFFER_KNOTS[-1]), default=0))
         return Tile(cycles, computed, stored, last_reader, work, beside)
 
-    def _share_of_table(self, name: str, region: Region, output: str, stage: int, ranges: Ranges) -> End:
+    def _share_of_table(self, name: str, region: Region, share_of_tile: End) -> End:
         """Any tile may look up all of a table, but small tiles miss the caches there no more often than large ones."""
-        whole = self._facts.regions.whole[output].loops[stage]
-        fair = _TABLE_PASSES * self._facts.buffer_bytes[name] * volume(ranges.values()) / volume(whole.values())
+        fair = _TABLE_PASSES * self._facts.buffer_bytes[name] * share_of_tile
         return np.fmin(1, fair / (volume(region) * self._facts.element_bytes(name)))
 
     def _remembered(
@@ -333,16 +336,16 @@ class CpuCosts:
         unused = unused * np.minimum(1, runs * (run + unused) / (self.machine.l2_bytes / 2))
         return unused * min(1.0, facts.buffer_bytes[name] / self.machine.l3_bytes) * self.weights.overshoot
 
-    def _reading(self, name: str, region: Region, innermost: Mapping[str, int]) -> End:
+    def _reading(self, name: str, region: Region, innermost: Mapping[str, int], passes: End) -> End:
+        """`passes` counts the tiles along RVars, which all run before the next tile of the same row."""
         whole = self._facts.buffer_bytes[name]
         if not self._is_large(whole):
             size = math.prod(lengths(region)) * self._facts.element_bytes(name)
             return np.minimum(size, whole) * self.weights.cached_read
         size, runs = self._runs(name, lengths(region), innermost)
         each_byte = self.weights.streamed_read + self._uncached(whole)
-        each_run = on_curve(size / runs, _RUN_KNOTS, self.weights.read_run) + self._breaks(
-            name, size / runs, runs, innermost
-        )
+        each_run = on_curve(size / runs, _RUN_KNOTS, self.weights.read_run)
+        each_run = each_run + self._breaks(name, size / runs, runs * passes, innermost)
         return self._contention * (size * each_byte + runs * each_run)
 
     def _writing(self, name: str, ranges: Ranges, innermost: Mapping[str, int]) -> End:

@@ -8,11 +8,18 @@ from itertools import islice
 
 from schedopt.analysis.bodies import Body, TooLarge, Unroll, Unrolled
 from schedopt.analysis.facts import ROW_LANE, PipelineFacts
+from schedopt.analysis.independent_steps import independent_rvar
 from schedopt.analysis.reductions import commutes
 from schedopt.analysis.strides import linear_part, periods, stride
 from schedopt.cost.branches import phased_choices
 from schedopt.cost.machine import Machine
-from schedopt.cost.operations import LONGEST_SHUFFLED_STRIDE, WIDEST_CHEAP_GATHER, clamped_loads, repeats
+from schedopt.cost.operations import (
+    LONGEST_SHUFFLED_STRIDE,
+    WIDEST_CHEAP_GATHER,
+    clamped_loads,
+    has_polynomials,
+    repeats,
+)
 from schedopt.cost.stage import Definition, InnerLoops, StageCost, dense_dims, stage_cost
 from schedopt.cost.tile import CpuCosts, GroupLoops
 from schedopt.moves.place.backend import Fusion
@@ -38,6 +45,8 @@ _MISCOMPILED_LANES = 8  # On x86, Halide 21 loses the running total when it sums
 _WORTHWHILE_SHARING = 0.9
 _FEWEST_WASTEFUL_TERMS, _MOST_REPEATED = 120, 3
 _TRANSPOSED_ROWS = 8
+_BLOCKED_STEPS = 4
+_LONGEST_UNROLLED_ROW = 512
 _NEGLIGIBLE_SHARE = 0.001
 _CLEAR_GAIN = 0.98  # A later candidate has more code or a less natural order, so it must be clearly better.
 
@@ -155,7 +164,7 @@ class InnerLoopChooser:
             arrangements = (unrolled or arrangements)[:most]
         plainest: dict[str | None, float] = {}  # cycles for a point, along each Var that alignment cannot help
         for loops in arrangements or [InnerLoops()]:
-            if plainest.get(loops.vector, 0) > _HOPELESS * min(plainest.values(), default=0):
+            if not loops.piece and plainest.get(loops.vector, 0) > _HOPELESS * min(plainest.values(), default=0):
                 continue
             self._priced_terms += len(body.terms) * math.prod(loop.copies for loop in loops.unrolled)
             is_guarded = self.tails.choose(stage, loops).strategy == GUARD
@@ -198,21 +207,27 @@ class InnerLoopChooser:
         accumulates = has_rvars and len(pure) == len(func.args)
         extents, reductions = facts.extents(stage.name, number), body.outer_reductions
         is_small = len(body.terms) <= _MOST_TERMS_IN_UNROLLED_REDUCTION
-        may_unroll = is_small and (accumulates or bool(reductions)) and facts.may_unroll(stage.name, stage.inlined)
+        is_heavy = has_polynomials(body)  # Its loop costs nothing beside it, and copies of it would spill.
+        may_unroll = is_small and not is_heavy and facts.may_unroll(stage.name, stage.inlined)
         for vector in self._vector_vars(stage, body, innermost):
             # Halide would write out every lane of every unrolled step at both edges.
-            unrolls_rvars = may_unroll and not (vector and clamped_loads(body, vector))
+            unrolls_rvars = may_unroll and bool(accumulates or reductions or (has_rvars and not vector))
+            unrolls_rvars &= not (vector and clamped_loads(body, vector))
             natural = self._lanes(body, vector, extents[vector]) if vector else 1
             widths = [natural]
             if vector and (len(body.terms) <= _MOST_WIDENED_TERMS or phased_choices(body, {vector})):
                 # Several vectors of sums hide the latency of each.
-                times: tuple[int, ...] = (2, 4, 8) if reductions else (2, 4) if accumulates else (2,)
+                times: tuple[int, ...] = (
+                    (2, 4, 8) if reductions and not is_heavy else (2, 4) if accumulates or reductions else (2,)
+                )
                 # Four vectors of floats fill one of bytes. Halide shuffles f(x / 3) only if 3 divides the lanes.
                 is_narrowed = 4 * natural * min(each.size for each in func.types) <= self._machine.vector_bytes
                 times += (4,) * is_narrowed + (3,) * (3 in periods(body.terms, vector))
                 widths += [n * natural for n in times if n * natural <= extents[vector]]
             if vector and NARROWEST_VECTOR <= (period := self.aligner.period(stage, body, vector)) < natural:
                 widths.append(period)
+            if vector and self._pads_to_one_vector(stage, body, vector, natural):
+                widths.append(2 * natural)
             looks_up = vector and any(stride(index, vector) is None for load in body.loads for index in load.args)
             if looks_up and min(4 * natural, self._machine.vector_bytes) > WIDEST_CHEAP_GATHER:
                 widths.append(WIDEST_CHEAP_GATHER // 4)
@@ -223,16 +238,22 @@ class InnerLoopChooser:
                     for unrolled in ((), *self._unrollings(stage, body, plain, innermost)):
                         if self._can_unroll(stage, body, loops := plain._replace(unrolled=unrolled)):
                             yield loops
+                            if accumulates and not inside:
+                                yield from self._blocked_steps(stage, body, loops)
+            if vector and not has_rvars and not reductions:
+                yield from self._whole_rows(stage, body, InnerLoops(vector, natural))
             if vector and is_small and not reductions:
                 yield from self._transposed_blocks(stage, body, InnerLoops(vector, natural), innermost)
             if vector and reductions:
-                yield from self._register_tiles(stage, body, InnerLoops(vector, natural, unrolls_rvars=unrolls_rvars))
+                lanes = 2 * natural if self._pads_to_one_vector(stage, body, vector, natural) else natural
+                yield from self._register_tiles(stage, body, InnerLoops(vector, lanes, unrolls_rvars=unrolls_rvars))
             if vector and reductions and unrolls_rvars and not has_rvars and self._restrictions.helper_funcs:
                 found = sharing_loops(
                     facts, self._machine, body, InnerLoops(vector, natural), extents, self._reassociate
                 )
                 yield from (loops for loops in found if self._can_unroll(stage, body, loops))
         yield from self._channel_vectors(stage, body)
+        yield from self._independent_steps(stage, body)
         if (
             accumulates
             and facts.may_vectorize(stage.name, stage.inlined)
@@ -241,6 +262,41 @@ class InnerLoopChooser:
             yield across
         if has_rvars and any(term.name in facts.dot_products for term in reductions):
             yield from self._dot_product_tiles(stage, body)
+
+    def _pads_to_one_vector(self, stage: Definition, body: Body, vector: str, lanes: int) -> bool:
+        """Returns whether a short row is better rounded up to one vector, than cut into two of these `lanes`."""
+        extent = self._facts.extents(*stage[:2])[vector]
+        is_narrowed = lanes < extent < 2 * lanes <= self._lanes(body, vector, 2 * lanes)
+        return is_narrowed and self.tails.can_round_up(stage, {vector: 2 * lanes})
+
+    def _blocked_steps(self, stage: Definition, body: Body, loops: InnerLoops) -> Iterator[InnerLoops]:
+        """Yields a few steps of a long reduction for each block, so that the sums go through memory less often."""
+        var = self._facts.graph.funcs[stage.name].stages[stage.number].rvars[0].var
+        is_long = self._facts.extents(*stage[:2])[var] >= 8 * _BLOCKED_STEPS
+        is_small = len(body.terms) <= _MOST_TERMS_IN_UNROLLED_REDUCTION and not has_polynomials(body)
+        blocked = loops._replace(unrolled=(*loops.unrolled, Unroll(var, _BLOCKED_STEPS)))
+        if is_long and is_small and not body.outer_reductions and self._can_unroll(stage, body, blocked):
+            yield blocked
+
+    def _whole_rows(self, stage: Definition, body: Body, natural: InnerLoops) -> Iterator[InnerLoops]:
+        """Yields a short row unrolled, if it joins several buffers. Each vector then loads from one, with no gather."""
+        facts, var = self._facts, natural.vector or ""
+        extent, indices = facts.extents(*stage[:2])[var], (index for load in body.loads for index in load.args)
+        is_known = var in facts.fixed[stage.name] or stage.name in facts.graph.outputs
+        is_small = natural.lanes < extent <= _LONGEST_UNROLLED_ROW
+        is_small &= len(body.terms) * extent <= _MOST_UNROLLED_TERMS * natural.lanes
+        joins = any(stride(index, var) is None and stride(index, var, folds_clamps=True) for index in indices)
+        if is_known and is_small and joins and facts.may_unroll(stage.name, stage.inlined) and not body.has_effects:
+            yield natural._replace(lanes=extent, piece=natural.lanes)
+
+    def _independent_steps(self, stage: Definition, body: Body) -> Iterator[InnerLoops]:
+        """Yields vectors along an RVar that only walks a row, as in dynamic programming or an update of a region."""
+        facts = self._facts
+        found = None if stage.is_wrapper else independent_rvar(facts, stage.name, stage.number, body)
+        if found and not body.outer_reductions and facts.may_vectorize(stage.name, stage.inlined):
+            var, extent = found, facts.extents(*stage[:2])[found]
+            natural = self._lanes(body, var, extent)
+            yield from (InnerLoops(var, lanes) for lanes in (natural, 2 * natural) if 2 * lanes <= extent)
 
     def _channel_vectors(self, stage: Definition, body: Body) -> Iterator[InnerLoops]:
         """Yields vectors along the channels of a lookup. The pixels of a coarse table's cell share their indices."""
@@ -387,7 +443,11 @@ class InnerLoopChooser:
                 fewer = most - 2 if most % 4 == 0 and stage.name in facts.graph.outputs and stage.number else most
                 for copies in dict.fromkeys((most, even, fewer)):
                     loops = natural._replace(lanes=lanes, unrolled=(Unroll(rows, copies),))
-                    if copies > 1 and lanes <= extents[natural.vector or ""] and self._can_unroll(stage, body, loops):
+                    if (
+                        copies > 1
+                        and (width == 1 or lanes <= extents[natural.vector or ""])
+                        and self._can_unroll(stage, body, loops)
+                    ):
                         yield loops
 
     def _dot_product_tiles(self, stage: Definition, body: Body) -> Iterator[InnerLoops]:

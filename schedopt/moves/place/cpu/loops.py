@@ -96,11 +96,12 @@ def write_loops(
     steps = []
     if tiles.row and tiles.step > block.get(tiles.row, 1):
         *steps, stage.names[tiles.row] = stage.split(tiles.row, None, stage.fresh(tiles.row, "step"), tiles.step)
+    needs_own_lanes = loops.joins_channels or loops.piece or tiles.holds_butterflies
     for var in block:
-        if var not in inner and (var != vector or var == tiles.row or loops.joins_channels or tiles.holds_butterflies):
+        if var not in inner and (var != vector or var == tiles.row or needs_own_lanes):
             split_block(var)
 
-    vectors = [vector] if vector and vector != tiles.row and not loops.reduces_across_lanes else []
+    vectors = [vector] if vector and vector != tiles.row and vector not in stage.rvars else []
     rest = sorted(
         (var for var in stage.pure if var in stage.names and var not in (*whole, *vectors)),
         key=lambda var: var == tiles.row,
@@ -110,9 +111,12 @@ def write_loops(
     stage.reorder(
         [*map(inner.__getitem__, lanes_first), *map(stage.names.__getitem__, (*middle, *rest)), *steps, *outer]
     )
-    if loops.reduces_across_lanes:
-        stage.add("atomic")
-    if vector:
+    if vector in stage.rvars:
+        stage.add("atomic" if loops.reduces_across_lanes else "allow_race_conditions")
+    if vector and loops.piece:
+        stage.add("vectorize", inner[vector], loops.piece, GUARD)
+        stage.add("unroll", inner[vector])
+    elif vector:
         stage.add("vectorize", *([inner[vector]] if vector in inner else [stage.names[vector], loops.lanes, tail]))
     for loop in loops.unrolled:
         stage.add("vectorize" if loops.joins_channels else "unroll", inner[loop.var])
@@ -129,7 +133,7 @@ def write_loops(
         stage.add("parallel", outer[-1] if shared else stage.names[rest[-1]])
     # Partitioning copies all that a loop holds, and pays only in the innermost one.
     paying = [*whole, *unrolled_rvars, *(block if partitions_blocks else [vector or next(iter(stage.names), "")])]
-    paying += stage.rvars[:1] if stage.has_predicate else []
+    paying += [var for var in stage.rvars[:1] if stage.has_predicate or var in block]
     paying += stage.pure[:1] if loops.reduces_across_lanes else []
     kept_whole = [label for var, label in stage.names.items() if var not in paying]
     if kept_whole := [*kept_whole, *steps, *outer]:

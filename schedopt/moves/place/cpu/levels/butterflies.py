@@ -65,6 +65,8 @@ def _butterfly(facts: PipelineFacts, fusion: Fusion, group: GroupLoops, name: st
         return None
     [(reader, number, cost)] = readers
     stage, extents = facts.graph.funcs[reader].stages[number], facts.extents(reader, number)
+    if cost.loops.vector not in facts.graph.funcs[reader].args:
+        return None
     if not stage.rvars or not _has_plain_vectors(cost) or not facts.may_unroll(reader, fusion.funcs[reader]):
         return None
     follows, picking, points = {}, set[str](), 1.0
@@ -102,5 +104,5 @@ def _updated(group: GroupLoops, name: str) -> list[tuple[Term, ...]]:
 
 def _has_plain_vectors(cost: StageCost) -> bool:
     loops = cost.loops
-    is_plain = not (loops.unrolled or loops.aligned or loops.reduces_across_lanes)
+    is_plain = not (loops.unrolled or loops.aligned or loops.reduces_across_lanes or loops.piece)
     return bool(loops.vector) and is_plain and all(term.op != "reduce" for term in cost.body.terms)
