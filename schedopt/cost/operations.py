@@ -64,7 +64,7 @@ class OperationCounter:
         folds_clamps: bool = False,
     ) -> None:
         """With several `channels`, each step of `var` fills that many lanes. `stride` explains `folds_clamps`."""
-        self._folds_clamps = folds_clamps
+        self._folds_clamps, self._turned = folds_clamps, ""
         self._facts, self._machine, self._innermost, self._var = facts, machine, innermost, var
         self._lanes, self._aligned, self._channels = lanes * channels, aligned, channels
         self._steps: dict[tuple[object, ...], float | None] = {}
@@ -118,10 +118,15 @@ class OperationCounter:
             self.counts[feature] += amount * times
         return self.counts
 
+    def turn(self, name: str, rows: int) -> None:
+        """Counts the shuffles that transpose so many `rows` of a buffer. Its loads then count as dense."""
+        self._turned, self.crosses_rows = name, True
+        self.counts["shuffle"] += rows * math.log2(rows)
+
     def step(self, name: str, indices: Sequence[Term]) -> float | None:
         """Returns the elements from one lane's address to the next, or None if Halide must gather or scatter."""
         if (key := (name, *indices)) not in self._steps:
-            self._steps[key] = self._step(name, indices)
+            self._steps[key] = 1 if name == self._turned else self._step(name, indices)
         return self._steps[key]
 
     def _step(self, name: str, indices: Sequence[Term]) -> float | None:

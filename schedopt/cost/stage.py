@@ -76,6 +76,7 @@ class InnerLoops(NamedTuple):
     joins_channels: bool = False  # whether the one loop of `unrolled` is a part of the vectors instead
     shared: SharedSteps | None = None
     piece: int = 0  # If it is not 0, the block is a whole row, and is unrolled into vectors of so many lanes.
+    turned: int | None = None  # the position among the body's loads of one that is transposed in registers
 
     @property
     def block(self) -> dict[str, int]:
@@ -141,6 +142,8 @@ def stage_cost(
     counter = OperationCounter(
         facts, machine, innermost, loops.vector, loops.lanes, in_row, channels * packed, folds_clamps=bool(loops.piece)
     )
+    if loops.turned is not None:
+        counter.turn(point.loads[loops.turned].name, len(block.places))
     is_hoisted = not loops.reduces_inside and along == (loops.vector or along)
     counts = counter.count(name, block, is_hoisted, _shared_loads(facts, block, loops))
     if packed > 1:

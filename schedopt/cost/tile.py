@@ -339,10 +339,11 @@ class CpuCosts:
     def _reading(self, name: str, region: Region, innermost: Mapping[str, int], passes: End) -> End:
         """`passes` counts the tiles along RVars, which all run before the next tile of the same row."""
         whole = self._facts.buffer_bytes[name]
+        extents = list(map(np.minimum, lengths(region), self._facts.whole_extents[name]))
         if not self._is_large(whole):
-            size = math.prod(lengths(region)) * self._facts.element_bytes(name)
+            size = math.prod(extents) * self._facts.element_bytes(name)
             return np.minimum(size, whole) * self.weights.cached_read
-        size, runs = self._runs(name, lengths(region), innermost)
+        size, runs = self._runs(name, extents, innermost)
         each_byte = self.weights.streamed_read + self._uncached(whole)
         each_run = on_curve(size / runs, _RUN_KNOTS, self.weights.read_run)
         each_run = each_run + self._breaks(name, size / runs, runs * passes, innermost)

@@ -10,7 +10,7 @@ from schedopt.analysis.bodies import Body, TooLarge, Unroll, Unrolled
 from schedopt.analysis.facts import ROW_LANE, PipelineFacts
 from schedopt.analysis.independent_steps import independent_rvar
 from schedopt.analysis.reductions import commutes
-from schedopt.analysis.strides import linear_part, periods, stride
+from schedopt.analysis.strides import periods, stride
 from schedopt.cost.branches import phased_choices
 from schedopt.cost.machine import Machine
 from schedopt.cost.operations import (
@@ -20,7 +20,7 @@ from schedopt.cost.operations import (
     has_polynomials,
     repeats,
 )
-from schedopt.cost.stage import Definition, InnerLoops, StageCost, dense_dims, stage_cost
+from schedopt.cost.stage import Definition, InnerLoops, StageCost, stage_cost
 from schedopt.cost.tile import CpuCosts, GroupLoops
 from schedopt.moves.place.backend import Fusion
 from schedopt.moves.place.cpu.accumulators import accumulators
@@ -30,6 +30,7 @@ from schedopt.moves.place.cpu.layouts import NARROWEST_VECTOR, scatters
 from schedopt.moves.place.cpu.output_loads import may_load_misaligned
 from schedopt.moves.place.cpu.shared_loads import sharing_loops
 from schedopt.moves.place.cpu.tails import Tails
+from schedopt.moves.place.cpu.transposes import transposed_blocks
 from schedopt.moves.place.decisions import Blocks, GroupDecision, Restrictions
 from schedopt.schedule.stage_loops import GUARD
 
@@ -44,7 +45,6 @@ _HOPELESS = 8  # No other loops along a Var make up for its plainest being so ma
 _MISCOMPILED_LANES = 8  # On x86, Halide 21 loses the running total when it sums this many 8-bit differences.
 _WORTHWHILE_SHARING = 0.9
 _FEWEST_WASTEFUL_TERMS, _MOST_REPEATED = 120, 3
-_TRANSPOSED_ROWS = 8
 _BLOCKED_STEPS = 4
 _LONGEST_UNROLLED_ROW = 512
 _NEGLIGIBLE_SHARE = 0.001
@@ -243,7 +243,8 @@ class InnerLoopChooser:
             if vector and not has_rvars and not reductions:
                 yield from self._whole_rows(stage, body, InnerLoops(vector, natural))
             if vector and is_small and not reductions:
-                yield from self._transposed_blocks(stage, body, InnerLoops(vector, natural), innermost)
+                found = transposed_blocks(facts, self._machine, stage, InnerLoops(vector, natural), innermost)
+                yield from (loops for loops in found if self._can_unroll(stage, body, loops))
             if vector and reductions:
                 lanes = 2 * natural if self._pads_to_one_vector(stage, body, vector, natural) else natural
                 yield from self._register_tiles(stage, body, InnerLoops(vector, lanes, unrolls_rvars=unrolls_rvars))
@@ -376,21 +377,6 @@ class InnerLoopChooser:
         if loops.reduces_inside and not loops.vector and long and not scatters(facts, stage.name, number):
             yield (Unroll(long[0], 4),)
 
-    def _transposed_blocks(
-        self, stage: Definition, body: Body, natural: InnerLoops, innermost: Mapping[str, int]
-    ) -> Iterator[InnerLoops]:
-        """Yields a block along the Var in which a gathered load is dense. It uses whole cache lines at once."""
-        facts, extents, vector = self._facts, self._facts.extents(stage.name, stage.number), natural.vector
-        for load in body.loads:
-            dense = [load.args[dim] for dim in dense_dims(facts, self._machine, load.name, innermost)]
-            part = linear_part(dense[-1]) if dense and vector in load.vars else None
-            is_pure = part and part[0] in facts.graph.funcs[stage.name].args
-            if part and is_pure and part[0] != vector and part[1] == 1 and extents[part[0]] >= 4 * _TRANSPOSED_ROWS:
-                loops = natural._replace(unrolled=(Unroll(part[0], _TRANSPOSED_ROWS),))
-                if self._can_unroll(stage, body, loops):
-                    yield loops
-                return
-
     def _interleaves(
         self, stage: Definition, body: Body, unrolled: Unrolled, vector: str | None, innermost: Mapping[str, int]
     ) -> bool:
@@ -411,6 +397,11 @@ class InnerLoopChooser:
             return True
         if not self._facts.may_unroll(stage.name, stage.inlined) or body.has_effects:
             return False
+        if loops.turned is not None:  # Halide cannot peel guards off the wrappers, and they cost more than gathers.
+            return (
+                self._restrictions.helper_funcs
+                and self.tails.choose(stage, loops, may_round_up=False).strategy != GUARD
+            )
         if not (reductions := body.outer_reductions):
             return True
         found = accumulators(self._facts, stage, loops.block) if loops.vector else None

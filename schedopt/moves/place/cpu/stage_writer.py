@@ -23,10 +23,11 @@ from schedopt.moves.place.cpu.loops import TileLoops, may_fuse_vectors, write_lo
 from schedopt.moves.place.cpu.reduction_writer import ReductionWriter
 from schedopt.moves.place.cpu.specializations import specializations
 from schedopt.moves.place.cpu.tails import Tail
+from schedopt.moves.place.cpu.transposes import write_turned
 from schedopt.moves.place.decisions import Tiling
 from schedopt.schedule.directives import Directive, Specialization
 from schedopt.schedule.formula import IF_ZERO, Formula
-from schedopt.schedule.names import arg_label, label_inputs
+from schedopt.schedule.names import MadeLabels, arg_label, label_inputs
 from schedopt.schedule.stage_loops import GUARD, SHIFT_INWARDS, StageLoops
 
 _FEW_POINTS = 4096
@@ -47,6 +48,7 @@ class PlacedGroup(NamedTuple):
     loops: GroupLoops
     labels: Mapping[str, str]
     stored_as: Mapping[str, str]  # the label of each Func, or of its wrapper if it has one
+    made: MadeLabels
     levels: Mapping[str, Level]
     butterflies: Mapping[str, Butterfly]
 
@@ -56,7 +58,7 @@ class StageWriter:
         self, facts: PipelineFacts, chooser: InnerLoopChooser, costs: CpuCosts, group: PlacedGroup, written: Written
     ) -> None:
         self._facts, self._tails, self._aligner, self._costs = facts, chooser.tails, chooser.aligner, costs
-        self._fusion, self._group, self._labels, self._stored_as, self._levels, self._butterflies = group
+        self._fusion, self._group, self._labels, self._stored_as, self._made, self._levels, self._butterflies = group
         self._written, self._reductions = written, ReductionWriter(facts, chooser.tails, group.labels, written)
 
     def member(self, name: str, regions: Sequence[Ranges] | None, parallel: bool = False) -> None:
@@ -76,10 +78,11 @@ class StageWriter:
         extents, block = facts.extents(stage.name, stage.number), cost.loops.block
         # Members would be computed for all of a loop that is rounded up.
         tail = self._tails.choose(
-            stage, cost.loops, may_round_up=not tiled.held and not self._has_accumulators(stage, cost)
+            stage, cost.loops, may_round_up=not tiled.held and not self._has_register_tile(stage, cost)
         )
         tail = Tail() if tiled.tiling.tasks else tail  # Its blocks are split off inside guarded tiles.
-        if tail.conditions and not cost.body.outer_reductions:  # The tail of a reduction is always costly.
+        # The tail of a reduction or of a transpose is always costly.
+        if tail.conditions and not cost.body.outer_reductions and cost.loops.turned is None:
             var = cost.loops.vector or next(iter(block))
             whole_rows = tile_cycles * extents[var] / lengths([ranges[var]])[0]
             is_costly = extents[var] % block[var] and self._costs.tails(cost, ranges) > _COSTLY_TAIL * whole_rows
@@ -131,7 +134,7 @@ class StageWriter:
         """Writes a stage, with a fast path for its planned layout and tail. Returns its innermost loop over tiles."""
         facts, number, label = self._facts, stage.number, self._stored_as[stage.name]
         func = facts.func(stage.name, stage.name in self._fusion.wrapped)
-        has_accumulators = self._has_accumulators(stage, cost)
+        has_register_tile = self._has_register_tile(stage, cost)
         rvars = self._reductions.unrolled_rvars(stage, cost)
         if held := self._butterflies_in(stage).values():
             rvars = list(dict.fromkeys([*rvars, *(var for each in held for var in each.unrolled)]))
@@ -169,13 +172,13 @@ class StageWriter:
         plain = cost.loops._replace(joins_channels=False) if () not in paths else cost.loops
         if conditions or set(fast_paths.values()) - {plain}:
             for formulas, loops in fast_paths.items():
-                tile_loop = write(formulas, loops, tail.strategy, has_accumulators and tail.strategy == GUARD)
+                tile_loop = write(formulas, loops, tail.strategy, has_register_tile and tail.strategy == GUARD)
             # What is left is smaller than one block, unless the shape is another.
-            is_tiny = not is_shaped and not has_accumulators and not cost.loops.unrolled
+            is_tiny = not is_shaped and not has_register_tile and not cost.loops.unrolled
             if not is_tiny or tiles.sizes or tiles.row:
                 write(None, InnerLoops() if is_tiny else plain, GUARD)
         else:
-            tile_loop = write(None, cost.loops, tail.strategy, has_accumulators and tail.strategy == GUARD)
+            tile_loop = write(None, cost.loops, tail.strategy, has_register_tile and tail.strategy == GUARD)
             if not authored:
                 self._add(Directive(label, "specialize", formulas, number) for formulas in fast_paths)
         for var, period in () if stage.name in facts.graph.outputs else cost.loops.aligned:
@@ -183,10 +186,14 @@ class StageWriter:
             chosen = self._formula(condition._replace(op=IF_ZERO, value=modulus)) if condition else modulus
             self._add([Directive(label, "align_bounds", (arg_label(func, var), chosen))])
         self._reductions.write_inlined(stage, cost, label)
+        if cost.loops.turned is not None:
+            self._written.extend(write_turned(facts, stage, cost.loops, self._labels, self._made))
         return tile_loop
 
-    def _has_accumulators(self, stage: Definition, cost: StageCost) -> bool:
-        return bool(cost.loops.unrolled and accumulators(self._facts, stage, cost.loops.block))
+    def _has_register_tile(self, stage: Definition, cost: StageCost) -> bool:
+        """Returns whether some Func is kept in registers for each block."""
+        loops = cost.loops
+        return loops.turned is not None or bool(loops.unrolled and accumulators(self._facts, stage, loops.block))
 
     def _butterflies_in(self, stage: Definition) -> dict[str, Butterfly]:
         place = stage.name, stage.number

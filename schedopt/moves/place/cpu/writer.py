@@ -36,7 +36,7 @@ class GroupWriter:
     ) -> None:
         self._facts, self._tails, self._costs, self._fusion = facts, chooser.tails, costs, fusion
         self.loops, self._labels, self.written = chooser.of(fusion, decided), labels, Written()
-        self._chooser = chooser
+        self._chooser, self._made = chooser, made
         self._tilings = [tiling for tiling in decided.tilings if isinstance(tiling, Tiling)]
         self._butterflies: dict[str, Butterfly] = {}
         self._levels: dict[str, Level] = {}
@@ -80,7 +80,9 @@ class GroupWriter:
         return self.written
 
     def stage_writer(self) -> StageWriter:
-        group = PlacedGroup(self._fusion, self.loops, self._labels, self.stored_as, self._levels, self._butterflies)
+        group = PlacedGroup(
+            self._fusion, self.loops, self._labels, self.stored_as, self._made, self._levels, self._butterflies
+        )
         return StageWriter(self._facts, self._chooser, self._costs, group, self.written)
 
     @cached_property

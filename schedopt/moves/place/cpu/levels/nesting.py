@@ -74,7 +74,7 @@ class Nesting:
             beside = tuple(name for name in members if _is_beside(levels.get(name), around))
             for number, cost in enumerate(group.stages[host]):
                 # A register tile is computed at the loop along the vectors, which must then stay innermost.
-                is_held = row == cost.loops.vector and bool(cost.body.outer_reductions)
+                is_held = row == cost.loops.vector and (cost.body.outer_reductions or cost.loops.turned is not None)
                 if row in facts.extents(host, number) and not is_held:
                     rows = cost.loops.block.get(row, 1)
                     inner = RowLoop(host, number, row, rows, rows > 1, rows == 1 and self._restrictions.shifts_strips)
