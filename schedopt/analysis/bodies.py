@@ -1,7 +1,7 @@
 """The body of a stage once a given set of Funcs has been inlined into it."""
 
 import itertools
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -85,14 +85,38 @@ class Body:
 
     def loops_of(self, term: Term) -> frozenset[str]:
         """Returns the loops that a Term is evaluated in: its own, and those around each reduction that it is in."""
-        found, around = term.vars, self._loops_around
+        found, around = term.vars.union(term.factors) if term.op == "reduce" else term.vars, self._loops_around
         while around and not (outer := found.union(*(around.get(var, ()) for var in found))) <= found:
             found = outer
         return found
 
     @cached_property
     def _loops_around(self) -> dict[str, frozenset[str]]:
-        return {loop: term.vars for term in self.terms if term.op == "reduce" for loop in term.factors}
+        """Halide computes a reduction inside each step of one that reads it, even if it is the same at every step."""
+        around: dict[str, frozenset[str]] = {}
+        for term in (term for term in self.terms if term.op == "reduce"):
+            steps = [part for part in term.args[1:] if not part.vars.isdisjoint(term.factors)]
+            inside = [loop for each in distinct(steps) if each.op == "reduce" for loop in each.factors]
+            for loops, outer in ((term.factors, term.vars), (inside, term.factors)):
+                around |= {loop: around.get(loop, frozenset()).union(outer) for loop in loops}
+        return around
+
+    @cached_property
+    def masks(self) -> dict[str, frozenset[str]]:
+        """The variables by which a `select` chooses whether to read each Func, as in select(x <= y, f(x, y), 0).
+
+        Halide computes such a Func only where it is chosen, so its region may start inside a block, or be empty.
+        """
+        masks: dict[str, frozenset[str]] = {}
+        for test, *arms in (term.args for term in self.terms if term.op == "select"):
+            parts = distinct([test], lambda term: () if term.op in ("mod", "func", "image", "reduce") else term.args)
+            if variables := [term.name for term in parts if term.op == "var"]:
+                for name in {term.name for term in distinct(arms) if term.op in ("func", "image", "reduce")}:
+                    masks[name] = masks.get(name, frozenset()).union(variables)
+        return masks
+
+    def is_masked(self, name: str, along: Iterable[str]) -> bool:
+        return not self.masks.get(name, frozenset()).isdisjoint(along)
 
     @cached_property
     def has_scattered_reduction(self) -> bool:

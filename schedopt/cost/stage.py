@@ -165,12 +165,12 @@ def stage_cost(
     waits, most_steps, most_unrolling = _own_wait(facts, stage, loops, own_steps), 1.0, own_unrolling
     reductions = {term.name: term for term in point.terms if term.op == "reduce" and term.factors}.values()
     for term in reductions:
-        steps, unrolling = repeats(facts, {*term.factors, *term.vars}), _unrolling(facts, term.name, 1, loops)
+        steps, unrolling = repeats(facts, point.loops_of(term)), _unrolling(facts, term.name, 1, loops)
         unrolling *= 2 if term.name in facts.dot_products else 1
         unrolling = loops.shared.steps if loops.shared else unrolling
         counts["iteration"] += steps / unrolling
         sums = _held_vectors(facts, machine, term, reductions, loops.lanes)
-        taken = repeats(facts, {*term.factors, *term.vars} - gated_inner_loops(facts, point))
+        taken = repeats(facts, point.loops_of(term) - gated_inner_loops(facts, point))
         counts["spill"] += taken * max(0, sums * len(block.places) + _WORKING_REGISTERS - machine.vector_registers)
         waits += max(0, steps - _OVERLAPPED_STEPS) * (_FLOAT_LATENCY if term.type.is_float else 1)
         most_steps, most_unrolling = max(most_steps, steps), max(most_unrolling, unrolling)
@@ -188,7 +188,7 @@ def stage_cost(
     counts["spill"] += max(0, _reused_vectors(machine, block, loops) - machine.vector_registers)
     # In a predicated tail, an inlined reduction leaves its registers, and stores its sums at every step.
     stores = len(block.places) + sum(
-        repeats(facts, {*each.factors, *each.vars}) for each in block.terms if each.op == "reduce"
+        repeats(facts, block.loops_of(each)) for each in block.terms if each.op == "reduce"
     )
     tail_lanes = counter.unmasked_accesses * loops.lanes
     rereads = most_steps > _LONGEST_UNROLLED_REDUCTION or (loops.reduces_inside and own_steps > 1)

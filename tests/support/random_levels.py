@@ -27,7 +27,7 @@ BOXES = (
 def _stage(rng, func, source, other):
     """Defines `func` from `source`, and returns how many rows of that each of its own takes."""
     low, high, by = rng.randint(-2, 0), rng.randint(0, 2), rng.choice((2, 2, 2, 3, 4))
-    kind = rng.choice(("stencil", "stencil", "down", "up", "mosaic", "sum", "planes", "lookup", "scan"))
+    kind = rng.choice(("stencil", "stencil", "down", "up", "mosaic", "sum", "planes", "lookup", "scan", "mask"))
     if kind == "down":
         func[x, y, z] = source[x, by * y + low, z] + 3 * source[x + 1, by * y + high, z]
         return by
@@ -43,6 +43,11 @@ def _stage(rng, func, source, other):
         r = hl.RDom([(1, 5)])
         func[x, y, z] = source[x, y + low, z] + other[x, y + high, z]
         func[r.x, y, z] += func[r.x - 1, y, z]
+    elif kind == "mask":
+        test = rng.choice([x <= y, y < 9 * by, y >= 2 * x + low, (y > 5) & (x < 21), z == 1, x + y > 40])
+        func[x, y, z] = hl.select(
+            test, source[x, y + low, z] + source[x + 1, y + high, z], rng.choice([other[x, y, z], 7])
+        )
     elif kind == "lookup":
         func[x, y, z] = source[x, y + other[x, y, z] % 3, z]
     elif kind == "planes":

@@ -22,6 +22,7 @@ from schedopt.ir.graph import depth_first
 class Accumulator(NamedTuple):
     name: str
     follows: Mapping[str, str]  # the Var of the reduction that moves with each Var of the consumer's block
+    is_masked: bool  # If it is, its region may start inside the block, and rounding that up reaches into the next.
 
 
 def accumulators(facts: PipelineFacts, stage: Definition, block: Mapping[str, int]) -> list[Accumulator] | None:
@@ -37,7 +38,7 @@ def accumulators(facts: PipelineFacts, stage: Definition, block: Mapping[str, in
         follows = {part[0]: var for var, index in moving if (part := _unit_slope(index))}
         if len(follows) < len(moving) or not _has_one_user(facts, stage, term.name):
             return None
-        found.append(Accumulator(term.name, follows))
+        found.append(Accumulator(term.name, follows, body.is_masked(term.name, block)))
     return found
 
 

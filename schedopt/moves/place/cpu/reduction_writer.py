@@ -88,7 +88,8 @@ class ReductionWriter:
         self._written.directives.extend([Directive(label, "compute_at", (consumer, at_block))])
         self._written.directives.extend(storage_order(func, func.args.index(vector) if vector else 0, label))
         self._written.directives.extend(
-            Directive(label, "bound_storage", (arg_label(func, var), size)) for var, size in block.items()
+            Directive(label, "bound_storage", (arg_label(func, var), size * (1 + accumulator.is_masked)))
+            for var, size in block.items()
         )
         inlined = facts.bodies.inlined_in(name, stage.inlined)
         for number in range(len(func.stages)):

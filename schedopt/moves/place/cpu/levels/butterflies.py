@@ -65,7 +65,7 @@ def _butterfly(facts: PipelineFacts, fusion: Fusion, group: GroupLoops, name: st
         return None
     [(reader, number, cost)] = readers
     stage, extents = facts.graph.funcs[reader].stages[number], facts.extents(reader, number)
-    if cost.loops.vector not in facts.graph.funcs[reader].args:
+    if cost.loops.vector not in facts.graph.funcs[reader].args or name in cost.body.masks:
         return None
     if not stage.rvars or not _has_plain_vectors(cost) or not facts.may_unroll(reader, fusion.funcs[reader]):
         return None
