@@ -11,6 +11,7 @@ from schedopt.ir.expr import Expr, postorder
 from schedopt.ir.graph import Func, Graph, Stage, depth_first
 
 MAX_TERMS = 40_000  # Halide would take minutes to compile a larger body
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 Index = tuple[Term, int, int]  # a Term, and the lowest and highest constant that is added to it
 
 
@@ -107,10 +108,18 @@ class Body:
 
         Halide computes such a Func only where it is chosen, so its region may start inside a block, or be empty.
         """
+        return self._masks(1)
+
+    @cached_property
+    def slanted_masks(self) -> dict[str, frozenset[str]]:
+        """The same for the comparisons that have several variables, such as x <= y."""
+        return self._masks(2)
+
+    def _masks(self, fewest_vars: int) -> dict[str, frozenset[str]]:
         masks: dict[str, frozenset[str]] = {}
         for test, *arms in (term.args for term in self.terms if term.op == "select"):
-            parts = distinct([test], lambda term: () if term.op in ("mod", "func", "image", "reduce") else term.args)
-            if variables := [term.name for term in parts if term.op == "var"]:
+            found = (_compared_vars(term) for term in distinct([test]) if term.op in _COMPARISONS)
+            if variables := [var for each in found if len(each) >= fewest_vars for var in each]:
                 for name in {term.name for term in distinct(arms) if term.op in ("func", "image", "reduce")}:
                     masks[name] = masks.get(name, frozenset()).union(variables)
         return masks
@@ -127,6 +136,12 @@ class Body:
         sites = {(term.name, term.args[0]) for term in self.terms if term.op == "reduce"}
         clamped = any(term.steady is not term for _, site in sites for term in distinct(site.args[:1]))
         return clamped or len(sites) > len({name for name, _ in sites}) or any(site.reads for _, site in sites)
+
+
+def _compared_vars(comparison: Term) -> list[str]:
+    """Returns the variables that Halide may solve a comparison for."""
+    parts = distinct([comparison], lambda term: () if term.op in ("mod", "func", "image", "reduce") else term.args)
+    return [term.name for term in parts if term.op == "var"]
 
 
 def _unclamped(index: Term) -> Term:

@@ -15,7 +15,7 @@ class Condition(NamedTuple):
     field: str  # min, extent or stride; empty for a Param
     dim: int
     value: int
-    op: str = "=="  # or >=
+    op: str = "=="  # or >=, or % if the field is a multiple of the value
 
 
 def stride(

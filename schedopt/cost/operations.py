@@ -194,6 +194,8 @@ class OperationCounter:
     def _interleaves(self, name: str, body: Body, step: float) -> bool:
         """Returns whether unrolled copies with constant indices fill the gaps in each other's strided stores."""
         constant = [dim for dim, index in enumerate(body.places[0]) if index.op == "const"]
+        if len({index for place in body.places for index in place if self._var in index.vars}) == step:
+            return True  # They are the phases of the vectors' own Var.
         if len(body.places) != step or not constant:
             return False
         for dim in constant if name in self._facts.strides else ():

@@ -60,6 +60,9 @@ def inner_loops_of(facts: PipelineFacts, stage: Definition) -> InnerLoops:
     in_block = [each for each in nest if each[0].kind in _SMALL_REGION and (each[1] == vector or not each[0].is_rvar)]
     block, whole = reach(in_block, extents), facts.regions.whole[stage.name].loops[stage.number]
     blocked, block = block, {var: min(count, 16) for var, count in block.items() if count > 1 and var != vector}
+    kinds = [loop.kind for loop, var, _ in in_block if var == vector]
+    aligned, copies = tuple(_aligned(facts, stage, blocked)), blocked[vector] // vectors[vector] if vector else 1
+    has_phases = kinds[:1] == ["unrolled"] and (vector, copies) in aligned
     return InnerLoops(
         vector=vector,
         lanes=blocked[vector] if vector else 1,
@@ -70,8 +73,9 @@ def inner_loops_of(facts: PipelineFacts, stage: Definition) -> InnerLoops:
         unrolls_rvars=any(loop.is_rvar and loop.kind == "unrolled" for loop, *_ in nest),
         reduces_across_lanes=is_across,
         is_guarded=_is_guarded(facts, stage),
-        piece=vectors[vector] if vector and vectors[vector] < blocked[vector] == extents[vector] else 0,
-        aligned=tuple(_aligned(facts, stage, blocked)),
+        piece=vectors[vector] if vector and copies > 1 and not has_phases and blocked[vector] == extents[vector] else 0,
+        phases=copies if has_phases else 1,
+        aligned=aligned,
         joins_channels=not is_across and len(block) == 1 and _are_packed_channels(facts, stage.name, vectors, *block),
     )
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
 
-from schedopt.analysis.bodies import Aligned, Body, Unrolled, inner_loop
+from schedopt.analysis.bodies import Aligned, Body, Unroll, Unrolled, inner_loop
 from schedopt.analysis.facts import MOST_CHANNELS, PipelineFacts
 from schedopt.analysis.intervals import Ranges
 from schedopt.analysis.packed_sums import packed_steps
@@ -22,6 +22,7 @@ from schedopt.cost.operations import Counts, OperationCounter, clamped_loads, re
 _LONGEST_UNROLLED_REDUCTION = 12
 _ADDRESS_REGISTERS, _WORKING_REGISTERS = 10, 3
 _FLOAT_LATENCY, _MEMORY_LATENCY = 4, 9  # cycles from one step of a reduction to the next
+_ACCESSES_IN_A_STEP = 3
 _ISSUE_CYCLES = 0.4  # An instruction fills about this much of such a wait.
 _OVERLAPPED_STEPS = 16  # The processor overlaps this many steps of one point's reduction with the next point's.
 _IN_A_DOT_PRODUCT = ("conversion", "integer_multiply", "integer_op")  # One instruction does these for several steps.
@@ -76,7 +77,13 @@ class InnerLoops(NamedTuple):
     joins_channels: bool = False  # whether the one loop of `unrolled` is a part of the vectors instead
     shared: SharedSteps | None = None
     piece: int = 0  # If it is not 0, the block is a whole row, and is unrolled into vectors of so many lanes.
+    phases: int = 1  # Each lane takes so many neighbouring points, which are unrolled.
     turned: int | None = None  # the position among the body's loads of one that is transposed in registers
+
+    @property
+    def suffers_under_a_guard(self) -> bool:
+        """Halide finds the shuffles of these loops before it peels any guard off, so a guard makes them scatter."""
+        return self.phases > 1 or self.turned is not None
 
     @property
     def block(self) -> dict[str, int]:
@@ -130,6 +137,10 @@ def stage_cost(
     name, number = stage.name, stage.number
     channels, unrolled = (loops.unrolled[0].copies, ()) if loops.joins_channels else (1, loops.unrolled)
     aligned = tuple(each for each in loops.aligned if loops.block[each.var] <= each.period)
+    var, lanes = loops.vector, loops.lanes // loops.phases
+    if var and loops.phases > 1:
+        period = Aligned(var, loops.phases)
+        unrolled, aligned, var = (Unroll(var, loops.phases), *unrolled), (*aligned, period), period.outer
     point, block = facts.bodies.of(*stage), facts.bodies.of(*stage, unrolled, aligned)
     extents = facts.extents(name, number)
     along = _row_var(loops, extents)
@@ -138,9 +149,9 @@ def stage_cost(
     packed = (
         _packed_steps(facts, stage, point) if loops.unrolled and loops.vector and not loops.reduces_across_lanes else 1
     )
-    in_row = next((each for each in loops.aligned if each.var in (loops.vector, along)), None)
+    in_row = next((each for each in loops.aligned if each.var in (loops.vector, along) and var == loops.vector), None)
     counter = OperationCounter(
-        facts, machine, innermost, loops.vector, loops.lanes, in_row, channels * packed, folds_clamps=bool(loops.piece)
+        facts, machine, innermost, var, lanes, in_row, channels * packed, folds_clamps=bool(loops.piece)
     )
     if loops.turned is not None:
         counter.turn(point.loads[loops.turned].name, len(block.places))
@@ -169,9 +180,11 @@ def stage_cost(
         unrolling *= 2 if term.name in facts.dot_products else 1
         unrolling = loops.shared.steps if loops.shared else unrolling
         counts["iteration"] += steps / unrolling
-        sums = _held_vectors(facts, machine, term, reductions, loops.lanes)
+        sums = _held_vectors(facts, machine, term, reductions, lanes)
         taken = repeats(facts, point.loops_of(term) - gated_inner_loops(facts, point))
         counts["spill"] += taken * max(0, sums * len(block.places) + _WORKING_REGISTERS - machine.vector_registers)
+        if var in point.slanted_masks.get(term.name, ()) and not loops.unrolled:  # Each lane has a region of its own.
+            counts["scatter_lane"] += _ACCESSES_IN_A_STEP * steps * lanes
         waits += max(0, steps - _OVERLAPPED_STEPS) * (_FLOAT_LATENCY if term.type.is_float else 1)
         most_steps, most_unrolling = max(most_steps, steps), max(most_unrolling, unrolling)
     busy = _ISSUE_CYCLES * sum(counts[feature] for feature in (*_WAITS_HIDDEN_BY, "scalar_op", "scalar_load"))
@@ -179,30 +192,28 @@ def stage_cost(
     counts["busiest_unit"] = max(sum(counts[name] * each for name, each in unit.items()) for unit in _UNITS)
     counts["chain"] = _longest_chain(point)
 
-    clamped = clamped_loads(block, loops.vector) if loops.vector else []
+    clamped = clamped_loads(block, var) if var else []
     if clamped and loops.vector:
         at_edges = min(1, 2 * loops.lanes / extents[loops.vector])
-        counts["edge_lane"] += at_edges * loops.lanes * sum(repeats(facts, block.loops_of(load)) for load in clamped)
-    rows_read = {(load.name, *(index for index in load.args if loops.vector not in index.vars)) for load in block.loads}
+        counts["edge_lane"] += at_edges * lanes * sum(repeats(facts, block.loops_of(load)) for load in clamped)
+    rows_read = {(load.name, *(index for index in load.args if var not in index.vars)) for load in block.loads}
     counts["address_spill"] += max(0, len(rows_read) - _ADDRESS_REGISTERS)
-    counts["spill"] += max(0, _reused_vectors(machine, block, loops) - machine.vector_registers)
+    counts["spill"] += max(0, _reused_vectors(machine, block, var, lanes) - machine.vector_registers)
     # In a predicated tail, an inlined reduction leaves its registers, and stores its sums at every step.
     stores = len(block.places) + sum(
         repeats(facts, block.loops_of(each)) for each in block.terms if each.op == "reduce"
     )
-    tail_lanes = counter.unmasked_accesses * loops.lanes
+    tail_lanes = counter.unmasked_accesses * lanes
     rereads = most_steps > _LONGEST_UNROLLED_REDUCTION or (loops.reduces_inside and own_steps > 1)
     operands = _operands(facts, machine, innermost, stage, loops) if rereads or counter.crosses_rows else ()
     if not operands and own_steps > _LONGEST_UNROLLED_REDUCTION:
         operands = _shared_by_rows(facts, machine, innermost, stage, loops, own_steps)
     points, conditions = math.prod(loops.block.values()), counter.conditions | _conditions(facts, name, point, loops)
     # Halide's own passes cost the same for any width. It writes edges and unmasked tails out lane by lane.
-    code = len(block.terms) * math.sqrt(machine.vectors(loops.lanes, 4)) * (1 + most_unrolling) / 2
-    code = code * (3 if clamped else 1) + len(clamped) * loops.lanes
+    code = len(block.terms) * math.sqrt(machine.vectors(lanes, 4)) * (1 + most_unrolling) / 2
+    code = code * (3 if clamped else 1) + len(clamped) * lanes
     if loops.is_guarded and loops.vector:
-        code = code * (3 if most_steps > 1 and loops.unrolled else 1.5) + min(
-            tail_lanes, len(block.loads) * loops.lanes
-        )
+        code = code * (3 if most_steps > 1 and loops.unrolled else 1.5) + min(tail_lanes, len(block.loads) * lanes)
     return StageCost(
         loops=loops,
         body=point,
@@ -211,7 +222,7 @@ def stage_cost(
         inner_rvars=frozenset(extents.keys() - set(facts.graph.funcs[name].args) if loops.reduces_inside else ()),
         per_point={feature: count / points for feature, count in counts.items() if count},
         per_row={"row": 1, "row_address": len(rows_read)},
-        per_tail={"tail_lane": tail_lanes, "row": 1, "masked_store": stores * machine.vectors(loops.lanes, 4)},
+        per_tail={"tail_lane": tail_lanes, "row": 1, "masked_store": stores * machine.vectors(lanes, 4)},
         operands=operands,
         conditions=frozenset(conditions),
         code_size=code * (2 if conditions else 1) + 25,
@@ -264,11 +275,11 @@ def _longest_chain(body: Body) -> float:
     return max(depths.values(), default=0)
 
 
-def _reused_vectors(machine: Machine, block: Body, loops: InnerLoops) -> int:
+def _reused_vectors(machine: Machine, block: Body, var: str | None, lanes: int) -> int:
     """Returns the vectors that are computed once and used several times. Those inside reductions are left out."""
     uses = Counter(arg for term in block.outer_terms if term.op != "reduce" for arg in term.args)
-    reused = [term for term, count in uses.items() if count > 1 and term.reads and loops.vector in term.vars]
-    return sum(machine.vectors(loops.lanes, term.type.size) for term in reused)
+    reused = [term for term, count in uses.items() if count > 1 and term.reads and var in term.vars]
+    return sum(machine.vectors(lanes, term.type.size) for term in reused)
 
 
 def _paired(facts: PipelineFacts, counter: OperationCounter, block: Body) -> Counts:

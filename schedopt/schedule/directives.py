@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import product
 
 from schedopt.errors import ScheduleError
-from schedopt.schedule.formula import COMPARISONS, IF_ZERO, Formula
+from schedopt.schedule.formula import COMPARISONS, IF_ZERO, MULTIPLE, Formula
 
 Argument = str | int | Formula
 # A specialization of a stage is named by its conditions, or by its position among those of that stage.
@@ -234,7 +234,7 @@ def _fits(kind: str, arg: Argument) -> bool:
         return arg in ENUMS[kind][1]
     if isinstance(arg, Formula):
         return (kind, arg.op) in (("factor", "min"), ("modulus", IF_ZERO)) or (
-            kind == "condition" and arg.op in COMPARISONS
+            kind == "condition" and arg.op in (*COMPARISONS, MULTIPLE)
         )
     return (
         isinstance(arg, int)

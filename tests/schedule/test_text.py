@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from schedopt import Schedule, ScheduleError, UsageError
 from schedopt.schedule.directives import ENUMS, MAKERS, SIGNATURES, Directive
-from schedopt.schedule.formula import COMPARISONS, FIELDS, IF_ZERO, Formula
+from schedopt.schedule.formula import COMPARISONS, FIELDS, IF_ZERO, MULTIPLE, Formula
 from schedopt.schedule.text import parse
 
 SAVED = Path(__file__).parents[1] / "fixtures" / "version1.sched"
@@ -38,7 +38,7 @@ numbers = st.integers(-(2**31), 2**31 - 1)
 values = st.tuples(labels, st.just(""), st.just(0)) | st.tuples(labels, st.sampled_from(FIELDS), st.integers(0, 3))
 conditions = st.builds(lambda value, *rest: Formula(*value, *rest), values, st.sampled_from(COMPARISONS), numbers)
 arguments = {
-    "condition": conditions,
+    "condition": conditions | conditions.map(lambda each: each._replace(op=MULTIPLE, number=each.number % 64 + 1)),
     "factor": numbers | conditions.map(lambda formula: formula._replace(op="min")),
     "modulus": numbers | conditions.map(lambda formula: formula._replace(op=IF_ZERO)),
     "int": numbers,

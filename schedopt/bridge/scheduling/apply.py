@@ -15,7 +15,7 @@ from schedopt.bridge.serialized.snapshot import Snapshot
 from schedopt.errors import ScheduleError
 from schedopt.ir.graph import Graph
 from schedopt.schedule.directives import ENUMS, ORDERING, TAKES_A_LIST, VAR_KINDS, Directive, split_stage
-from schedopt.schedule.formula import IF_ZERO, Formula
+from schedopt.schedule.formula import IF_ZERO, MULTIPLE, Formula
 from schedopt.schedule.names import Labels, aliases, label_funcs
 
 _OPERATORS: dict[str, Callable[["hl.Expr", int], "hl.Expr"]] = {
@@ -26,6 +26,7 @@ _OPERATORS: dict[str, Callable[["hl.Expr", int], "hl.Expr"]] = {
     ">": operator.gt,
     "<": operator.lt,
     "min": lambda value, number: hl.min(number, value),
+    MULTIPLE: lambda value, number: value % number == 0,
     IF_ZERO: lambda value, number: hl.select(value == 0, number, 1),
 }
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import count
 
 from schedopt.schedule.directives import ENUMS, ORDERING, TAKES_A_LIST, VAR_KINDS, Directive, split_stage
-from schedopt.schedule.formula import IF_ZERO, Formula
+from schedopt.schedule.formula import IF_ZERO, MULTIPLE, Formula
 from schedopt.schedule.halide_names import may_be_generated
 from schedopt.schedule.names import DIMENSIONS, POSITION
 from schedopt.schedule.recompute import delays, parted
@@ -127,6 +127,8 @@ class SourceWriter(ABC):
             value = f"runtime_value(pipeline, funcs, {which})"
             self._found.append(self.declare("Expr", self._identifier("Expr", label), value))
         name = self._identifiers["Expr", label]
+        if formula.op == MULTIPLE:
+            return f"{name} % {formula.number} == 0"
         if formula.op == IF_ZERO:
             return f"{self.halide('select')}({name} == 0, {formula.number}, 1)"
         if formula.op == "min":

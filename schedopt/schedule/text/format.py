@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import cycle, groupby
 
 from schedopt.schedule.directives import MAKERS, Argument, Directive, split_stage
-from schedopt.schedule.formula import IF_ZERO, Formula
+from schedopt.schedule.formula import IF_ZERO, MULTIPLE, Formula
 from schedopt.schedule.names import NAMESPACES, POSITION
 
 
@@ -73,6 +73,8 @@ def _argument(arg: Argument, kind: str) -> str:
         # Without quotes, the minimum of a buffer named `hl` would read as Halide's own `min`.
         subject = repr(arg.subject) if arg.subject in NAMESPACES else format_name(arg.subject)
         value = subject + (f".{arg.field}({arg.dim})" if arg.field else "")
+        if arg.op == MULTIPLE:
+            return f"{value} % {arg.number} == 0"
         if arg.op == IF_ZERO:
             return f"select({value} == 0, {arg.number}, 1)"
         return f"min({arg.number}, {value})" if arg.op == "min" else f"{value} {arg.op} {arg.number}"

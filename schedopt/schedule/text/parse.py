@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from schedopt.errors import ScheduleError
 from schedopt.schedule.directives import ENUMS, MAKERS, Argument, Directive, Specialization, stage_label
-from schedopt.schedule.formula import COMPARISONS, FIELDS, IF_ZERO, Formula
+from schedopt.schedule.formula import COMPARISONS, FIELDS, IF_ZERO, MULTIPLE, Formula
 from schedopt.schedule.made_for import MadeFor
 from schedopt.schedule.names import NAMESPACES, MadeLabels
 from schedopt.schedule.text.format import with_tails
@@ -187,7 +187,9 @@ class _Parser:
             return self._capped(depth)
         if name == "select" and self._now.kind == "(":
             return self._selected(depth)
-        if self._now.kind in COMPARISONS or (self._now.kind == "." and self._next.value in (*FIELDS, "dim")):
+        if self._now.kind in (*COMPARISONS, MULTIPLE) or (
+            self._now.kind == "." and self._next.value in (*FIELDS, "dim")
+        ):
             return self._condition(name, depth)
         if is_namespace and self._now.kind == "." and self._next.value in (*_ENUM_NAMES, "Var"):
             name = self._member()
@@ -211,6 +213,11 @@ class _Parser:
 
     def _condition(self, subject: str, depth: int) -> Formula:
         field, dim = self._field(depth)
+        if self._accept(MULTIPLE):
+            line, number = self._now.line, self._number()
+            if number < 1 or not self._accept("==") or self._number():
+                raise _error(line, "a remainder must be of a positive number and equal 0, as in out.extent(0) % 4 == 0")
+            return Formula(subject, field, dim, MULTIPLE, number)
         if self._now.kind not in COMPARISONS:
             raise _error(self._now.line, f"expected a comparison such as >= 16, but found {self._now}")
         op = self._advance().kind

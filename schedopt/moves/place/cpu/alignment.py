@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 from schedopt.analysis.bodies import Aligned, Body, Unroll
 from schedopt.analysis.facts import PipelineFacts
-from schedopt.analysis.strides import Condition, periods
+from schedopt.analysis.strides import Condition, periods, stride
 from schedopt.cost.branches import phased_choices
 from schedopt.cost.operations import LONGEST_SHUFFLED_STRIDE
 from schedopt.cost.stage import Definition, InnerLoops
@@ -36,6 +36,7 @@ class Aligner:
                 aligned.append(Aligned(var, period))
         if aligned:
             yield loops._replace(aligned=tuple(aligned))
+        yield from self._phases(stage, body, loops)
         func, copies = self._facts.graph.funcs[stage.name], math.prod(loop.copies for loop in loops.unrolled)
         if not loops.vector or len(func.stages) > 1 or body.outer_reductions:
             return
@@ -43,6 +44,23 @@ class Aligner:
             is_phased = any(row in choice.args[0].vars for choice in phased_choices(body, {row, loops.vector}))
             if is_phased and self.period(stage, body, row, 2) == 2 and 2 * copies * len(body.terms) <= _MOST_TERMS:
                 yield loops._replace(unrolled=(*loops.unrolled, Unroll(row, 2)), aligned=(*aligned, Aligned(row, 2)))
+
+    def _phases(self, stage: Definition, body: Body, loops: InnerLoops) -> Iterator[InnerLoops]:
+        """Yields a lane for each period, where an index such as x / 4 * 5 + x % 4 would need a gather."""
+        var, facts = loops.vector, self._facts
+        if (
+            not var
+            or stage.number
+            or loops.piece
+            or loops.turned is not None
+            or (loops.unrolled and body.outer_reductions)
+        ):
+            return
+        indices = (index for load in body.loads for index in load.args if not index.reads)
+        period = self.period(stage, body, var, 2) if any(stride(index, var) is None for index in indices) else 0
+        size = period * len(body.terms) * math.prod(loop.copies for loop in loops.unrolled)
+        if 0 < period < _LONG and size <= _MOST_TERMS and 2 * period * loops.lanes <= facts.extents(*stage[:2])[var]:
+            yield loops._replace(lanes=period * loops.lanes, phases=period, aligned=(Aligned(var, period),))
 
     def period(self, stage: Definition, body: Body, var: str, shortest: int = _LONG) -> int:
         """Returns the period to which blocks along `var` are worth aligning and can be, or else 0."""

@@ -94,7 +94,7 @@ class CpuBackend:
     def _choices(self, group: GroupLoops, nesting: Nesting, stage: int, decided: object) -> _Choices:
         facts, (output, *members), threads = self._facts, group.stages, self._machine.threads
         cost, is_pure = group.stages[output][stage], len(group.stages[output]) == 1
-        has_bands = self._restrictions.has_bands and is_pure
+        has_bands = self._restrictions.has_bands and is_pure and not cost.loops.suffers_under_a_guard
         if isinstance(decided, Tiling):
             return _Choices(
                 grid_of(facts, output, stage, cost, [dict(decided.sizes)], [decided.row] if decided.row else []),

@@ -151,7 +151,8 @@ class InnerLoopChooser:
             loops
             for plain in self._arrangements(stage, innermost)
             for loops in self._with_variants(stage, body, plain)
-            if not may_load_misaligned(self._facts, self._machine, stage, body, loops)
+            if (not loops.suffers_under_a_guard or self._avoids_guards(stage, loops))
+            and not may_load_misaligned(self._facts, self._machine, stage, body, loops)
             # Fewer lanes would pass over each row several times.
             and (loops.vector != ROW_LANE or loops.lanes == self._facts.extents(*stage[:2])[ROW_LANE])
             and math.prod(loops.block.values()) <= (self._restrictions.most_block_points or math.inf)
@@ -174,6 +175,10 @@ class InnerLoopChooser:
                 if not loops.reduces_across_lanes and not periods(body.terms, loops.vector or ""):
                     plainest.setdefault(loops.vector, self._costs.weights.cycles(found[-1].per_point))
         return found
+
+    def _avoids_guards(self, stage: Definition, loops: InnerLoops) -> bool:
+        tail = self.tails.choose(stage, loops, may_round_up=loops.turned is None)
+        return self._restrictions.helper_funcs and tail.strategy != GUARD
 
     def _is_negligible(self, stage: Definition, body: Body) -> bool:
         """The first loops will do for a stage that has almost none of the work, as on the top of a pyramid."""
@@ -397,11 +402,6 @@ class InnerLoopChooser:
             return True
         if not self._facts.may_unroll(stage.name, stage.inlined) or body.has_effects:
             return False
-        if loops.turned is not None:  # Halide cannot peel guards off the wrappers, and they cost more than gathers.
-            return (
-                self._restrictions.helper_funcs
-                and self.tails.choose(stage, loops, may_round_up=False).strategy != GUARD
-            )
         if not (reductions := body.outer_reductions):
             return True
         found = accumulators(self._facts, stage, loops.block) if loops.vector else None

@@ -39,6 +39,7 @@ class TileLoops(NamedTuple):
     is_allocated: bool = False  # whether Halide works out the size of the buffer from these loops
     fuses: bool = True  # whether several loops over tiles may be fused into the parallel one
     fuses_vectors: bool = True  # whether the loop along the vectors may be one of those; see `may_fuse_vectors`
+    shared_rvar: str | None = None  # Threads share the tiles along this, in place of those along the Vars.
     tasks: int = 0  # If it is not 0, so many bands of tiles are the outermost loop, which `task_loop` names.
     is_hoisted: bool = True  # whether storage is hoisted to the bands, and not kept on their stacks
 
@@ -96,7 +97,7 @@ def write_loops(
     steps = []
     if tiles.row and tiles.step > block.get(tiles.row, 1):
         *steps, stage.names[tiles.row] = stage.split(tiles.row, None, stage.fresh(tiles.row, "step"), tiles.step)
-    needs_own_lanes = loops.joins_channels or loops.piece or tiles.holds_butterflies
+    needs_own_lanes = loops.joins_channels or loops.piece or loops.phases > 1 or tiles.holds_butterflies
     for var in block:
         if var not in inner and (var != vector or var == tiles.row or needs_own_lanes):
             split_block(var)
@@ -111,8 +112,12 @@ def write_loops(
     stage.reorder(
         [*map(inner.__getitem__, lanes_first), *map(stage.names.__getitem__, (*middle, *rest)), *steps, *outer]
     )
-    if vector in stage.rvars:
-        stage.add("atomic" if loops.reduces_across_lanes else "allow_race_conditions")
+    if vector and loops.phases > 1:
+        stage.add("unroll", inner[vector], loops.phases, GUARD)
+    if loops.reduces_across_lanes:
+        stage.add("atomic")
+    elif not {vector, *shared}.isdisjoint(stage.rvars):
+        stage.add("allow_race_conditions")
     if vector and loops.piece:
         stage.add("vectorize", inner[vector], loops.piece, GUARD)
         stage.add("unroll", inner[vector])
@@ -168,6 +173,9 @@ def _split_tiles(
     )
     if pure and (not tiles.fuses or (can_do_without and tiles.counts[pure[0]] < _TASKS_PER_THREAD * tiles.threads)):
         pure = [max(pure, key=tiles.counts.__getitem__)]
+        order.sort(key=pure.__contains__)
+    if tiles.threads > 1 and tiles.shared_rvar and tiles.counts.get(tiles.shared_rvar, 1) > 1:
+        pure = [tiles.shared_rvar]
         order.sort(key=pure.__contains__)
     shared: list[str] = []
     for var in pure:

@@ -23,6 +23,7 @@ from schedopt.moves.place.cpu.loops import TileLoops, may_fuse_vectors, write_lo
 from schedopt.moves.place.cpu.reduction_writer import ReductionWriter
 from schedopt.moves.place.cpu.specializations import specializations
 from schedopt.moves.place.cpu.tails import Tail
+from schedopt.moves.place.cpu.tile_shapes import rvar_for_threads
 from schedopt.moves.place.cpu.transposes import write_turned
 from schedopt.moves.place.decisions import Tiling
 from schedopt.schedule.directives import Directive, Specialization
@@ -81,8 +82,8 @@ class StageWriter:
             stage, cost.loops, may_round_up=not tiled.held and not self._has_register_tile(stage, cost)
         )
         tail = Tail() if tiled.tiling.tasks else tail  # Its blocks are split off inside guarded tiles.
-        # The tail of a reduction or of a transpose is always costly.
-        if tail.conditions and not cost.body.outer_reductions and cost.loops.turned is None:
+        # The tail of a reduction or of shuffled stores is always costly.
+        if tail.conditions and not cost.body.outer_reductions and not cost.loops.suffers_under_a_guard:
             var = cost.loops.vector or next(iter(block))
             whole_rows = tile_cycles * extents[var] / lengths([ranges[var]])[0]
             is_costly = extents[var] % block[var] and self._costs.tails(cost, ranges) > _COSTLY_TAIL * whole_rows
@@ -125,6 +126,7 @@ class StageWriter:
             counts={var: -(-extents[var] // size) for var, size in sizes.items()},
             threads=facts.case.threads if tiling.parallel else 1,
             is_allocated=name not in facts.graph.outputs,
+            shared_rvar=rvar_for_threads(facts, name, stage.number, self._group.stages[name][stage.number]),
             tasks=tiling.tasks,
             is_hoisted=is_affine(self._group),
             fuses_vectors=may_fuse_vectors(facts, self._group),
@@ -168,8 +170,9 @@ class StageWriter:
             for each, loops in paths.items()
             if each or conditions
         }
-        is_shaped = () not in paths or bool(tiles.shifts_if)
+        is_shaped = () not in paths or bool(tiles.shifts_if) or cost.loops.phases > 1
         plain = cost.loops._replace(joins_channels=False) if () not in paths else cost.loops
+        plain = plain._replace(phases=1) if conditions else plain
         if conditions or set(fast_paths.values()) - {plain}:
             for formulas, loops in fast_paths.items():
                 tile_loop = write(formulas, loops, tail.strategy, has_register_tile and tail.strategy == GUARD)

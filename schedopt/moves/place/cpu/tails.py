@@ -7,6 +7,7 @@ from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.strides import Condition
 from schedopt.cost.stage import Definition, InnerLoops
 from schedopt.moves.place.decisions import Restrictions
+from schedopt.schedule.formula import MULTIPLE
 from schedopt.schedule.stage_loops import GUARD, ROUND_UP, SHIFT_INWARDS
 
 
@@ -35,9 +36,11 @@ class Tails:
             return Tail()
         if stage.name not in facts.graph.outputs and self._looks_up_with_garbage(stage):
             return Tail()
-        if loops.aligned or self._reads_in_blocks(stage, block):
+        if loops.phases == 1 and (loops.aligned or self._reads_in_blocks(stage, block)):
             return Tail()
         found = [facts.least_extents.conditions(stage.name, var, size) for var, size in block.items()]
+        if loops.phases > 1 and stage.name in facts.graph.outputs:
+            found.append(self._whole_periods(stage.name, loops))
         if None in found or not facts.may_unroll(stage.name, stage.inlined) or facts.bodies.of(*stage).has_effects:
             return Tail()
         return Tail(SHIFT_INWARDS, tuple(dict.fromkeys(each for conditions in found for each in conditions or ())))
@@ -50,6 +53,13 @@ class Tails:
             and not any(facts.graph.funcs[reader].extern for reader in facts.graph.consumers[stage.name])
             and facts.growth.can_round_up(facts.bodies.of(*stage), block)
         )
+
+    def _whole_periods(self, output: str, loops: InnerLoops) -> tuple[Condition, ...] | None:
+        """A block that shifts inwards keeps its phases only if the row ends with a whole period."""
+        dim = self._facts.graph.funcs[output].args.index(loops.vector or "")
+        if self._facts.boxes[output][dim][1] % loops.phases:
+            return None
+        return (Condition(output, "extent", dim, loops.phases, MULTIPLE),)
 
     def _reads_in_blocks(self, stage: Definition, block: Mapping[str, int]) -> bool:
         """A load at x % 16 is dense only if Halide knows that the vector starts at a multiple, which shifting hides."""

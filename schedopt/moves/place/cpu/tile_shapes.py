@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from schedopt.analysis.facts import PipelineFacts
+from schedopt.analysis.independent_steps import shared_rvar
 from schedopt.analysis.intervals import End, Ranges
 from schedopt.cost.stage import StageCost
 from schedopt.cost.tile import centred
@@ -38,6 +39,12 @@ class Grid(NamedTuple):
         return self._replace(tasks=np.maximum(along, self.tasks / along))
 
 
+def rvar_for_threads(facts: PipelineFacts, output: str, stage: int, cost: StageCost) -> str | None:
+    """Returns an RVar whose tiles are the tasks, if it is split into any."""
+    var = shared_rvar(facts, output, stage, cost.body)
+    return None if var in cost.loops.block else var
+
+
 def grid_of(
     facts: PipelineFacts,
     output: str,
@@ -57,6 +64,8 @@ def grid_of(
     )
     pure = {var: counts[var] for var in facts.graph.funcs[output].args if var in counts}
     ranges, tasks = centred(facts.regions.whole[output].loops[stage], split), math.prod(pure.values(), start=np.ones(1))
+    if shared := rvar_for_threads(facts, output, stage, cost):
+        tasks = np.where(counts[shared] > 1, counts[shared], tasks)
     return Grid(shapes, {row: sizes[row] for row in rows}, ranges, tiles, pure, tasks)
 
 
@@ -92,7 +101,9 @@ def tile_shapes(
         splits(row, _HEIGHTS[1:] if depth else _HEIGHTS),
         splits(depth, (*_DEPTHS, 1)),
         [{}, others] if others else [{}],
-        splits(rvars[-1] if rvars and feeds and rvars[-1] not in block else None, _REDUCTION_STEPS),
+        splits(shared, _HEIGHTS)
+        if (shared := rvar_for_threads(facts, output, stage, cost))
+        else splits(rvars[-1] if rvars and feeds and rvars[-1] not in block else None, _REDUCTION_STEPS),
     )
     shapes = [a | b | c | d | e for a, b, c, d, e in itertools.product(*choices)]
     return shapes, [var for var in (row, depth, *list(others)[-1:]) if var and extents[var] >= 8]
