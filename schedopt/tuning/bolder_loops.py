@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterator, Mapping
 
-from schedopt.analysis.bodies import Unroll
+from schedopt.analysis.bodies import Body, Unroll
 from schedopt.cost.stage import Definition, InnerLoops
+from schedopt.moves.place.cpu.arrangements import Arrangements
 from schedopt.moves.place.cpu.backend import CpuBackend
 from schedopt.moves.place.cpu.inner_loops import InnerLoopChooser
 from schedopt.moves.place.cpu.layouts import NARROWEST_VECTOR, scatters
@@ -15,22 +16,17 @@ _ROWS = (2, 4)
 _LONG = 32
 
 
-class BolderChooser(InnerLoopChooser):
+class _BolderArrangements(Arrangements):
     """Adds vectors of twice and half the width, and blocks of a few rows, which share the loads of a stencil.
 
     They pass the same checks as the search's own.
     """
 
-    @classmethod
-    def beside(cls, space: Space, backend: CpuBackend) -> "BolderChooser":
-        return cls(space.facts, backend.costs.machine, backend.costs, space.setting.restrictions, space.reassociate)
-
-    def _arrangements(self, stage: Definition, innermost: Mapping[str, int]) -> Iterator[InnerLoops]:
-        facts, func = self._facts, self._facts.graph.funcs[stage.name]
-        body, extents = facts.bodies.of(*stage), facts.extents(stage.name, stage.number)
-        pure, usual = func.pure_vars(func.stages[stage.number]), list(super()._arrangements(stage, innermost))
+    def _plain(self, stage: Definition, body: Body, innermost: Mapping[str, int]) -> Iterator[InnerLoops]:
+        facts, func, extents = self._facts, self._facts.graph.funcs[stage.name], self._facts.extents(*stage[:2])
+        pure, usual = func.pure_vars(func.stages[stage.number]), list(super()._plain(stage, body, innermost))
         yield from usual
-        for loops in (each for each in usual if each.vector in pure):
+        for loops in (each for each in usual if each.vector in pure and not each.piece and each.turned is None):
             bolder = [
                 loops._replace(lanes=lanes)
                 for lanes in (2 * loops.lanes, loops.lanes // 2)
@@ -41,5 +37,13 @@ class BolderChooser(InnerLoopChooser):
                 bolder += [loops._replace(unrolled=(*loops.unrolled, Unroll(rows[0], count))) for count in _ROWS]
             for each in bolder:
                 copies = self._machine.vectors(each.lanes, 4) * math.prod(loop.copies for loop in each.unrolled)
-                if copies * len(body.terms) <= _MOST_TERMS and self._can_unroll(stage, body, each):
+                if copies * len(body.terms) <= _MOST_TERMS and self._sums.can_unroll(stage, body, each):
                     yield each
+
+
+class BolderChooser(InnerLoopChooser):
+    _ARRANGEMENTS = _BolderArrangements
+
+    @classmethod
+    def beside(cls, space: Space, backend: CpuBackend) -> "BolderChooser":
+        return cls(space.facts, backend.costs.machine, backend.costs, space.setting.restrictions, space.reassociate)
