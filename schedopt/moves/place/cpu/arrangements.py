@@ -128,7 +128,7 @@ class Arrangements:
     def _pads_to_one_vector(self, stage: Definition, body: Body, vector: str, lanes: int) -> bool:
         """Returns whether a short row is better rounded up to one vector, than cut into two of these `lanes`."""
         extent = self._facts.extents(*stage[:2])[vector]
-        is_narrowed = lanes < extent < 2 * lanes <= self._lanes(body, vector, 2 * lanes)
+        is_narrowed = 2 * NARROWEST_VECTOR <= lanes < extent < 2 * lanes <= self._lanes(body, vector, 2 * lanes)
         return is_narrowed and self.tails.can_round_up(stage, {vector: 2 * lanes})
 
     def _whole_rows(self, stage: Definition, body: Body, natural: InnerLoops) -> Iterator[InnerLoops]:

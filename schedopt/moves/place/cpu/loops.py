@@ -108,7 +108,8 @@ def write_loops(
         key=lambda var: var == tiles.row,
     )
     middle = [*stage.rvars, *vectors] if loops.reduces_inside else [*vectors, *stage.rvars]
-    lanes_first = sorted(inner, key=lambda var: (var != vector) != loops.joins_channels)
+    # LLVM keeps a sum in a register only over steps that follow each other, since the rows of a buffer may overlap.
+    lanes_first = sorted(inner, key=lambda var: ((var != vector) != loops.joins_channels, var not in stage.rvars))
     stage.reorder(
         [*map(inner.__getitem__, lanes_first), *map(stage.names.__getitem__, (*middle, *rest)), *steps, *outer]
     )

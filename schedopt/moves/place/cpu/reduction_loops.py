@@ -20,6 +20,7 @@ _FEWEST_STEPS_FOR_REGISTER_TILE = 8
 _FEWEST_HIDING_VECTORS = 8
 _MISCOMPILED_LANES = 8  # On x86, Halide 21 loses the running total when it sums this many 8-bit differences.
 _BLOCKED_STEPS = 4
+_LONG = 32  # The processor overlaps the sums of several points, if they have fewer steps.
 
 
 class ReductionLoops:
@@ -43,14 +44,14 @@ class ReductionLoops:
     def register_tiles(self, stage: Definition, body: Body, natural: InnerLoops) -> Iterator[InnerLoops]:
         """Yields tiles of accumulators that leave a register for each vector of one operand, and one to spare."""
         facts, reductions = self._facts, body.outer_reductions
-        if max(repeats(facts, term.factors) for term in reductions) < _FEWEST_STEPS_FOR_REGISTER_TILE:
+        if (steps := max(repeats(facts, term.factors) for term in reductions)) < _FEWEST_STEPS_FOR_REGISTER_TILE:
             return
         extents, loads, registers = facts.extents(*stage[:2]), body.loads, self._machine.vector_registers
         repeated = [load for load in loads if repeats(facts, load.vars) > 1 and natural.vector in load.vars]
         sharing = [var for var in extents if extents[var] > 1 and any(var not in load.vars for load in repeated)]
         # Rows that share no load still hide each other's latency, where a row is too short for that.
         is_short = extents[natural.vector or ""] < _FEWEST_HIDING_VECTORS * natural.lanes
-        others = [var for var in extents if is_short and var != natural.vector and extents[var] > 1]
+        others = [var for var in extents if is_short and steps >= _LONG and var != natural.vector and extents[var] > 1]
         elements = max(len(facts.graph.funcs[term.name].types) for term in reductions)  # Each has its operands.
         for rows in sharing[:2] or others[:1]:
             for width in range(1, registers // 8 + 3):
@@ -67,10 +68,10 @@ class ReductionLoops:
 
     def blocked_steps(self, stage: Definition, body: Body, loops: InnerLoops) -> Iterator[InnerLoops]:
         """Yields a few steps of a long reduction for each block, so that the sums go through memory less often."""
-        is_plain = not loops.reduces_inside and not body.outer_reductions
+        is_plain = not loops.reduces_inside and not body.outer_reductions and len(loops.unrolled) <= 1
         if is_plain and is_light(body) and accumulates(self._facts, stage):
             var = self._facts.graph.funcs[stage.name].stages[stage.number].rvars[0].var
-            if self._facts.extents(*stage[:2])[var] >= 8 * _BLOCKED_STEPS:
+            if self._facts.extents(*stage[:2])[var] >= _LONG:
                 yield loops._replace(unrolled=(*loops.unrolled, Unroll(var, _BLOCKED_STEPS)))
 
     def dot_product_tiles(self, stage: Definition, body: Body) -> Iterator[InnerLoops]:

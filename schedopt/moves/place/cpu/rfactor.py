@@ -124,7 +124,7 @@ def _strip(facts: PipelineFacts, func: Func, number: int) -> tuple[int, int] | N
     long = [(at, extents[rvar.var]) for at, rvar in enumerate(stage.rvars) if extents[rvar.var] >= strips]
     # Without strips, each of the few points of a very long sum would pass over all its operands in main memory.
     is_few = points < _POINTS_PER_THREAD * threads or steps >= max(_FEWEST_SHARED_STEPS, points**2)
-    if len(func.pure_vars(stage)) < len(func.args):  # A scatter has no use for vectors, so each point can be a task.
+    if not _stays(facts, func, number):  # A scatter has no use for vectors, so each point can be a task.
         is_few = points < _STRIPS_PER_THREAD * threads
     is_starved = is_few and steps * points >= _FEWEST_SHARED_STEPS
     if threads == 1 or not is_starved or strips < 2 or not long:
@@ -140,12 +140,18 @@ def _lanes(facts: PipelineFacts, machine: Machine, func: Func, number: int) -> i
     has_register_tile = math.prod(extents[var] for var in shared) >= _SUMS_IN_A_TILE and len(stage.rvars) > 1
     lanes = (1 if has_register_tile else _VECTORS_OF_SUMS) * machine.vector_bytes // func.types[0].size
     is_long = extents[first] >= _FEWEST_ACCUMULATED_STEPS * lanes
-    stays = all(first not in index.vars for index in facts.bodies.of(func.name, number).places[0])
     wide = [var for var in func.pure_vars(stage) if extents[var] * func.types[0].size >= machine.vector_bytes]
     dense = {var for var in (first, *wide) for at in loads if at.name != func.name and _is_dense_along(at, var)}
     if dense and first not in dense:  # The vectors are better spent on a Var of its own.
         return 0
-    return lanes if is_long and stays and not stage.predicate and func.name not in facts.hazards.not_vectorized else 0
+    is_plain = _stays(facts, func, number) and not stage.predicate
+    return lanes if is_long and is_plain and func.name not in facts.hazards.not_vectorized else 0
+
+
+def _stays(facts: PipelineFacts, func: Func, number: int) -> bool:
+    """Returns whether all the steps of the first RVar write to one place."""
+    first = func.stages[number].rvars[0].var
+    return all(first not in index.vars for index in facts.bodies.of(func.name, number).places[0])
 
 
 def _is_sum_of_rows(facts: PipelineFacts, func: Func, number: int) -> bool:

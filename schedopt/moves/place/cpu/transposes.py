@@ -7,7 +7,7 @@ unrolled y:                                     unrolled x: rows[x] = image[y ..
 
 from collections.abc import Iterator, Mapping
 
-from schedopt.analysis.bodies import Body, Unroll
+from schedopt.analysis.bodies import Body, Unroll, is_pointwise_reduction
 from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.strides import linear_part, stride
 from schedopt.analysis.terms import Term
@@ -76,7 +76,8 @@ def _source(facts: PipelineFacts, stage: Definition, load: Term) -> str | None:
     """Returns the Func that the stage itself calls for a load, if that can be wrapped."""
     for func in map(facts.graph.funcs.__getitem__, facts.graph.funcs[stage.name].reads):
         is_input = func.name in stage.inlined and is_input_wrapper(func) and func.stages[0].values[0].name == load.name
-        is_plain = len(func.stages) == len(func.types) == 1 and not func.wrappers and func.storage_order == func.args
-        if is_plain and (func.name == load.name or is_input):
+        may_be_wrapped = func.wrappers or (len(func.stages) > 1 and is_pointwise_reduction(func))
+        is_plain = len(func.types) == 1 and func.storage_order == func.args and not func.extern
+        if is_plain and not may_be_wrapped and (func.name == load.name or is_input):
             return func.name
     return None
