@@ -41,6 +41,5 @@ def _is_independent(facts: PipelineFacts, name: str, body: Body, var: str, *, in
 
 
 def _follows(index: Term, var: str) -> bool:
-    """Returns whether the index is the RVar, plus something that its steps do not change."""
-    parts = zip(index.args, index.factors, strict=True) if index.op == "sum" else [(index, 1)]
-    return [(arg.op, factor) for arg, factor in parts if var in arg.vars] == [("var", 1)]
+    """Returns whether the index is a multiple of the RVar, plus something that its steps do not change."""
+    return all(arg.op == "var" for arg in (index.args if index.op == "sum" else [index]) if var in arg.vars)

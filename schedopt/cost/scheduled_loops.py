@@ -63,13 +63,14 @@ def inner_loops_of(facts: PipelineFacts, stage: Definition) -> InnerLoops:
     kinds = [loop.kind for loop, var, _ in in_block if var == vector]
     aligned, copies = tuple(_aligned(facts, stage, blocked)), blocked[vector] // vectors[vector] if vector else 1
     has_phases = kinds[:1] == ["unrolled"] and (vector, copies) in aligned
+    has_rvar_next = next((each[0].is_rvar for each in nest if each not in in_block), False)
     return InnerLoops(
         vector=vector,
         lanes=blocked[vector] if vector else 1,
         unrolled=tuple(
             Unroll(var, count, int(whole[var][0]) if count == extents[var] else None) for var, count in block.items()
         ),
-        reduces_inside=is_across or next((each[0].is_rvar for each in nest if each not in in_block), False),
+        reduces_inside=is_across or (has_rvar_next and vector in (None, *facts.graph.funcs[stage.name].args)),
         unrolls_rvars=any(loop.is_rvar and loop.kind == "unrolled" for loop, *_ in nest),
         reduces_across_lanes=is_across,
         is_guarded=_is_guarded(facts, stage),

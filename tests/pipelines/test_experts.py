@@ -4,22 +4,13 @@ import re
 
 import halide as hl
 import pytest
-from support.references import assert_close, reference
+from support.references import SHALLOW, assert_close, reference
 
 from schedopt.images import read_image, resized
 from schedopt_pipelines import EXAMPLES, PHOTO
 from schedopt_pipelines.handles import Handles
 
 SIZE = (131, 101)
-# Fewer levels and steps leave the same loop nests, and compile much sooner.
-SHALLOW = {
-    "exposure_fusion": {"levels": 3},
-    "local_laplacian": {"levels": 4},
-    "interpolate": {"levels": 4},
-    "deconvolution": {"steps": 2},
-    "stencil_chain": {"stages": 4},
-    "skip_chain": {"skips": 2},
-}
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

@@ -162,6 +162,8 @@ def test_halides_own_spellings(written, meant):
         ("# schedopt schedule 4\nf.compute_root()", "line 1: this is version 4"),
         ("\n\nf.vectorise(x)", "line 3: .*did you mean vectorize"),
         ("f.split(x, 8)", r"line 1: .*split\(var, new_var, new_var, number, \[tail\]\)"),
+        ("f.specialize(f.extent(0) % 4 == 1)", "a remainder must be of a positive number and equal 0"),
+        ("f.specialize(size % 0 == 0)", "a remainder must be of a positive number"),
         ("f.unroll(x, 2, Guard)", "tail is one of Auto, RoundUp, GuardWithIf"),
         ("f.unroll(x, 2.5)", "not a whole number"),
         ("f.unroll(x, 2 * 4)", "numbers are written out"),

@@ -23,7 +23,15 @@ def _region(rng, func, source):
     if rng.random() < 0.3:
         r.where(rng.choice([r.x < r.y + 40, (r.x + r.y) % 3 != 0, source[r.x, r.y, 0] > 30]))
     column, row = rng.choice(
-        [(r.x, r.y), (r.x, r.y), (r.x + r.y % 2, r.y), (r.x + 1, 200 - r.y), (r.y, r.x), (r.x, r.y / 2)]
+        [
+            (r.x, r.y),
+            (r.x, r.y),
+            (r.x + r.y % 2, r.y),
+            (r.x + 1, 200 - r.y),
+            (2 * r.x + 1, 2 * r.y),
+            (r.y, r.x),
+            (r.x, r.y / 2),
+        ]
     )
     func[x, y, z] = source[x, y, z]
     earlier = (

@@ -186,7 +186,7 @@ SCHEDULES = {
         """
         out.split(y, yo, yi, min(32, out.extent(1)), ShiftInwards).parallel(yo)
         out.specialize(out.extent(0) >= 16 && input.dim(0).stride() == 1).vectorize(x, 16, ShiftInwards)
-        out.specialize(p == 2); out.specialization(1).unroll(x, 2, GuardWithIf)
+        out.specialize(p == 2, out.extent(0) % 2 == 0); out.specialization(1).unroll(x, 2, GuardWithIf)
         total.specialization(0).vectorize(x, 4, GuardWithIf)
         total.align_bounds(x, select(input.min(0) == 0, 2, 1))
         total.update(0).specialization(1).unroll(r.x)

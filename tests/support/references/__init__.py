@@ -27,6 +27,16 @@ _ROUNDED = {
 _FLOAT_SHARE = 1e-4
 _FLOAT_FLOOR = {"harris": 1e-10}
 
+# Fewer levels and steps leave the same loop nests, and compile much sooner.
+SHALLOW = {
+    "exposure_fusion": {"levels": 3},
+    "local_laplacian": {"levels": 4},
+    "interpolate": {"levels": 4},
+    "deconvolution": {"steps": 2},
+    "stencil_chain": {"stages": 4},
+    "skip_chain": {"skips": 2},
+}
+
 
 def reference(name, inputs, **options):
     """The outputs for `inputs`. `options` holds Params and build options, less those that the inputs show."""

@@ -48,13 +48,7 @@ class Aligner:
     def _phases(self, stage: Definition, body: Body, loops: InnerLoops) -> Iterator[InnerLoops]:
         """Yields a lane for each period, where an index such as x / 4 * 5 + x % 4 would need a gather."""
         var, facts = loops.vector, self._facts
-        if (
-            not var
-            or stage.number
-            or loops.piece
-            or loops.turned is not None
-            or (loops.unrolled and body.outer_reductions)
-        ):
+        if not var or stage.number or loops.piece or loops.turned is not None or body.outer_reductions:
             return
         indices = (index for load in body.loads for index in load.args if not index.reads)
         period = self.period(stage, body, var, 2) if any(stride(index, var) is None for index in indices) else 0
