@@ -117,12 +117,29 @@ class Body:
 
     def _masks(self, fewest_vars: int) -> dict[str, frozenset[str]]:
         masks: dict[str, frozenset[str]] = {}
-        for test, *arms in (term.args for term in self.terms if term.op == "select"):
+        for test, read in self._choices:
             found = (_compared_vars(term) for term in distinct([test]) if term.op in _COMPARISONS)
             if variables := [var for each in found if len(each) >= fewest_vars for var in each]:
-                for name in {term.name for term in distinct(arms) if term.op in ("func", "image", "reduce")}:
-                    masks[name] = masks.get(name, frozenset()).union(variables)
+                masks |= {name: masks.get(name, frozenset()).union(variables) for name in read}
         return masks
+
+    @cached_property
+    def _choices(self) -> list[tuple[Term, set[str]]]:
+        """The test of each `select`, with the Funcs and inputs that its arms read."""
+        return [
+            (test, {term.name for term in distinct(arms) if term.op in ("func", "image", "reduce")})
+            for test, *arms in (term.args for term in self.terms if term.op == "select")
+        ]
+
+    def may_skip(self, name: str, long: Set[str], whole: Set[str]) -> bool:
+        """Returns whether Halide may find that a tile needs nothing of a Func, and then not compute it.
+
+        A tile has every phase of the `long` variables, and every value of the `whole` ones.
+        """
+        tests = (test for test, read in self._choices if name in read)
+        return not self.masks.get(name, frozenset()) <= whole or any(
+            test.vars.isdisjoint(long | whole) for test in tests
+        )
 
     def is_masked(self, name: str, along: Iterable[str]) -> bool:
         return not self.masks.get(name, frozenset()).isdisjoint(along)

@@ -31,7 +31,8 @@ class RowReads:
             for var, indices in zip(self._funcs[producer].args, body.accesses[producer], strict=True)
             if any(row in base.vars for base, _, _ in indices)
         ]
-        if len(moving) != 1:
+        # Under a mask, the rows that Halide asks for stop and start, and it may fold them into too few.
+        if len(moving) != 1 or body.is_masked(producer, [row]):
             return None
         [(var, indices)] = moving
         reads = [(read, low, high) for base, low, high in indices if (read := self._index(reader, base, row))]

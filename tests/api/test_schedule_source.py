@@ -26,8 +26,9 @@ FEATURES = ["tuples", "zero_dimensional", "wrappers", "clones", "rfactor", "memo
 # The move changes each of these. On most of the other built-ins it gives an empty schedule, which would test nothing.
 REORDERED = ["features", "exposure_fusion"]
 RECOMPUTED = ["skip_chain", "features", "convnet", "local_laplacian"]
+NO_NEW_DIRECTIVE = ["exposure_fusion", "interpolate", "local_laplacian", "skip_chain", "three_outputs", "stencil_chain"]
 NAMES = [
-    *(f"{name} place" for name in EXAMPLES),
+    *(f"{name} place" for name in EXAMPLES if name not in NO_NEW_DIRECTIVE),
     *(f"{name} order" for name in REORDERED),
     *(f"{name} recompute" for name in RECOMPUTED),
     *(f"zoo {name}" for name in FEATURES),

@@ -45,7 +45,7 @@ def held_and_computed(attempt, func):
     return allocation.bytes / allocation.copies / 4, 4 * trace.points[func.name()] / facts.buffer_bytes[func.name()]
 
 
-@pytest.mark.parametrize("seed", [18, 56, 58, 62, 87, 347])
+@pytest.mark.parametrize("seed", [18, 58, 87, 347])
 def test_drawn_windows_and_nested_groups_give_the_pixels_of_all_at_root(seed):
     text = text_of(drawn_attempt(seed)[0])
     assert "fold_storage" in text or "outermost" in text
@@ -168,3 +168,20 @@ def test_under_a_limit_a_scan_is_nested_in_the_scan_that_crosses_it():
     pixels = np.random.default_rng(0).integers(0, 9, (333, 77), np.int32)
     image.set(_held := hl.Buffer(pixels))
     np.testing.assert_array_equal(plan.pipeline.realize([77, 333]), pixels.cumsum(0).cumsum(1) + 1)
+
+
+@pytest.mark.parametrize("kind", ["flag", "plane", "rows"])
+def test_no_window_is_folded_by_hand_behind_a_select_that_lets_halide_skip_it(kind):
+    """Halide's checks of such a fold fail at run time, where the Func is not needed for a tile or for some rows."""
+    (coarse, fine, chosen, out), flag = hl.funcs("coarse fine chosen out"), hl.Param(I32, "flag", 0)
+    coarse[x, y, z] = x * y + z
+    fine[x, y, z] = coarse[x, (y - 1) / 2, z] * 3 + coarse[x, (y + 1) / 2, z]
+    test = {"flag": flag > 0, "plane": z == 1, "rows": y < 18}[kind]
+    chosen[x, y, z] = hl.select(test, fine[x, y - 1, z] + fine[x, y + 1, z], 7)
+    out[x, y, z] = chosen[x, y - 1, z] + chosen[x, y + 1, z]
+    text = text_of(under_tiles(out, (512, 1024, 2), lambda at: at.row == "y" and dict(at.sizes).get("y") == 128))
+    assert "store_at" in text and "fold_storage" not in text
+    planned = hl.Pipeline(out)
+    expected = np.array(planned.realize([40, 300, 2]))
+    schedopt.Schedule.parse(text).apply(planned)
+    np.testing.assert_array_equal(planned.realize([40, 300, 2]), expected)

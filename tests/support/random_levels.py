@@ -22,6 +22,7 @@ BOXES = (
     ((0, 1), (5, 1), (0, 1)),
     ((-2, 9), (2, 19), (0, 10)),
 )
+_OTHER_TESTS = (y % 2 == 0, z % 2 == 1, hl.Param(hl.Int(32), "flag", 0) > 0)
 
 
 def _stage(rng, func, source, other):
@@ -44,7 +45,7 @@ def _stage(rng, func, source, other):
         func[x, y, z] = source[x, y + low, z] + other[x, y + high, z]
         func[r.x, y, z] += func[r.x - 1, y, z]
     elif kind == "mask":
-        test = rng.choice([x <= y, y < 9 * by, y >= 2 * x + low, (y > 5) & (x < 21), z == 1, x + y > 40])
+        test = rng.choice([x <= y, y < 9 * by, y >= 2 * x + low, (y > 5) & (x < 21), z == 1, x + y > 40, *_OTHER_TESTS])
         func[x, y, z] = hl.select(
             test, source[x, y + low, z] + source[x + 1, y + high, z], rng.choice([other[x, y, z], 7])
         )

@@ -85,8 +85,6 @@ def test_the_command_profiles_a_saved_schedule_as_json_and_as_a_page(tmp_path, m
 
 
 def test_a_register_tile_gets_its_part_of_the_predicted_time(monkeypatch):
-    shares = {"product": Sampled(0.75), "out": Sampled(0.25)}
-    monkeypatch.setattr(profiled, "sampled", lambda *_: shares)
     left, right = (hl.ImageParam(hl.Float(32), 2, name) for name in ("left", "right"))
     (product, out), k = hl.funcs("product out"), hl.RDom([(0, 512)]).x
     product[x, y] = 0.0
@@ -94,5 +92,7 @@ def test_a_register_tile_gets_its_part_of_the_predicted_time(monkeypatch):
     out[x, y] = hl.max(product[x, y], 0)
     plan = schedopt.optimize_schedule(out, sizes=(512, 512))
     assert "product.compute_at(out, x)" in str(plan.schedule)
+    shares = {product.name(): Sampled(0.75), out.name(): Sampled(0.25)}
+    monkeypatch.setattr(profiled, "sampled", lambda *_: shares)
     predicted = {func.name: func.predicted_seconds for func in schedopt.profile(plan).funcs}
     assert predicted["product"] == pytest.approx(3 * predicted["out"]) and predicted["out"] > 0
