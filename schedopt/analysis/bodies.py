@@ -136,10 +136,8 @@ class Body:
 
         A tile has every phase of the `long` variables, and every value of the `whole` ones.
         """
-        tests = (test for test, read in self._choices if name in read)
-        return not self.masks.get(name, frozenset()) <= whole or any(
-            test.vars.isdisjoint(long | whole) for test in tests
-        )
+        is_uniform = any(name in read and test.vars.isdisjoint(long | whole) for test, read in self._choices)
+        return is_uniform or not self.masks.get(name, frozenset()) <= whole
 
     def is_masked(self, name: str, along: Iterable[str]) -> bool:
         return not self.masks.get(name, frozenset()).isdisjoint(along)

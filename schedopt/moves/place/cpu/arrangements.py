@@ -145,9 +145,9 @@ class Arrangements:
     def _independent_steps(self, stage: Definition, body: Body) -> Iterator[InnerLoops]:
         """Yields vectors along an RVar that only walks a row, as in dynamic programming or an update of a region."""
         facts = self._facts
-        found = None if stage.is_wrapper else independent_rvar(facts, stage.name, stage.number, body)
-        if found and not body.outer_reductions and facts.may_vectorize(stage.name, stage.inlined):
-            var, extent = found, facts.extents(*stage[:2])[found]
+        var = None if stage.is_wrapper else independent_rvar(facts, stage.name, stage.number, body)
+        if var and not body.outer_reductions and facts.may_vectorize(stage.name, stage.inlined):
+            extent = facts.extents(*stage[:2])[var]
             natural = self._lanes(body, var, extent)
             yield from (InnerLoops(var, lanes) for lanes in (natural, 2 * natural) if 2 * lanes <= extent)
 
@@ -160,9 +160,8 @@ class Arrangements:
             yield (loops := InnerLoops(var, extents[var]))
             for other in [other for other in extents if other != var][:1]:
                 unrolled = loops._replace(unrolled=(Unroll(other, period := self.aligner.period(stage, body, other)),))
-                if 0 < period * len(body.terms) <= _MOST_UNROLLED_TERMS and self._sums.can_unroll(
-                    stage, body, unrolled
-                ):
+                is_small = 0 < period * len(body.terms) <= _MOST_UNROLLED_TERMS
+                if is_small and self._sums.can_unroll(stage, body, unrolled):
                     yield unrolled
 
     def _vector_vars(self, stage: Definition, body: Body, innermost: Mapping[str, int]) -> list[str | None]:
@@ -192,14 +191,11 @@ class Arrangements:
         func, extents = facts.graph.funcs[stage.name], facts.extents(stage.name, number)
         others = [var for var in func.pure_vars(func.stages[number]) if var != loops.vector]
         short: list[Unroll] = []
-        chosen_by = {
-            var for term in body.terms if term.op == "select" or term.name == "mux" for var in term.args[0].vars
-        }
+        tests = (term.args[0] for term in body.terms if term.op == "select" or term.name == "mux")
+        choosing = {var for test in tests for var in test.vars} & facts.fixed[stage.name]
         for var in others:
             size = len(body.terms) * extents[var] * math.prod(loop.copies for loop in short)
-            longest = (
-                _LONGEST_FIXED_LOOP if var in facts.fixed[stage.name] and var in chosen_by else _LONGEST_CHANNEL_LOOP
-            )
+            longest = _LONGEST_FIXED_LOOP if var in choosing else _LONGEST_CHANNEL_LOOP
             if 1 < extents[var] <= longest and size <= _MOST_UNROLLED_TERMS:
                 short.append(Unroll(var, extents[var], int(facts.regions.whole[stage.name].loops[number][var][0])))
         if short:

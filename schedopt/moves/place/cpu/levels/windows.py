@@ -16,7 +16,6 @@ from typing import NamedTuple
 
 from schedopt.analysis.facts import PipelineFacts
 from schedopt.analysis.row_reads import RowRead
-from schedopt.cost.stage import StageCost
 from schedopt.cost.tile import GroupLoops
 
 # Where Halide cannot rewind a loop, it warms a window up with a select. Behind two of those it stops sliding.
@@ -74,6 +73,12 @@ def windows(facts: PipelineFacts, group: GroupLoops, loop: RowLoop, members: Ite
     found = {loop.host: Window(loop.row, loop.rows, newest=loop.rows - 1, is_guarded=loop.is_guarded)}
     ragged: set[str] = set()  # The tails of their blocks of rows reach beyond what a step needs.
     skipped: set[str] = set()  # Halide may leave these out, and then takes an explicit fold to be out of order.
+
+    def may_skip(reader: str, stage: int, name: str) -> bool:
+        cost = group.stages[reader][stage]
+        whole = {loop.var for loop in cost.loops.unrolled if loop.first is not None}
+        return cost.body.may_skip(name, {found[reader].var, *cost.loops.block}, whole & facts.fixed[reader])
+
     for name in members:
         readers = group.readers[name]
         if not readers or any(at not in found or (at == loop.host and n != loop.stage) for at, n in readers):
@@ -96,7 +101,7 @@ def windows(facts: PipelineFacts, group: GroupLoops, loop: RowLoop, members: Ite
         if periods and (not is_aligned or facts.growth.conditions(name, window.var)):
             continue
         window = _warmed(_aligned(window, block) if is_aligned else window)
-        if all(at in skipped or _may_skip(group.stages[at][n], name, found[at].var) for at, n in readers):
+        if all(at in skipped or may_skip(at, n, name) for at, n in readers):
             if window.slides and window.needs_explicit_size:
                 continue
             skipped.add(name)
@@ -120,11 +125,6 @@ def rows_for_even_steps(loop: RowLoop, found: Iterable[Window]) -> int:
     periods = sorted({window.period for window in found})
     fitting = (math.lcm(*periods[: count + 1]) * loop.rows for count in range(len(periods)))
     return max((rows for rows in fitting if rows <= _MOST_ROWS_IN_A_STEP), default=loop.rows)
-
-
-def _may_skip(reader: StageCost, name: str, row: str) -> bool:
-    whole = {loop.var for loop in reader.loops.unrolled if loop.first is not None}
-    return reader.body.may_skip(name, {row, *reader.loops.block}, whole)
 
 
 def _read_by(own: Window, read: RowRead | None) -> Window | None:
