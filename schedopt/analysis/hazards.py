@@ -1,11 +1,12 @@
 """Rules that keep a plan clear of Halide's known faults. docs/halide-faults.md describes each fault."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from schedopt.analysis.narrowed_floats import narrowings
 from schedopt.analysis.scaled_doubles import scaled_doubles
 from schedopt.analysis.shifted_tails import input_shields
+from schedopt.analysis.terms import LIKELY
 from schedopt.ir.expr import Expr, postorder
 from schedopt.ir.graph import INLINE, Graph, depth_first
 
@@ -66,10 +67,21 @@ def _keep_casts_as_they_are(graph: Graph, found: Hazards) -> None:
             found.stays_stored |= {name: _FOLD for name in scalar if not _is_inline(graph, name)}
             for name in source.converted_in:
                 (found.stays_inline if _is_inline(graph, name) else found.stays_stored)[name] = _FOLD
+            # The compiler would work the merged cast of an exterior's constant out, and that does not wrap.
+            exteriors = (name for name in _constant_exteriors(graph, holder) if name not in found.stays_inline)
+            found.stays_stored |= dict.fromkeys(exteriors, _FOLD)
         elif source.needs_pure_var:  # any loop around the Func may fix the Var
             found.not_unrolled |= dict.fromkeys(depth_first([holder], graph.consumers.__getitem__), _FOLD)
         elif source.needs_rvar:
             found.not_unrolled[holder] = _FOLD
+
+
+def _constant_exteriors(graph: Graph, reader: str) -> Iterator[str]:
+    """Yields the boundary conditions behind a Func that give a value of their own outside the input."""
+    for name in depth_first(graph.funcs[reader].reads, lambda at: graph.funcs[at].reads):
+        values = (value for stage in graph.funcs[name].stages for value in stage.values)
+        if any(value.op == "select" and value.args[-1].name in LIKELY for value in values):
+            yield name
 
 
 def _keep_scaled_doubles_scalar(graph: Graph, found: Hazards) -> None:

@@ -186,6 +186,17 @@ def test_a_stored_stencil_over_a_constant_exterior_is_right_in_every_part_of_its
             assert (found == expected[120 + low :, 120 + low :][:extent, :extent]).all()
 
 
+def test_casts_that_have_met_still_wrap_on_the_constant_of_an_exterior():
+    source, (level, out) = hl.ImageParam(hl.UInt(8), 2, "source"), hl.funcs("level out")
+    level[x, y] = hl.u16(hl.i32(hl.f32(hl.BoundaryConditions.constant_exterior(source, 7)[x, y]) * 2 - 300))
+    out[x, y] = level[x, y] + level[x, y + 1]
+    plan = schedopt.optimize_schedule(out, sizes=(700, 300), threads=2)
+    pixels, found = np.ascontiguousarray(PIXELS[:9, :20]), np.zeros((8, 30), np.uint16)
+    plan.pipeline.compile_to_callable([source])(pixels, found)
+    expected = np.pad(pixels, ((0, 0), (0, 10)), constant_values=7).astype(int) * 2 - 300
+    np.testing.assert_array_equal(found, (expected[:-1] + expected[1:]).astype(np.uint16))
+
+
 @pytest.mark.parametrize("names", ["x s", "s y", "loop_min base"])
 def test_a_var_may_have_a_name_that_halide_gives_to_values_of_its_own(names):
     (across, down), r = hl.vars(names), hl.RDom([(0, 64)])
