@@ -86,6 +86,8 @@ class Terms:
 
     def __init__(self) -> None:
         self._made: dict[tuple[object, ...], Term] = {}
+        # The Funcs of which a read has been folded away, as in f(x) * 0. Halide's bounds may still cover that read.
+        self.cancelled: set[str] = set()
 
     def raw(
         self,
@@ -152,6 +154,9 @@ class Terms:
             else:
                 factors[term] = factors.get(term, 0) + scale
         atoms = tuple(sorted((atom for atom, factor in factors.items() if factor), key=operator.attrgetter("serial")))
+        if len(atoms) < len(factors):
+            gone = distinct(atom for atom, factor in factors.items() if atom.reads and not factor)
+            self.cancelled.update(term.name for term in gone if term.op in ("func", "image", "reduce"))
         if not atoms:
             return self.constant(offset)
         if not offset and len(atoms) == 1 and factors[atoms[0]] == 1:

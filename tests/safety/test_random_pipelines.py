@@ -15,7 +15,7 @@ SEEDS = {
     "scaled doubles": (493, 605, 2497),
     "a predicate at an offset": (2573,),
     "a lost temporary": (139,),
-    "reads that are multiplied by zero": (386, 571, 1996),
+    "reads that are multiplied by zero": (386, 571, 1996, 16060),
     "an unread element under a partial schedule": (63,),
     "a stream whose stored Funcs reach past an input": (3175,),
 }

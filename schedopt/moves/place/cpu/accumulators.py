@@ -53,6 +53,8 @@ def _has_one_user(facts: PipelineFacts, stage: Definition, name: str) -> bool:
     sites = {term.args[0] for term in facts.bodies.of(*stage).terms if term.op == "reduce" and term.name == name}
     if name == stage.name:
         return True
+    if name in facts.bodies.terms.cancelled:
+        return False
     users = depth_first(graph.consumers[name], lambda at: graph.consumers[at] if at in stage.inlined else ())
     bodies = facts.stage_bodies(stage.name, stage.inlined, stage.is_wrapper)
     stages = sum(any(term.op == "reduce" and term.name == name for term in body.terms) for body in bodies)

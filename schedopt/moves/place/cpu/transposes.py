@@ -67,6 +67,7 @@ def _can_turn(facts: PipelineFacts, stage: Definition, body: Body, load: Term, b
     moves = [[stride(index, var) for var in block] for index in load.args if not index.vars.isdisjoint(block)]
     is_square = sorted(moves, key=str) in ([[0, 1], [1, 0]], [[-1, 0], [0, 1]]) and not load.clamped_vars
     is_alone = sum(each.name == load.name for each in body.loads) == 1 and load.name not in body.looked_up
+    is_alone &= load.name not in facts.bodies.terms.cancelled
     is_pure = len(facts.graph.funcs[stage.name].stages) == 1
     is_square &= not body.is_masked(load.name, block)
     return is_square and is_alone and is_pure and _source(facts, stage, load) is not None

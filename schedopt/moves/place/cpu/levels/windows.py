@@ -80,7 +80,7 @@ def windows(facts: PipelineFacts, group: GroupLoops, loop: RowLoop, members: Ite
         return cost.body.may_skip(name, {found[reader].var, *cost.loops.block}, whole & facts.fixed[reader])
 
     for name in members:
-        readers = group.readers[name]
+        readers = [] if name in facts.bodies.terms.cancelled else group.readers[name]
         if not readers or any(at not in found or (at == loop.host and n != loop.stage) for at, n in readers):
             continue
         reads = [
